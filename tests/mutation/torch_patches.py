@@ -13,6 +13,7 @@ from gemmwatch.ops.layouts import View
 from gemmwatch.oracle.formats import Dtype
 from mutation.sites import Site
 
+_GROUPED_MM = torch._grouped_mm
 _DTYPES = {torch.float32: Dtype.FP32, torch.bfloat16: Dtype.BF16, torch.float16: Dtype.FP16}
 
 
@@ -44,7 +45,7 @@ class Product:
         if p.ends is None:
             return p.finish(p.a.float() @ p.b.float())
         a = _aligned(p.a) if p.b.dim() == 3 else _aligned(p.a.mT).mT
-        return torch._grouped_mm(a, _aligned(p.b), offs=p.ends)
+        return _GROUPED_MM(a, _aligned(p.b), offs=p.ends)
 
     def finish(self, total):
         return (total if self.bias is None else total + self.bias).to(self.given["x"].dtype)
@@ -111,16 +112,17 @@ def installed(mutant):
     def linear(input, weight, bias=None):
         return _Layer.apply(compute, input, weight, bias, None)
 
-    def grouped_mm(a, b, *, offs):
+    def grouped_mm(a, b, offs, bias=None, out_dtype=None):
         if b.dim() == 2:
             return compute("dw", {"x": b, "dy": a.mT}, offs)
         return _Layer.apply(compute, a, b.mT, None, offs)
 
     if mutant.entry == "nvfp4_quantize":
         replacement = _quantizer(mutant)
-    else:
-        entry = {"linear": linear, "grouped_mm": grouped_mm}[mutant.entry]
-        replacement = patch.object(F, mutant.entry, entry, create=True)
+    elif mutant.entry == "linear":
+        replacement = patch.object(F, "linear", linear)
+    else:  # below F.grouped_mm, where a kernel lies
+        replacement = patch.object(torch, "_grouped_mm", grouped_mm)
     with replacement:
         yield
 

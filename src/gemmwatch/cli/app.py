@@ -5,14 +5,12 @@ import signal
 import sys
 import threading
 import time
+from importlib import import_module
+from pkgutil import iter_modules
 
 import typer
 
-from gemmwatch.cli.bisect import bisect
-from gemmwatch.cli.builds import builds
-from gemmwatch.cli.check import check
-from gemmwatch.cli.compare import compare
-from gemmwatch.cli.run import run
+from gemmwatch import cli
 from gemmwatch.errors import CannotRun
 
 app = typer.Typer(
@@ -23,8 +21,25 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (check, run, builds, compare, bisect):
-    app.command()(command)
+_COMMANDS = [
+    "check",
+    "explain",
+    "workarounds",
+    "trace",
+    "run",
+    "status",
+    "builds",
+    "compare",
+    "bisect",
+    "drift",
+]
+_PRESENT = {module.name for module in iter_modules(cli.__path__)}
+for name in filter(_PRESENT.__contains__, _COMMANDS):
+    command = getattr(import_module(f"gemmwatch.cli.{name}"), name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=name)
+    else:
+        app.command()(command)
 
 
 def main() -> None:

@@ -14,7 +14,9 @@ def bisect(
     after: After,
     host: options.Host,
     cases: options.Cases = None,
+    case_files: options.CaseFiles = None,
     op: options.Ops = None,
+    workaround: options.Workaround = None,
     speed: Annotated[bool, typer.Option("--speed", help="Follow time, not verdicts.")] = False,
     results: options.Results = None,
     machine: options.Machine = None,
@@ -37,7 +39,11 @@ def bisect(
 
     options.require_writable(json)
     options.require_machine_name(machine)
-    given, suite, progress = options.subjects(cases), options.suite(op), StderrProgress()
+    given, suite, progress = (
+        options.subjects(cases, case_files),
+        options.suite(op, workaround),
+        StderrProgress(),
+    )
     catalogue = Catalogue(load_host(suite.root, host))
     builds = catalogue.span(f"{before}..{after}")
     if len(builds) < 2:

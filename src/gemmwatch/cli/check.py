@@ -13,7 +13,9 @@ from gemmwatch.errors import CannotRun, unknown
 
 def check(
     cases: options.Cases = None,
+    case_files: options.CaseFiles = None,
     op: options.Ops = None,
+    workaround: options.Workaround = None,
     backend: Annotated[
         str | None, typer.Option(metavar="B", help=f"One of {', '.join(BACKENDS)}.")
     ] = None,
@@ -52,8 +54,8 @@ def check(
         raise CannotRun("--build needs a host to install it; add --host, such as --host cpu")
     options.require_writable(json, junit)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
-    selection = Selection(options.subjects(cases), production, huge, fuzz, seed)
-    suite, progress = options.suite(op), StderrProgress()
+    selection = Selection(options.subjects(cases, case_files), production, huge, fuzz, seed)
+    suite, progress = options.suite(op, workaround), StderrProgress()
 
     environment, target = None, Target(backend=backend)
     rerun = ["--backend", backend] if backend else []

@@ -17,7 +17,9 @@ def compare(
     after: After,
     host: options.Host,
     cases: options.Cases = None,
+    case_files: options.CaseFiles = None,
     op: options.Ops = None,
+    workaround: options.Workaround = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
     timeout: options.Timeout = None,
     json: Json = None,
@@ -31,7 +33,7 @@ def compare(
     from gemmwatch.report.progress import StderrProgress
 
     options.require_writable(json)
-    given, suite = options.subjects(cases), options.suite(op)
+    given, suite = options.subjects(cases, case_files), options.suite(op, workaround)
     catalogue = Catalogue(load_host(suite.root, host))
     builds = catalogue.resolve(before), catalogue.resolve(after)
     comparison = compare(catalogue, builds, suite, given, StderrProgress(), timeout)

@@ -27,6 +27,16 @@ Cases = Annotated[
         show_default=False,
     ),
 ]
+CaseFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--cases", metavar="FILE", help="Case ids, one on each line; may be repeated."),
+]
+Workaround = Annotated[
+    str | None,
+    typer.Option(
+        "--workaround", metavar="NAME", help="Run under this workaround, or your own patch.py."
+    ),
+]
 Ops = Annotated[
     list[str] | None, typer.Option("--op", metavar="OP", help="Only this op; may be repeated.")
 ]
@@ -64,13 +74,15 @@ Failures = Annotated[
 ]
 
 
-def subjects(ids: list[str] | None) -> "list[Subject]":
+def subjects(ids: list[str] | None, files: list[Path] | None = None) -> "list[Subject]":
     """Refuses a case that cannot fit in memory before anything is started."""
     from gemmwatch import machine
     from gemmwatch.ops.cases import steps_of
     from gemmwatch.ops.ids import format_id, parse_id
+    from gemmwatch.suite.case_files import read_cases
 
     parsed = [parse_id(text) for text in ids or ()]
+    parsed += [subject for path in files or () for subject in read_cases(path)]
     for case in (step for subject in parsed for step in steps_of(subject)):
         try:
             machine.require_memory(case, machine.memory())
@@ -88,15 +100,18 @@ def build_text(build: str | None, python: str | None) -> str | None:
     return build if python is None else f"python:{python}"
 
 
-def suite(ops: list[str] | None) -> "Suite":
+def suite(ops: list[str] | None, workaround: str | None = None) -> "Suite":
     from gemmwatch.ops.cases import OPS
     from gemmwatch.suite.loading import Suite
     from gemmwatch.suite.location import suite_root
+    from gemmwatch.suite.workarounds import find_workaround
 
     for op in ops or ():
         if op not in OPS:
             raise unknown("op", op, OPS)
-    return Suite(suite_root(), tuple(ops or ()))
+    root = suite_root()
+    patch = None if workaround is None else find_workaround(root, workaround)
+    return Suite(root, tuple(ops or ()), patch)
 
 
 def require_machine_name(name: str | None) -> None:

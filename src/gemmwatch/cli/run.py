@@ -11,7 +11,9 @@ from gemmwatch.errors import CannotRun
 def run(
     host: options.Host,
     cases: options.Cases = None,
+    case_files: options.CaseFiles = None,
     op: options.Ops = None,
+    workaround: options.Workaround = None,
     build: options.Build = None,
     builds: Annotated[
         str | None, typer.Option(metavar="A..B", help="Every build from A to B, both included.")
@@ -37,7 +39,11 @@ def run(
         one = "--build" if build else "--python"
         raise CannotRun(f"give {one} for one build or --builds for a range, not both")
     options.require_machine_name(machine)
-    given, suite, progress = options.subjects(cases), options.suite(op), StderrProgress()
+    given, suite, progress = (
+        options.subjects(cases, case_files),
+        options.suite(op, workaround),
+        StderrProgress(),
+    )
     catalogue = Catalogue(load_host(suite.root, host))
     journal = Journal(results or results_folder(), progress.say)
     recorder = Recorder(catalogue, machine, suite, journal, progress, given, again, timeout)

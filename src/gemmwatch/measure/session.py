@@ -59,12 +59,12 @@ class Session:
 
     def trial(self, job: Job, fresh: bool = False) -> Record:
         """Measure once, and take a failure as it comes."""
-        self._ready(fresh or isinstance(job.subject, Sequence))
+        self._ready(job, fresh or isinstance(job.subject, Sequence))
         return self._run(job)
 
     def load(self, job: Job) -> int:
         """Make the case the one that `sample` times. Returns how many calls make a sample."""
-        self._ready(fresh=False)
+        self._ready(job, fresh=False)
         return int(self._worker.ask({"load": job.id}, self._patience(job))["number"])
 
     def sample(self, job: Job, number: int) -> float:
@@ -77,12 +77,12 @@ class Session:
 
     def measure(self, job: Job) -> Record:
         """A failure is tried again in a fresh worker, since an earlier case may have caused it."""
-        self._ready(fresh=isinstance(job.subject, Sequence))
+        self._ready(job, fresh=isinstance(job.subject, Sequence))
         earlier = tuple(self._worker.history)
         record = self._run(job)
         if not record.failed:
             return record
-        symptom = (job.subject.op, *record.symptom)
+        symptom = (job.patch, job.subject.op, *record.symptom)
         if not earlier:
             return replace(record, alone=True)
         if self._confirmed[symptom] >= _RETRIES_PER_SYMPTOM:
@@ -108,16 +108,23 @@ class Session:
                 self._refresh()
                 for id in earlier[-count:]:
                     if self._worker.alive:
-                        self._run(Job(parse_id(id)))
+                        self._run(Job(parse_id(id), workaround=job.workaround))
                 if self._worker.alive and self._run(job).failed:
                     earlier = earlier[-count:]
         self._refresh()
         return earlier
 
-    def _ready(self, fresh: bool) -> None:
+    def _ready(self, job: Job, fresh: bool) -> None:
         _ = self.platform
-        if fresh or not self._worker.alive:
+        if self._worker.workaround not in (None, job.workaround):
+            self.restart()
+        elif fresh or not self._worker.alive or self._worker.workaround != job.workaround:
             self._refresh()
+        self._patch(job)
+
+    def _patch(self, job: Job) -> None:
+        if job.workaround and not self._worker.workaround:
+            self._worker.patch(job.workaround)
 
     def _refresh(self) -> None:
         if self._worker.history or not self._worker.alive:
@@ -125,11 +132,12 @@ class Session:
             self._worker = Worker(replace(self._target, backend=self.platform.backend))
 
     def _run(self, job: Job) -> Record:
+        self._patch(job)
         timed = job.role is Role.TIMED
         record = self._worker.measure(job.id, timed, self._patience(job), job.calls)
         if self._cancelled:
             raise CancelledError
-        return replace(record, role=job.role, sweep=job.sweep)
+        return job.stamp(record)
 
     def _patience(self, job: Job) -> float:
         work = max(case.flops + 20 * case.elements for case in steps_of(job.subject))

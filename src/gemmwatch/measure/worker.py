@@ -16,6 +16,7 @@ from typing import Any
 from gemmwatch.errors import CannotRun
 from gemmwatch.measure.process import Child
 from gemmwatch.results.records import Platform, Record, Status
+from gemmwatch.suite.workarounds import Workaround
 
 HUNG = "hung"
 
@@ -45,6 +46,7 @@ class Worker:
         self.history: list[str] = []
         """The cases that have reached the library, in order."""
         self.alive = True
+        self.workaround: Workaround | None = None
         self._output, self._pending = b"", b""
         self._platform: Platform | None = None
         requests, self._requests = os.pipe()
@@ -90,6 +92,17 @@ class Worker:
         except Lost:
             self.close()
             raise
+
+    def patch(self, workaround: Workaround) -> None:
+        """It cannot be undone."""
+        try:
+            error = self.ask({"patch": str(workaround.path)}, _START_SECONDS)["error"]
+        except Lost as lost:
+            error = str(lost)
+        if error:
+            self.close()
+            raise CannotRun(f"the workaround {workaround.spec} cannot be applied: {error}")
+        self.workaround = workaround
 
     def measure(self, id: str, timed: bool, timeout: float, calls: int = 0) -> Record:
         try:

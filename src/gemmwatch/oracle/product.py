@@ -7,6 +7,7 @@ import numpy as np
 from gemmwatch.oracle.formats import Array
 
 ORIGIN = np.zeros(1, np.int64)
+MAP_CELLS = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,21 @@ class Example:
     allowed: float
 
 
+@dataclass(frozen=True)
+class Spots:
+    """`counts[i, j]` elements are wrong in the j-th share of row `rows[i]` of group `groups[i]`."""
+
+    groups: Array
+    rows: Array
+    counts: Array
+
+
+def cell_of(index: Array, length: int) -> Array:
+    """Which of at most `MAP_CELLS` even shares of an axis each index lies in."""
+    cells: Array = index * min(length, MAP_CELLS) // length
+    return cells
+
+
 @dataclass
 class Tally:
     """The wrong elements of one output of one call, and the size of its error."""
@@ -46,6 +62,7 @@ class Tally:
     groups: set[int] = field(default_factory=set)
     rows: set[int] = field(default_factory=set)
     columns: set[int] = field(default_factory=set)
+    spots: list[Spots] = field(default_factory=list)
     example: Example | None = None
     squared_error: float = 0.0
     squared_rounding: float = 0.0
@@ -69,8 +86,12 @@ class Tally:
             return
         entries, hit_rows = np.nonzero(bad.any(axis=2))
         self.wrong += int(np.count_nonzero(bad))
-        self.groups.update(slab.groups[entries].tolist())
-        self.rows.update((slab.first_rows[entries] + rows[hit_rows]).tolist())
+        cells, hit = cell_of(columns, slab.got.shape[-1]), bad[entries, hit_rows]
+        counts = np.stack([hit[:, cells == cell].sum(axis=1) for cell in range(MAP_CELLS)], axis=1)
+        spots = Spots(slab.groups[entries], slab.first_rows[entries] + rows[hit_rows], counts)
+        self.spots.append(spots)
+        self.groups.update(spots.groups.tolist())
+        self.rows.update(spots.rows.tolist())
         self.columns.update(columns[bad.any(axis=(0, 1))].tolist())
         if self.example is None:
             at = np.unravel_index(bad.argmax(), bad.shape)

@@ -29,7 +29,7 @@ class Role(Word):
     SWEEP = "sweep"
 
 
-Key = tuple[str, Role, str]
+Key = tuple[str, Role, str, str]
 
 
 class Scale(Word):
@@ -56,6 +56,12 @@ class Fault:
     wrong_elements: int = 0
     step: int = 0
     """The place of the case in its sequence, from 0."""
+    map: str = ""
+    """Where the wrong elements lie: at most 16 rows of at most 16 digits, joined by slashes.
+
+    Each digit stands for an even share of the output, whose groups are stacked. It is 0 if no
+    wrong element was found there, and otherwise the wrong ninths, rounded up.
+    """
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,10 @@ class Record:
     role: Role = Role.CHECKED
     sweep: str = ""
     """The sweep that the case is part of: its size and a digest of its ids, as in 412-9f3a1c."""
+    workaround: str = ""
+    """The name of the patch under which the case ran; empty for the stock kernel."""
+    patch: str = ""
+    """The digest of that patch's code."""
     reason: str = ""
     """Why the case crashed or is unsupported."""
     stderr: str = ""
@@ -112,7 +122,7 @@ class Record:
 
     @property
     def key(self) -> Key:
-        return self.id, self.role, self.sweep
+        return self.id, self.role, self.sweep, self.workaround
 
     @property
     def failed(self) -> bool:

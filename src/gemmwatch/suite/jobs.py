@@ -5,7 +5,8 @@ from functools import cached_property
 
 from gemmwatch.ops.cases import REPEATED_CALLS, Subject, steps_of
 from gemmwatch.ops.ids import format_id
-from gemmwatch.results.records import Key, Role
+from gemmwatch.results.records import Key, Record, Role
+from gemmwatch.suite.workarounds import Workaround
 
 _REPEATED_ELEMENTS = 1 << 25  # over all of a job's extra calls; about a second
 
@@ -17,6 +18,7 @@ class Job:
     sweep: str = ""
     calls: int = 0
     """Exact calls to make at the least, beyond what the case itself asks for."""
+    workaround: Workaround | None = None
 
     @cached_property
     def id(self) -> str:
@@ -33,4 +35,13 @@ class Job:
     @property
     def key(self) -> Key:
         """Equal to the key of a record that answers this job."""
-        return self.id, self.role, self.sweep
+        return self.id, self.role, self.sweep, self.workaround.name if self.workaround else ""
+
+    @property
+    def patch(self) -> str:
+        return self.workaround.digest if self.workaround else ""
+
+    def stamp(self, record: Record) -> Record:
+        """The worker's record, with what only the job knows."""
+        _, role, sweep, workaround = self.key
+        return replace(record, role=role, sweep=sweep, workaround=workaround, patch=self.patch)

@@ -3,7 +3,7 @@
 import hashlib
 import runpy
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -15,6 +15,7 @@ from gemmwatch.oracle.draws import Draws
 from gemmwatch.results.records import Role, Scale
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.reports import Report
+from gemmwatch.suite.workarounds import Workaround
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Suite:
     root: Path
     ops: tuple[str, ...] = ()
     """If given, the only ops to take."""
+    workaround: Workaround | None = None
+    """If given, every job runs under it."""
 
     @cached_property
     def reports(self) -> list[Report]:
@@ -38,7 +41,8 @@ class Suite:
         for file in self._sweeps:
             cases = self.jobs(file["cases"](scale))
             digest = hashlib.sha256(" ".join(job.id for job in cases).encode()).hexdigest()
-            jobs += [Job(job.subject, Role.SWEEP, f"{len(cases)}-{digest[:6]}") for job in cases]
+            sweep = f"{len(cases)}-{digest[:6]}"
+            jobs += [replace(job, role=Role.SWEEP, sweep=sweep) for job in cases]
         return jobs
 
     def benchmarks(self, scale: Scale, role: Role = Role.TIMED) -> list[Job]:
@@ -54,11 +58,11 @@ class Suite:
         makers = [file["random_case"] for file in self._sweeps if "random_case" in file]
         makers = [make for make in makers if self.jobs([make(draws, scale)])]
         for index in count() if makers else ():
-            yield Job(makers[index % len(makers)](draws, scale))
+            yield Job(makers[index % len(makers)](draws, scale), workaround=self.workaround)
 
     def jobs(self, subjects: Iterable[Subject], role: Role = Role.CHECKED) -> list[Job]:
         wanted = (subject for subject in subjects if not self.ops or subject.op in self.ops)
-        return [Job(subject, role) for subject in dict.fromkeys(wanted)]
+        return [Job(subject, role, workaround=self.workaround) for subject in dict.fromkeys(wanted)]
 
     def _files(self, folder: str, name: str) -> list[dict[str, Any]]:
         """The globals of each file in `folder`, which must define `name`."""

@@ -18,6 +18,7 @@ class Report:
     large_cases: Sequence[Subject] = ()
     """Triggers that would take minutes on a CPU."""
     workaround: str = ""
+    """The stem of a file in correctness/workarounds/."""
 
     ops: tuple[str, ...]
     trigger: Callable[[Any], bool] = lambda case: True

@@ -23,7 +23,7 @@ from gemmwatch.oracle.real import rms_excess, verify_real
 from gemmwatch.results.metrics import LARGEST_ERROR
 from gemmwatch.results.records import Fault, Kind, Record, Status
 from gemmwatch.worker.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded, Result
-from gemmwatch.worker.evidence import Evidence, changed_inputs, fault, locate
+from gemmwatch.worker.evidence import Evidence, changed_inputs, fault, wrong_values
 
 _ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add nothing
 _CONFIRMATIONS = 2  # repeats that must fail too before a failure counts as lost precision
@@ -218,7 +218,7 @@ class GemmCheck:
         if tally.wrong:
             short = exact and self._exact.rounds == self._narrow.rounds
             kind = Kind.STRUCTURE if short else Kind.PRECISION
-            return fault(output, kind, probe.name, way, locate(case, output, tally), tally.wrong)
+            return wrong_values(case, output, got.shape, kind, probe.name, way, tally)
         independent = not {*REPEATING} & {*case.layouts.values()}
         if probe.name == "Gaussian" and independent:
             limit = rms_excess(tally, bound, case.terms(output))

@@ -11,7 +11,7 @@ from gemmwatch.oracle.nvfp4 import Quantized
 from gemmwatch.oracle.quantizer import verify_codes, verify_scales
 from gemmwatch.results.records import Fault, Kind, Record, Status
 from gemmwatch.worker.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded
-from gemmwatch.worker.evidence import Evidence, changed_inputs, fault, locate
+from gemmwatch.worker.evidence import Evidence, changed_inputs, fault, wrong_values
 
 
 def check_quantize(caller: Caller, case: Quantize) -> Record:
@@ -60,7 +60,7 @@ def _judge(caller: Caller, probe: Probe, way: str, arrays: dict[str, Array | Non
     }
     kind = Kind.STRUCTURE if probe.exact else Kind.PRECISION
     return [
-        fault(name, kind, probe.name, way, locate(case, name, tally), tally.wrong)
+        wrong_values(case, name, getattr(got, name).shape, kind, probe.name, way, tally)
         for name, tally in tallies.items()
         if tally.wrong
     ]

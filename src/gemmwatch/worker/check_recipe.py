@@ -18,7 +18,7 @@ from gemmwatch.oracle.stochastic import NoisyBound
 from gemmwatch.results.records import Fault, Kind
 from gemmwatch.worker.caller import FRESH, REPEATED, Caller, Loaded, Result
 from gemmwatch.worker.check_gemm import GemmCheck
-from gemmwatch.worker.evidence import fault, locate
+from gemmwatch.worker.evidence import fault, wrong_values
 
 # Global scales are no powers of two, so an exact sum comes back scaled by almost 1. Eight
 # roundings in fp32, of terms whose magnitudes add up to 1,024 at most, move it by 0.0005.
@@ -107,4 +107,4 @@ class RecipeCheck(GemmCheck):
         if not tally.wrong:
             return None
         kind = Kind.STRUCTURE if probe.exact else Kind.PRECISION
-        return fault(output, kind, probe.name, way, locate(case, output, tally), tally.wrong)
+        return wrong_values(case, output, mean.shape, kind, probe.name, way, tally)

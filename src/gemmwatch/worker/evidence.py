@@ -1,12 +1,15 @@
 """Collect the wrong calls of one case, and put each wrong output into words."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
+
 from gemmwatch.ops.cases import Case
-from gemmwatch.oracle.product import Tally
+from gemmwatch.oracle.product import MAP_CELLS, Tally, cell_of
 from gemmwatch.results.records import Fault, Kind
 
 _MOST_RANGES = 3
@@ -47,8 +50,15 @@ class Evidence:
         return tuple(sorted(counted, key=lambda fault: fault.kind is Kind.PRECISION))
 
 
-def fault(output: str, kind: Kind, probe: str, way: str, detail: str, elements: int = 0) -> Fault:
-    return Fault(output, kind, probe, way, detail, 1, 1, elements)
+def fault(output: str, kind: Kind, probe: str, way: str, detail: str) -> Fault:
+    return Fault(output, kind, probe, way, detail, 1, 1)
+
+
+def wrong_values(
+    case: Case, output: str, shape: tuple[int, ...], kind: Kind, probe: str, way: str, tally: Tally
+) -> Fault:
+    found = fault(output, kind, probe, way, _locate(case, output, tally))
+    return replace(found, wrong_elements=tally.wrong, map=_map(output, shape, tally))
 
 
 def changed_inputs(names: list[str], probe: str, way: str) -> list[Fault]:
@@ -56,7 +66,18 @@ def changed_inputs(names: list[str], probe: str, way: str) -> list[Fault]:
     return [fault(name, Kind.STRUCTURE, probe, way, detail) for name in names]
 
 
-def locate(case: Case, output: str, tally: Tally) -> str:
+def _map(output: str, shape: tuple[int, ...], tally: Tally) -> str:
+    height, width = math.prod(shape[:-1]), shape[-1]
+    wrong = np.zeros((MAP_CELLS, MAP_CELLS), np.int64)
+    for spots in tally.spots:
+        rows = spots.rows + spots.groups * shape[-2] if output == "dw" else spots.rows
+        np.add.at(wrong, cell_of(rows, height), spots.counts)
+    sizes = np.outer(*(np.bincount(cell_of(np.arange(size), size)) for size in (height, width)))
+    ninths = -(-9 * wrong[: sizes.shape[0], : sizes.shape[1]] // sizes)
+    return "/".join("".join(map(str, row)) for row in np.minimum(ninths, 9))
+
+
+def _locate(case: Case, output: str, tally: Tally) -> str:
     """How many elements are wrong, where, and what the first one holds."""
     first = tally.example
     assert first is not None

@@ -4,6 +4,7 @@ It sends {"platform"} or {"error"} once. Then it answers each request, with a {"
 while it works:
 
     {"id", "timed", "calls"}   {"record", "tainted"}   measure a case
+    {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"load"}                   {"number"}              get a case ready for sampling
     {"sample"}                 {"seconds"}             time that many calls of it
 """
@@ -17,6 +18,7 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,7 @@ from gemmwatch.ops.ids import parse_id
 from gemmwatch.results.records import Record, Status, to_json
 from gemmwatch.worker.caller import Caller
 from gemmwatch.worker.checking import check
+from gemmwatch.worker.patching import apply_patch
 from gemmwatch.worker.timing import Sampler, time_case
 
 _BEAT_SECONDS = 0.25
@@ -59,7 +62,13 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
     send(platform=to_json(backend.describe()))
     gc.freeze()  # or each full collection walks the whole framework
     for request in map(json.loads, os.fdopen(requests_fd)):
-        if "load" in request:
+        if "patch" in request:
+            try:
+                apply_patch(Path(request["patch"]))
+                send(error="")
+            except (Exception, SystemExit) as error:
+                send(error=_summary(error))
+        elif "load" in request:
             sampler = Sampler(backend, steps_of(parse_id(request["load"]))[-1], beat)
             send(number=sampler.number)
         elif "sample" in request:
@@ -100,6 +109,10 @@ def measure(
         ), not backend.survives_errors()
     except Exception as error:
         traceback.print_exc(limit=-_SHOWN_FRAMES)
-        summary = f"{type(error).__name__}: {error}".splitlines()[0]
-        return replace(record, status=Status.CRASHED, reason=summary), not backend.survives_errors()
+        crashed = replace(record, status=Status.CRASHED, reason=_summary(error))
+        return crashed, not backend.survives_errors()
     return record, False
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]
