@@ -89,6 +89,19 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Cliff:
+    """A timed case that is more than twice as slow as an equivalent form."""
+
+    equal: str
+    """The other form's id."""
+    how: str
+    """How that form differs, in words."""
+    ratio: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Record:
     id: str
     status: Status
@@ -110,6 +123,7 @@ class Record:
     batch_invariant: bool | None = None
     emulated: bool = False
     timing: Timing | None = None
+    cliff: Cliff | None = None
     alone: bool | None = None
     """Whether a failure also showed in a fresh worker; None if that was not tried."""
     after: tuple[str, ...] = ()
@@ -143,7 +157,7 @@ class Record:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":
-        timing = data.get("timing")
+        timing, cliff = data.get("timing"), data.get("cliff")
         typed = {
             "status": Status(data["status"]),
             "role": Role(data.get("role", Role.CHECKED)),
@@ -151,6 +165,7 @@ class Record:
                 Fault(**{**fault, "kind": Kind(fault["kind"])}) for fault in data.get("faults", ())
             ),
             "timing": timing and Timing.from_json(timing),
+            "cliff": cliff and Cliff(**cliff),
             "after": tuple(data.get("after", ())),
         }
         return cls(**{**data, **typed})
