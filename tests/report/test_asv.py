@@ -25,7 +25,8 @@ class Site:
 
     def asv(self, *arguments):
         # asv takes PYTHONPATH out of its benchmarks' path, an editable install's entry included.
-        return self.gemmwatch(*arguments, module="asv", PYTHONPATH="")
+        variables = {"PYTHONPATH": ""} if arguments[0] in ("check", "run") else {}
+        return self.gemmwatch(*arguments, module="asv", **variables)
 
     def publish(self):
         finished = self.asv("publish")
@@ -102,6 +103,21 @@ def test_only_a_finished_sweep_is_counted_and_emulation_is_named(site):
     assert site.series("nvfp4.track_sweep_failures") == [{"1.0": [1]}]
     [[label]] = site.read("index.json")["benchmarks"]["nvfp4.track_sweep_failures"]["params"]
     assert "emulated" in label
+
+
+def test_a_workaround_has_series_of_its_own(site):
+    append = site.journal.writer(samples.run())
+    append(samples.timed(1.0))
+    append(replace(samples.timed(3.0), workaround="patch"))
+    append(Record(STEP, Status.OK, Role.SWEEP, "1-abc"))
+    append(samples.wrong(STEP, role=Role.SWEEP, sweep="1-abc", workaround="patch"))
+    site.publish()
+    benchmarks = site.read("index.json")["benchmarks"]
+    assert site.series("linear.track_time") == [{"1.0": [1.0, 3.0]}]
+    assert site.series("nvfp4.track_sweep_failures") == [{"1.0": [0, 1]}]
+    assert benchmarks["nvfp4.track_sweep_failures"]["params"] == [
+        ["'1-abc'", "'1-abc [with patch]'"]
+    ]
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_published(site):

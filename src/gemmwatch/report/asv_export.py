@@ -15,7 +15,6 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 
 from gemmwatch.builds.build import line_of, order_of
-from gemmwatch.report import wording
 from gemmwatch.results.journal import Measured, Run
 from gemmwatch.results.metrics import METRICS, TIME, VERDICT
 from gemmwatch.results.records import Record, Role, Status
@@ -35,6 +34,15 @@ _ATTRIBUTES["track_sweep_failures"] = _FAILURES
 def build_id(package: str, version: str) -> str:
     """It depends on the name alone, so adding a build moves no other."""
     return hashlib.sha1(f"{package}-{version}".encode()).hexdigest()
+
+
+def label_of(record: Record) -> str:
+    """The parameter that names a record's series. asv would average two that shared one."""
+    return _label(record.id, record.emulated, record.workaround)
+
+
+def _label(name: str, emulated: bool, workaround: str) -> str:
+    return name + " [emulated]" * emulated + f" [with {workaround}]" * bool(workaround)
 
 
 def export(history: Iterable[Measured], folder: Path) -> None:
@@ -78,20 +86,20 @@ def export(history: Iterable[Measured], folder: Path) -> None:
 
 def _values(records: Iterable[Record]) -> Values:
     values: Values = defaultdict(dict)
-    sweeps: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    sweeps: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
     # A case that is both a report's and timed has one series, from the timed record.
     for record in sorted(records, key=lambda record: record.role is Role.TIMED):
         if record.role is Role.SWEEP:
-            sweeps[record.op, record.sweep].append(record)
+            sweeps[record.op, record.sweep, record.workaround].append(record)
         elif record.status is not Status.UNSUPPORTED:
             for metric in METRICS if record.role is Role.TIMED else (VERDICT,):
                 sampled = record if metric is TIME else None
                 name = f"{record.op}.track_{metric.name}"
-                values[name][wording.label(record)] = (metric.value(record), sampled)
-    for (op, sweep), members in sweeps.items():
+                values[name][label_of(record)] = (metric.value(record), sampled)
+    for (op, sweep, workaround), members in sweeps.items():
         finished = len(members) == int(sweep.partition("-")[0])
         if finished and any(record.status is not Status.UNSUPPORTED for record in members):
-            label = sweep + " [emulated]" * any(record.emulated for record in members)
+            label = _label(sweep, any(record.emulated for record in members), workaround)
             failures = sum(record.failed for record in members)
             values[f"{op}.track_sweep_failures"][label] = (failures, None)
     return values
