@@ -21,7 +21,7 @@ report = Report(
         for dtype in HALF
         for w in (Layout.CONTIGUOUS, Layout.TRANSPOSED)
     ],
-    workaround="flatten_input",
+    workarounds=("flatten_input",),
     ops=("linear",),
     trigger=lambda case: len(case.m) > 1 and case.dtype in HALF and not case.bias,
     outputs=("y", "dx"),

@@ -14,7 +14,7 @@ report = Report(
     name="mlx-nvfp4-sums-in-half",
     title="half-precision NVFP4 products accumulate in half precision on the CPU",
     cases=[NVFP4(m=(4,), n=32, k=256, dtype=dtype, quantized=Operands.W) for dtype in HALF],
-    workaround="nvfp4_in_fp32",
+    workarounds=("nvfp4_in_fp32",),
     ops=("nvfp4",),
     trigger=lambda case: case.dtype in HALF and case.rows * case.n * case.k > 0,
     outputs=("y", "dx"),

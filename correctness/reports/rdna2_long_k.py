@@ -11,7 +11,7 @@ report = Report(
     name="pytorch-mps-rdna2",
     title="linear is wrong for K >= 256 on AMD RDNA2 under MPS",
     cases=[Linear(m=(1,), n=1280, k=320, dtype=dtype) for dtype in (Dtype.FP32, Dtype.FP16)],
-    workaround="linear_through_mm",
+    workarounds=("linear_through_mm",),
     ops=("linear",),
     trigger=lambda case: case.k >= 256 and case.dtype is not Dtype.BF16,
     outputs=("y",),

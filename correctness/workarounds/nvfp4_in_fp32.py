@@ -16,5 +16,6 @@ def _in_fp32(product):
     return patched
 
 
-mx.quantized_matmul = _in_fp32(mx.quantized_matmul)
-mx.gather_qmm = _in_fp32(mx.gather_qmm)
+for _name in ("quantized_matmul", "gather_qmm", "qqmm", "gather_qqmm"):
+    if hasattr(mx, _name):  # the last two came later
+        setattr(mx, _name, _in_fp32(getattr(mx, _name)))

@@ -1,4 +1,4 @@
-"""The two ways in which something cannot be measured."""
+"""The ways in which something cannot be measured."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class CannotRun(Exception):
     """Bad input or a missing prerequisite: exit 2, with this one sentence."""
+
+
+class PatchFailed(CannotRun):
+    """A workaround's file raised, or killed the worker, while it was being imported."""
 
 
 class Unsupported(Exception):

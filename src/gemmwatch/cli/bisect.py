@@ -49,7 +49,8 @@ def bisect(
     if len(builds) < 2:
         raise CannotRun(f"both ends are {builds[0].name}; `compare` sets a build against itself")
     journal = Journal(results or results_folder(), progress.say)
-    with exclusive(progress.say), Lab(catalogue, journal, progress, machine, timeout) as lab:
+    lab = Lab(catalogue, journal, progress, machine, timeout, suite.workaround)
+    with exclusive(progress.say), lab:
         bisection = Bisection(lab, builds)
         (bisect_speed if speed else bisect_verdicts)(bisection, suite, given)
     if json:

@@ -59,6 +59,7 @@ class _Search:
             else:
                 verdict = f"{total.speed}, {total}" if total else "a worker crashed"
                 bisection.notes.append(f"{job.id} at the two ends: {verdict}")
+                bisection.undecided |= not total or total.speed is Speed.UNSURE
 
     def run(self) -> None:
         narrow(self._seen, self._look, self._differ)

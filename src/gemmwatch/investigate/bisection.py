@@ -42,6 +42,8 @@ class Bisection:
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each build was stepped round."""
     notes: list[str] = field(default_factory=list)
+    undecided: bool = False
+    """Whether some case could not be compared at the two ends."""
 
     @property
     def last(self) -> int:

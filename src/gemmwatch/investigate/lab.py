@@ -17,6 +17,7 @@ from gemmwatch.measure.session import Session
 from gemmwatch.results.journal import Journal, Measured, Point, Run
 from gemmwatch.results.records import Record
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.workarounds import Workaround
 
 _LIVE = 3  # a reference, and both sides of a boundary
 
@@ -55,8 +56,9 @@ class Lab:
         progress: Progress,
         machine: str | None = None,
         timeout: float | None = None,
+        workaround: Workaround | None = None,
     ) -> None:
-        self.catalogue, self.progress = catalogue, progress
+        self.catalogue, self.progress, self.workaround = catalogue, progress, workaround
         self._journal, self._machine, self._timeout = journal, machine, timeout
         self._open: dict[Build, _Open] = {}
         self._runs: dict[Build, Run] = {}
@@ -105,11 +107,12 @@ class Lab:
         return self._runs[build]
 
     def recorded(self, build: Build) -> dict[str, Record]:
-        """By id, from runs with this machine and set-up. A failure outranks a pass."""
+        """By id, from runs with this machine, set-up and patch. A failure outranks a pass."""
         if build not in self._records:
             measured = self._history.get(point_of(self.catalogue, build, machine=self._machine))
             found = sorted(measured.records.values(), key=lambda r: r.failed) if measured else []
-            self._records[build] = {record.id: record for record in found}
+            patch = self.workaround.digest if self.workaround else ""
+            self._records[build] = {record.id: record for record in found if record.patch == patch}
             if measured:
                 self._runs.setdefault(build, measured.run)
         return self._records[build]

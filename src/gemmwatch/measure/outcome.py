@@ -10,6 +10,7 @@ from typing import Protocol
 from gemmwatch.errors import CannotRun
 from gemmwatch.results.findings import Finding, fold, vanished
 from gemmwatch.results.records import Platform, Record, Status
+from gemmwatch.results.remedies import Remedy, judge, reports_of, trials_of
 from gemmwatch.suite.reports import Report
 
 
@@ -28,6 +29,8 @@ class Outcome:
     seconds: float
     reused: int = 0
     """How many of the records came from the journal."""
+    variants: Sequence[Record] = ()
+    """Of cases under a workaround, beside the stock ones. They are no verdict on the build."""
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -36,6 +39,14 @@ class Outcome:
     @cached_property
     def vanished(self) -> list[Report]:
         return vanished(self.records, self.reports, self.platform)
+
+    @cached_property
+    def remedies(self) -> dict[str, Remedy]:
+        records = [*self.records, *self.variants]
+        return {
+            name: judge(trials_of(name, records), reports_of(name, self.reports))
+            for name in sorted({record.workaround for record in self.variants})
+        }
 
     def exit_code(self, only_new: bool) -> int:
         if all(record.status is Status.UNSUPPORTED for record in self.records):

@@ -1,10 +1,10 @@
 """`gemmwatch run`: measure what the journal lacks for a build, and record it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
-from functools import cache
+from itertools import groupby
 
 from gemmwatch.builds.build import Build, Line
 from gemmwatch.builds.choosing import Catalogue
@@ -12,6 +12,7 @@ from gemmwatch.builds.environments import pins, prepare
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.sources import redact
 from gemmwatch.builds.upstream import upstream_ref
+from gemmwatch.errors import PatchFailed
 from gemmwatch.machine import machine_name
 from gemmwatch.measure.exclusion import exclusive
 from gemmwatch.measure.lanes import measure_all
@@ -19,7 +20,7 @@ from gemmwatch.measure.outcome import Outcome, Progress
 from gemmwatch.measure.session import Session
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.journal import JUDGE, TIMER, Journal, Measured, Point, Run, Setup
-from gemmwatch.results.records import Platform, Role, Scale
+from gemmwatch.results.records import Key, Platform, Record, Role, Status
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 
@@ -66,6 +67,11 @@ def _another_variant(build: Build, platform: Platform) -> bool:
     return bool(wanted and recorded and wanted != recorded and build.line is not Line.LOCAL)
 
 
+def _missing(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
+    """A record made under another version of a patch is no answer."""
+    return [job for job in jobs if job.key not in known or known[job.key].patch != job.patch]
+
+
 @dataclass(frozen=True)
 class Recorder:
     catalogue: Catalogue
@@ -80,15 +86,13 @@ class Recorder:
     timeout: float | None = None
 
     def record(self, build: Build) -> Outcome:
-        start, jobs_for = time.monotonic(), cache(self._jobs)
-
+        start = time.monotonic()
         if earlier := self._earlier(point_of(self.catalogue, build, machine=self.machine)):
             platform = earlier.run.platform
-            found = [earlier.records.get(job.key) for job in jobs_for(platform.scale)]
-            if all(found) and not _another_variant(build, platform):
-                records = [record for record in found if record]
-                seconds = time.monotonic() - start
-                return Outcome(platform, records, self.suite.reports, seconds, len(records))
+            jobs, variants = self._jobs(platform)
+            missing = _missing([*jobs, *variants], earlier.records)
+            if not missing and not _another_variant(build, platform):
+                return self._outcome(platform, jobs, variants, earlier.records, start, len(jobs))
 
         self.journal.require_writable()
         with (
@@ -100,17 +104,46 @@ class Recorder:
             environment.confirm(platform)
             run = run_of(self.catalogue, environment.build, platform, self.machine)
             earlier = self._earlier(run.point)  # a run that we waited for counts
-            known = dict(earlier.records) if earlier else {}
-            jobs = jobs_for(platform.scale)
-            missing = [job for job in jobs if job.key not in known]
-            known |= measure_all(session, missing, self.progress, self.journal.writer(run))
-        records, seconds = [known[job.key] for job in jobs], time.monotonic() - start
-        return Outcome(platform, records, self.suite.reports, seconds, len(jobs) - len(missing))
+            known, keep = dict(earlier.records) if earlier else {}, self.journal.writer(run)
+            jobs, variants = self._jobs(platform)
+            missing = _missing(jobs, known)
+            known |= measure_all(session, missing, self.progress, keep)
+            for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
+                known |= self._measure_variants(session, list(under_one), keep)
+        return self._outcome(platform, jobs, variants, known, start, len(jobs) - len(missing))
 
-    def _jobs(self, scale: Scale) -> list[Job]:
+    def _jobs(self, platform: Platform) -> tuple[list[Job], list[Job]]:
+        """Those that were asked for, and their variants under the workarounds that apply."""
+        suite = self.suite
         if self.given:
-            return self.suite.jobs(self.given, Role.TIMED)
-        return self.suite.benchmarks(scale) + self.suite.checked(scale)
+            return suite.jobs(self.given, Role.TIMED), []
+        jobs = suite.benchmarks(platform.scale) + suite.checked(platform.scale)
+        return jobs, [] if suite.workaround else suite.variants(platform)
+
+    def _measure_variants(
+        self, session: Session, jobs: list[Job], keep: Callable[[Record], None]
+    ) -> dict[Key, Record]:
+        """A patch that does not load on this build must not cost the run its stock results."""
+        try:
+            return measure_all(session, jobs, self.progress, keep)
+        except PatchFailed as error:
+            records = [job.stamp(Record(job.id, Status.CRASHED, reason=str(error))) for job in jobs]
+            for record in records:
+                keep(record)
+            return {record.key: record for record in records}
+
+    def _outcome(
+        self,
+        platform: Platform,
+        jobs: list[Job],
+        variants: list[Job],
+        known: dict[Key, Record],
+        start: float,
+        reused: int,
+    ) -> Outcome:
+        records, patched = ([known[job.key] for job in each] for each in (jobs, variants))
+        seconds = time.monotonic() - start
+        return Outcome(platform, records, self.suite.reports, seconds, reused, patched)
 
     def _earlier(self, point: Point) -> Measured | None:
         return None if self.again else self.journal.read(lambda other: other == point).get(point)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gemmwatch.errors import CannotRun
+from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.measure.process import Child
 from gemmwatch.results.records import Platform, Record, Status
 from gemmwatch.suite.workarounds import Workaround
@@ -101,7 +101,9 @@ class Worker:
             error = str(lost)
         if error:
             self.close()
-            raise CannotRun(f"the workaround {workaround.spec} cannot be applied: {error}")
+            raise PatchFailed(
+                f"the workaround {workaround.spec} cannot be applied: {_publishable(error)}"
+            )
         self.workaround = workaround
 
     def measure(self, id: str, timed: bool, timeout: float, calls: int = 0) -> Record:

@@ -21,6 +21,8 @@ def as_text(bisection: Bisection, speed: bool) -> str:
     work = f"{len(bisection.tested)} of {wording.count(len(bisection.builds), 'build')} tested"
     if reused := len({*bisection.tested} - {build.name for build in bisection.lab.started}):
         work += f", {reused} of them from the journal"
+    if not bisection.changes and bisection.undecided:
+        return "\n".join([*lines, f"Whether {first} and {last} differ is not clear; {work}."])
     if not bisection.changes:
         return "\n".join([*lines, f"{first} and {last} agree, so no build is to blame; {work}."])
     return "\n".join([*lines, f"{wording.count(len(bisection.changes), 'change')}; {work}."])
@@ -55,5 +57,6 @@ def _details(bisection: Bisection, change: Change, speed: bool) -> list[str]:
     if change.from_source:
         ends = (f"git:{commit}" for commit in change.commits)
         command = ["gemmwatch", "bisect", *ends, case, "--host", bisection.lab.catalogue.host.name]
+        command += ["--workaround", patch.spec] if (patch := bisection.lab.workaround) else []
         lines.append(f"next: {shlex.join(command + ['--speed'] * speed)}")
     return lines

@@ -75,8 +75,8 @@ def _finding(finding: Finding, rerun: Sequence[str]) -> list[Text]:
     for word, reports in (("known", finding.known), ("new here, but like", finding.alike)):
         for report in reports:
             lines.append(f"{word}: {report.name}, {report.title} {report.url}".rstrip())
-            if report.workaround:
-                lines.append(f"  workaround: {report.workaround}")
+            if report.workarounds and not first.workaround:
+                lines.append(f"  workaround: {' or '.join(report.workarounds)}")
     lines.append(f"rerun: {shlex.join(['gemmwatch', 'check', wording.rerun_id(first), *rerun])}")
     return [heading, *(Text(_INDENT + line) for line in lines)]
 

@@ -66,7 +66,7 @@ def _symptom(record: Record, expected: list[Report]) -> tuple[object, ...]:
     return record.op, record.faults[0].output, record.faults[0].kind
 
 
-def _failures(record: Record) -> list[tuple[Case, Fault | str]]:
+def failures(record: Record) -> list[tuple[Case, Fault | str]]:
     steps = steps_of(parse_id(record.id))
     return [(steps[fault.step], fault) for fault in record.faults] or [(steps[-1], record.reason)]
 
@@ -74,7 +74,7 @@ def _failures(record: Record) -> list[tuple[Case, Fault | str]]:
 def _accounting(record: Record, reports: list[Report]) -> tuple[Report, ...]:
     """Reports that between them describe every failure of the record, or none."""
     found: dict[str, Report] = {}
-    for case, failure in _failures(record):
+    for case, failure in failures(record):
         report = next((report for report in reports if report.describes(case, failure)), None)
         if report is None:
             return ()
@@ -84,7 +84,7 @@ def _accounting(record: Record, reports: list[Report]) -> tuple[Report, ...]:
 
 def _resembles(records: list[Record], report: Report) -> bool:
     """All must match, or a fault that breaks everything would resemble every report."""
-    return all(report.describes(*_failures(record)[0]) for record in records)
+    return all(report.describes(*failures(record)[0]) for record in records)
 
 
 def size(record: Record) -> tuple[object, ...]:

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Sequence, Subject
+from gemmwatch.ops.cases import Sequence, Subject, steps_of
 from gemmwatch.oracle.draws import Draws
-from gemmwatch.results.records import Role, Scale
+from gemmwatch.results.records import Platform, Role, Scale
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.reports import Report
-from gemmwatch.suite.workarounds import Workaround
+from gemmwatch.suite.workarounds import Workaround, built_in
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,29 @@ class Suite:
     def benchmarks(self, scale: Scale, role: Role = Role.TIMED) -> list[Job]:
         files = self._files("benchmarks", "cases")
         return self.jobs((case for file in files for case in file["cases"](scale)), role)
+
+    def variants(self, platform: Platform) -> list[Job]:
+        """Under each workaround for this library and device, the cases that it is aimed at."""
+        here = [report for report in self.reports if report.concerns(platform)]
+        return [
+            job
+            for name, workaround in built_in(self.root).items()
+            if workaround.fits(platform.backend)
+            for job in replace(self, workaround=workaround).aimed_at(
+                [report for report in here if name in report.workarounds], platform.scale
+            )
+        ]
+
+    def aimed_at(self, reports: list[Report], scale: Scale) -> list[Job]:
+        """The benchmarks that meet the trigger of one of the reports, and their own cases."""
+        if not reports:
+            return []
+        timed = [
+            job
+            for job in self.benchmarks(scale)
+            if any(report.triggers(steps_of(job.subject)[-1]) for report in reports)
+        ]
+        return timed + self.jobs(case for report in reports for case in report.cases_for(scale))
 
     def huge(self) -> list[Job]:
         return self.jobs(case for file in self._sweeps for case in file.get("huge", ()))

@@ -17,8 +17,8 @@ class Report:
     cases: Sequence[Subject]
     large_cases: Sequence[Subject] = ()
     """Triggers that would take minutes on a CPU."""
-    workaround: str = ""
-    """The stem of a file in correctness/workarounds/."""
+    workarounds: tuple[str, ...] = ()
+    """Stems of files in correctness/workarounds/, the one for this report's library first."""
 
     ops: tuple[str, ...]
     trigger: Callable[[Any], bool] = lambda case: True
@@ -38,24 +38,35 @@ class Report:
     def cases_for(self, scale: Scale) -> list[Subject]:
         return [*self.cases, *(() if scale is Scale.CPU else self.large_cases)]
 
+    def triggers(self, case: Case) -> bool:
+        return case.op in self.ops and self.trigger(case)
+
     def describes(self, case: Case, failure: Fault | str) -> bool:
         """Whether a fault, or the reason of a crash, has this report's trigger and symptom."""
-        if case.op not in self.ops or not self.trigger(case):
+        if not self.triggers(case):
             return False
         if isinstance(failure, Fault):
             return failure.output in self.outputs and failure.kind in self.kinds
         return any(text in failure for text in self.crashes)
 
-    def expected_on(self, platform: Platform) -> bool:
-        """Anywhere else, even after its fix, the same symptom is a new fault."""
-        version = _order(platform.version)
+    def concerns(self, platform: Platform) -> bool:
+        """Whether it is about this library and device, in whichever version."""
         return (
             platform.backend == self.backend
             and re.search(self.device, platform.device) is not None
             and self.scale in (None, platform.scale)
-            and _order(self.first_bad)[0] <= version[0]
-            and (self.first_good is None or version < _order(self.first_good))
         )
+
+    def fixed_on(self, platform: Platform) -> bool:
+        """Whether this is its library and device, in a version that should have the fix."""
+        if self.first_good is None or not self.concerns(platform):
+            return False
+        return _order(platform.version) >= _order(self.first_good)
+
+    def expected_on(self, platform: Platform) -> bool:
+        """Anywhere else, even after its fix, the same symptom is a new fault."""
+        begun = _order(self.first_bad)[0] <= _order(platform.version)[0]
+        return self.concerns(platform) and begun and not self.fixed_on(platform)
 
 
 def _order(version: str) -> tuple[list[int], bool]:

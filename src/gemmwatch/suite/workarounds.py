@@ -5,6 +5,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, unknown
 
 
@@ -18,6 +19,11 @@ class Workaround:
     digest: str
     """Of its code, so that records outlive a new comment or line ending, but not an edit."""
     summary: str
+    framework: str
+    """The library that it patches, going by its imports; empty if it imports none."""
+
+    def fits(self, backend: str) -> bool:
+        return self.framework == BACKENDS[backend].framework
 
 
 def built_in(root: Path) -> dict[str, Workaround]:
@@ -43,4 +49,15 @@ def _read(path: Path, name: str, spec: str) -> Workaround:
         raise CannotRun(f"the workaround {path} is not Python source: {error}") from error
     summary = (ast.get_docstring(tree) or "").partition("\n")[0].rstrip(".")
     digest = hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:8]
-    return Workaround(name, path.resolve(), spec, digest, summary)
+    return Workaround(name, path.resolve(), spec, digest, summary, _framework(tree))
+
+
+def _framework(tree: ast.Module) -> str:
+    """A library that builds on another comes after it among the backends."""
+    imported = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names = [getattr(node, "module", None) or alias.name for alias in node.names]
+            imported |= {name.partition(".")[0] for name in names}
+    frameworks = (adapter.framework for adapter in reversed(BACKENDS.values()))
+    return next((name for name in frameworks if name in imported), "")
