@@ -24,7 +24,7 @@ BIASES = (
 
 def cases(scale: Scale) -> list[Case]:
     short = (layouts, remainders, selection, tiles, empty, repeats)
-    long = (windows, long_axes, long_layouts, lopsided, long_sums, large)
+    long = (windows, long_axes, long_layouts, lopsided, long_sums, large, batches)
     found = [case for dtype in Dtype for group in (*short, *long) for case in group(dtype)]
     if scale is Scale.CPU:
         return [*found, *largest(Dtype.BF16)]
@@ -112,6 +112,11 @@ def large(dtype: Dtype) -> Iterator[Case]:
     yield Linear(m=(1,), n=515, k=520, bias=True, **forward)
     yield Linear(m=(4,), n=256, k=2048, **forward)
     yield Linear(m=(1031,), n=1032, k=8, **forward)
+
+
+def batches(dtype: Dtype) -> Iterator[Case]:
+    """A model's contraction, on which a row's bits are followed from a batch of 1 to one of 64."""
+    yield Linear(m=(64,), n=64, k=2048, dtype=dtype, grad=Grad.NONE)
 
 
 def largest(dtype: Dtype) -> Iterator[Case]:

@@ -36,3 +36,42 @@ def test_a_single_strike_on_a_real_valued_probe_is_structure(monkeypatch):
 def test_a_long_sum_of_equal_terms_may_round_one_way_throughout(monkeypatch):
     id = "linear:m=1x31,n=8081,k=4,dtype=fp32,bias=1,b=broadcast,dy=scalar,w=broadcast"
     assert faults_with(monkeypatch, lambda y: y, id) == ()
+
+
+def test_the_map_shows_one_wrong_tile(monkeypatch):
+    def damage(y):
+        y[16:24, 96:112] += 1
+        return y
+
+    [fault] = faults_with(monkeypatch, damage, "linear:m=64,n=128,k=8,dtype=fp32,grad=none")
+    assert fault.map.split("/") == ["0" * 16] * 4 + ["0000000000009900"] * 2 + ["0" * 16] * 10
+
+
+def test_the_map_shows_one_wrong_column_as_its_share_rounded_up(monkeypatch):
+    def damage(y):
+        y[..., 21] += 1
+        return y
+
+    [fault] = faults_with(monkeypatch, damage, "linear:m=2x3,n=64,k=8,dtype=fp32,grad=none")
+    assert fault.map.split("/") == ["0000030000000000"] * 6
+
+
+@pytest.mark.parametrize("sizes", ["8+0+8+16", "8+8+8+8"])
+def test_the_map_of_a_grouped_dw_stacks_its_groups(monkeypatch, sizes):
+    real = torch.nn.functional.grouped_mm
+
+    def damage(gradient):
+        damaged = gradient.clone()
+        damaged[1, :4] += 1  # the kernel's w is transposed, so these are columns of dw
+        return damaged
+
+    def grouped_mm(x, w, offs):
+        if w.requires_grad:
+            w.register_hook(damage)
+        return real(x, w, offs=offs)
+
+    monkeypatch.setattr(torch.nn.functional, "grouped_mm", grouped_mm)
+    id = f"grouped_mm:m={sizes},n=32,k=8,dtype=fp32"
+    [fault] = measure(open_backend("torch-cpu"), id, False, 0, lambda: None)[0].faults
+    assert fault.output == "dw"
+    assert fault.map.split("/") == ["0" * 8] * 4 + ["99990000"] * 4 + ["0" * 8] * 8

@@ -46,6 +46,14 @@ def seed_of(case: Case) -> str:
     return " ".join([case.op, *(f"{name}={text}" for name, text in kept.items())])
 
 
+def gaussian_seed_of(case: Case) -> str:
+    """The fingerprinted probe has a stream of its own.
+
+    How much the other probes draw depends on the device's contract and on what has failed.
+    """
+    return f"{seed_of(case)} Gaussian"
+
+
 def parse_id(text: str) -> Subject:
     """Read an id, whatever its spacing and letter case."""
     try:

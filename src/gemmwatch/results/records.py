@@ -102,6 +102,37 @@ class Cliff:
 
 
 @dataclass(frozen=True)
+class Fingerprint:
+    """What a case gave on its Gaussian inputs, which have the same bits on every machine."""
+
+    inputs: str
+    """Their digest. Fingerprints can be compared only where it is equal."""
+    outputs: dict[str, str]
+    """By name, a digest; for a GEMM also a space and a sample of the elements."""
+    varying: tuple[str, ...] = ()
+    """The outputs that had other bits in a second call."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Fingerprint":
+        return cls(**{**data, "varying": tuple(data.get("varying", ()))})
+
+
+@dataclass(frozen=True)
+class Batches:
+    """How the bits of a batch's first row depend on its number of rows, M."""
+
+    every: int
+    """Each M up to this was tried; beyond it, powers of two and bisections between them."""
+    largest: int
+    changes: tuple[int, ...] = ()
+    """Each M that gave other bits than M - 1."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Batches":
+        return cls(**{**data, "changes": tuple(data.get("changes", ()))})
+
+
+@dataclass(frozen=True)
 class Record:
     id: str
     status: Status
@@ -121,6 +152,8 @@ class Record:
     """By output, the RMS error on Gaussian inputs over that of a correctly rounded result."""
     repeatable: bool | None = None
     batch_invariant: bool | None = None
+    batches: Batches | None = None
+    fingerprint: Fingerprint | None = None
     emulated: bool = False
     timing: Timing | None = None
     cliff: Cliff | None = None
@@ -158,6 +191,7 @@ class Record:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":
         timing, cliff = data.get("timing"), data.get("cliff")
+        batches, fingerprint = data.get("batches"), data.get("fingerprint")
         typed = {
             "status": Status(data["status"]),
             "role": Role(data.get("role", Role.CHECKED)),
@@ -166,6 +200,8 @@ class Record:
             ),
             "timing": timing and Timing.from_json(timing),
             "cliff": cliff and Cliff(**cliff),
+            "batches": batches and Batches.from_json(batches),
+            "fingerprint": fingerprint and Fingerprint.from_json(fingerprint),
             "after": tuple(data.get("after", ())),
         }
         return cls(**{**data, **typed})

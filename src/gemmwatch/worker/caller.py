@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gemmwatch.backends.base import Backend, Call, Tensor, Tensors
 from gemmwatch.ops.cases import Case, Gemm, Quantize
 from gemmwatch.ops.probe import Probe
+from gemmwatch.oracle.fingerprints import digest
 from gemmwatch.oracle.formats import Array, same_bits
 from gemmwatch.worker.heap import poisoned_heap
 
@@ -34,6 +35,10 @@ class Loaded:
         self.probe, self._fed = probe, probe.feed(self._guarded)
         for name, fed in self._fed.items():
             self._backend.overwrite(self._memory[name], fed.memory)
+
+    def digest(self) -> str:
+        """Of all that was uploaded."""
+        return digest(fed.memory for fed in self._fed.values())
 
     def changed(self) -> list[str]:
         """The operands whose memory, gaps and guard bands included, is not what was uploaded."""

@@ -1,28 +1,28 @@
 """Check one GEMM case: every probe, in every way of calling, with every output verified."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import NVFP4, Gemm, Grad, Pass
+from gemmwatch.ops.cases import NVFP4, Gemm
 from gemmwatch.ops.exact_probes import ExactProbes
-from gemmwatch.ops.ids import seed_of
-from gemmwatch.ops.layouts import REPEATING, Layout
+from gemmwatch.ops.ids import gaussian_seed_of, seed_of
+from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.contract import Bound, Contract
 from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.exact import verify_exact
+from gemmwatch.oracle.fingerprints import fingerprint
 from gemmwatch.oracle.formats import Array, Dtype, same_bits
-from gemmwatch.oracle.nvfp4 import Quantized
 from gemmwatch.oracle.product import Tally
 from gemmwatch.oracle.real import rms_excess, verify_real
 from gemmwatch.results.metrics import LARGEST_ERROR
-from gemmwatch.results.records import Fault, Kind, Record, Status
+from gemmwatch.results.records import Fault, Fingerprint, Kind, Record, Status
 from gemmwatch.worker.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded, Result
+from gemmwatch.worker.check_batches import check_batches
 from gemmwatch.worker.evidence import Evidence, changed_inputs, fault, wrong_values
 
 _ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add nothing
@@ -50,16 +50,9 @@ class GemmCheck:
             # Those sums were too long for a half format, so only short ones can tell the kind.
             self._exact = self._narrow
             self._call_exactly()
-        repeatable, batch_invariant = self._call_real()
-        return Record(
-            "",
-            Status.OK,
-            faults=self._evidence.faults(),
-            calls=self._evidence.calls,
-            errors=self._errors,
-            repeatable=repeatable,
-            batch_invariant=batch_invariant,
-        )
+        facts = self._call_real()
+        evidence = self._evidence
+        return replace(facts, faults=evidence.faults(), calls=evidence.calls, errors=self._errors)
 
     def _bound_for(self, contract: Contract) -> Bound:
         case = self._case
@@ -103,10 +96,12 @@ class GemmCheck:
             if not same_bits(self._backend.download(earlier.tensors[name]), array):
                 self._evidence.add(fault(name, Kind.STRUCTURE, "exact", FRESH, detail))
 
-    def _call_real(self) -> tuple[bool, bool | None]:
+    def _call_real(self) -> Record:
         """Look for lost precision, and return the facts of `_call_gaussian`."""
-        probes = RealProbes(self._case, self._bound.contract, self._draws)
-        facts = self._call_gaussian(probes.gaussian())
+        case, contract = self._case, self._bound.contract
+        gaussian = RealProbes(case, contract, Draws(gaussian_seed_of(case))).gaussian
+        facts = self._call_gaussian(gaussian())
+        probes = RealProbes(case, contract, self._draws)
         for probe in self._real_probes(probes):
             self._call(self._load(probe), FRESH)
         if strict := self._backend.strict(self._case):
@@ -124,42 +119,31 @@ class GemmCheck:
             yield from probes.wide()
             yield from probes.non_finite()
 
-    def _call_gaussian(self, probe: Probe) -> tuple[bool, bool | None]:
-        """Whether bits repeat, and whether a row's bits are the same alone as in its batch."""
+    def _call_gaussian(self, probe: Probe) -> Record:
+        """A record of the facts: the bits, and whether they depend on the call or the batch."""
         loaded = self._load(probe)
-        first = _copies(self._call(loaded, FRESH))
-        again = self._call(loaded, REPEATED).arrays
-        repeatable = all(
-            (other := again[name]) is not None
-            and same_bits(self._defined(name, array), self._defined(name, other))
-            for name, array in first.items()
+        first = self._defined(_copies(self._call(loaded, FRESH)))
+        again = self._defined(self._call(loaded, REPEATED).arrays)
+        varying = tuple(
+            name for name in first if name not in again or not same_bits(first[name], again[name])
         )
-        return repeatable, self._is_batch_invariant(probe, first.get("y"))
+        outputs = {name: fingerprint(array) for name, array in first.items()}
+        found = Fingerprint(loaded.digest(), outputs, varying)
+        facts = Record("", Status.OK, repeatable=not varying, fingerprint=found)
+        if "y" not in first or "y" in varying or self._evidence.shows("y"):
+            return facts
+        del loaded, again
+        invariant, batches = check_batches(self._caller, probe, first["y"])
+        return replace(facts, batch_invariant=invariant, batches=batches)
 
-    def _defined(self, output: str, array: Array) -> Array:
-        """Without the rows past the last group."""
-        return array[: sum(self._case.m)] if self._case.grouped and output != "dw" else array
-
-    def _is_batch_invariant(self, probe: Probe, y: Array | None) -> bool | None:
+    def _defined(self, arrays: Mapping[str, Array | None]) -> dict[str, Array]:
+        """The outputs that exist, without the rows past the last group."""
         case = self._case
-        if y is None or not y.size or case.rows < 2 or case.x is not Layout.CONTIGUOUS:
-            return None
-        if case.grouped or self._evidence.shows("y"):
-            return None
-        row = replace(case, m=(1,), grad=Grad.NONE, time=Pass.FORWARD)
-        try:
-            self._backend.require(row)
-        except Unsupported:
-            return None
-        operands = {name: probe.operands[name] for name in row.layouts}
-        x = operands["x"]
-        operands["x"] = (
-            replace(x, codes=x.codes[:1], scales=x.scales[:1])
-            if isinstance(x, Quantized)
-            else x[:1]
-        )
-        alone = self._caller.call(self._load(Probe(probe.name, row, operands))).arrays["y"]
-        return alone is not None and same_bits(alone, y.reshape(case.rows, case.n)[:1])
+        return {
+            name: array[: sum(case.m)] if case.grouped and name != "dw" else array
+            for name, array in arrays.items()
+            if array is not None
+        }
 
     def _call(self, loaded: Loaded, way: str, training: bool = True) -> Result:
         """Make a call and judge it.

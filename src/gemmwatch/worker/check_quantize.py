@@ -1,16 +1,17 @@
 """Check a library's NVFP4 quantiser."""
 
 from gemmwatch.ops.cases import Quantize
-from gemmwatch.ops.ids import seed_of
+from gemmwatch.ops.ids import gaussian_seed_of, seed_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.oracle import nvfp4
 from gemmwatch.oracle.draws import Draws
-from gemmwatch.oracle.formats import Array, same_bits
+from gemmwatch.oracle.fingerprints import digest
+from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.nvfp4 import Quantized
 from gemmwatch.oracle.quantizer import verify_codes, verify_scales
-from gemmwatch.results.records import Fault, Kind, Record, Status
-from gemmwatch.worker.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded
+from gemmwatch.results.records import Fault, Fingerprint, Kind, Record, Status
+from gemmwatch.worker.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded, Result
 from gemmwatch.worker.evidence import Evidence, changed_inputs, fault, wrong_values
 
 
@@ -18,14 +19,14 @@ def check_quantize(caller: Caller, case: Quantize) -> Record:
     backend, evidence = caller.backend, Evidence()
     probes = QuantizeProbes(case, Draws(seed_of(case)))
 
-    def call(loaded: Loaded, way: str) -> list[Array]:
+    def call(loaded: Loaded, way: str) -> Result:
         result = caller.call(loaded)
         wrong = _judge(caller, loaded.probe, way, result.arrays)
         wrong += changed_inputs(result.changed_inputs, loaded.probe.name, way)
         evidence.count(case.outputs, wrong)
         for found in wrong:
             evidence.add(found)
-        return [array.copy() for array in result.arrays.values() if array is not None]
+        return result
 
     for _ in range(max(case.calls, 1)):
         loaded = Loaded(backend, probes.exact())
@@ -35,12 +36,21 @@ def check_quantize(caller: Caller, case: Quantize) -> Record:
     call(Loaded(backend, probes.exact(), guarded=True), GUARDED)
     for probe in probes.edges():
         call(Loaded(backend, probe), FRESH)
-    loaded = Loaded(backend, probes.gaussian())
-    first, again = call(loaded, FRESH), call(loaded, REPEATED)
-    repeatable = all(map(same_bits, first, again))
+    loaded = Loaded(backend, QuantizeProbes(case, Draws(gaussian_seed_of(case))).gaussian())
+    first, again = _digests(call(loaded, FRESH)), _digests(call(loaded, REPEATED))
+    varying = tuple(name for name in first if first[name] != again[name])
     return Record(
-        "", Status.OK, faults=evidence.faults(), calls=evidence.calls, repeatable=repeatable
+        "",
+        Status.OK,
+        faults=evidence.faults(),
+        calls=evidence.calls,
+        repeatable=not varying,
+        fingerprint=Fingerprint(loaded.digest(), first, varying),
     )
+
+
+def _digests(result: Result) -> dict[str, str]:
+    return {name: digest([array]) for name, array in result.arrays.items() if array is not None}
 
 
 def _judge(caller: Caller, probe: Probe, way: str, arrays: dict[str, Array | None]) -> list[Fault]:

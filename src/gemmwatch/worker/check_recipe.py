@@ -1,21 +1,24 @@
 """Check a `linear` that quantises to NVFP4 inside, and whose backward pass may be random."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Linear
+from gemmwatch.ops.ids import gaussian_seed_of
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.recipe_probes import RecipeExactProbes, RecipeProbe, RecipeProbes, noisy_outputs
+from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.exact import exact_terms
 from gemmwatch.oracle.formats import Array, Dtype, same_bits
 from gemmwatch.oracle.product import Tally
 from gemmwatch.oracle.real import verify_real
 from gemmwatch.oracle.stochastic import NoisyBound
-from gemmwatch.results.records import Fault, Kind
+from gemmwatch.results.records import Fault, Kind, Record
 from gemmwatch.worker.caller import FRESH, REPEATED, Caller, Loaded, Result
 from gemmwatch.worker.check_gemm import GemmCheck
 from gemmwatch.worker.evidence import fault, wrong_values
@@ -40,22 +43,25 @@ class RecipeCheck(GemmCheck):
         self._noisy_calls = _NOISY_CALLS if case.elements < _SMALL_BELOW else _FEWEST_CALLS
         self._probes = RecipeProbes(case, self._draws)
 
-    def _call_real(self) -> tuple[bool, bool | None]:
-        probes = self._probes
-        repeatable, batch_invariant = self._call_gaussian(probes.gaussian())
+    def _call_real(self) -> Record:
+        case, probes = self._case, self._probes
+        assert isinstance(case, Linear)
+        facts = self._call_gaussian(RecipeProbes(case, Draws(gaussian_seed_of(case))).gaussian())
         for make in (probes.same_sign, probes.wide, probes.nudged):
             self._call(self._load(make()), FRESH)
         for pair in islice(probes.pairs(), self._noisy_calls):
             self._call(self._load(pair), FRESH)
-        if self._noisy:
-            repeatable &= not self._call_averaged(self._exact.next())
+        random = self._call_averaged(self._exact.next()) if self._noisy else set()
         for probe in probes.between_codes():
             varied = self._call_averaged(probe)
-            repeatable &= not varied
+            random |= varied
             for output in probe.noise.keys() - varied:
                 detail = f"{output} has the same bits in every call, so its rounding is not random"
                 self._evidence.add(fault(output, Kind.PRECISION, probe.name, REPEATED, detail))
-        return repeatable, batch_invariant
+        assert facts.fingerprint
+        varying = (*facts.fingerprint.varying, *sorted(random))
+        found = replace(facts.fingerprint, varying=varying)
+        return replace(facts, repeatable=not varying, fingerprint=found)
 
     def _call_averaged(self, probe: Probe) -> set[str]:
         """Judge the mean of each noisy output, and return those whose bits varied."""
