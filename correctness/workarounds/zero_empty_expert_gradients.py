@@ -8,16 +8,16 @@ import torch
 
 
 def _zero_empty(stack, offs):
-    """Filled, not multiplied: what is there may be NaN."""
+    """In place, as grouped_mm has just made `stack`. What is there may be NaN, so no product."""
     empty = torch.diff(offs, prepend=offs.new_zeros(1)) == 0
-    return stack.masked_fill(empty[:, None, None], 0)
+    return stack.masked_fill_(empty[:, None, None], 0)
 
 
 class _ZeroGradient(torch.autograd.Function):
     @staticmethod
     def forward(context, weights, offs):
         context.save_for_backward(offs)
-        return weights.view_as(weights)
+        return weights.detach()  # a view could change the stride of an axis of length 1
 
     @staticmethod
     def backward(context, gradient):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gemmwatch.cli import options
-from gemmwatch.cli.compare import After, Before, Json
+from gemmwatch.cli.compare import After, Before
 from gemmwatch.errors import CannotRun
 
 
@@ -21,7 +21,7 @@ def bisect(
     results: options.Results = None,
     machine: options.Machine = None,
     timeout: options.Timeout = None,
-    json: Json = None,
+    json: options.Json = None,
 ) -> None:
     """Name the builds between A and B that broke, fixed or slowed a case."""
     from gemmwatch.builds.choosing import Catalogue

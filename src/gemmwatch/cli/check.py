@@ -50,5 +50,5 @@ def check(
         files.write_json(outcome, json)
     if junit:
         files.write_junit(outcome, junit, only_new)
-    terminal.show(outcome, opened.rerun)
+    terminal.show(outcome, opened.rerun + suite.options)
     raise typer.Exit(outcome.exit_code(only_new))

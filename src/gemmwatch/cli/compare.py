@@ -1,6 +1,5 @@
 """`gemmwatch compare`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,7 +8,6 @@ from gemmwatch.cli import options
 
 Before = Annotated[str, typer.Argument(metavar="A", help="The older build, as --build takes it.")]
 After = Annotated[str, typer.Argument(metavar="B", help="The newer build.")]
-Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the answer.")]
 
 
 def compare(
@@ -22,7 +20,7 @@ def compare(
     workaround: options.Workaround = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
     timeout: options.Timeout = None,
-    json: Json = None,
+    json: options.Json = None,
 ) -> None:
     """Set two builds side by side: status, accuracy and speed."""
     from gemmwatch.builds.choosing import Catalogue

@@ -69,6 +69,7 @@ Timeout = Annotated[
         help="How long one call may take before it counts as hung. Default: 20, more if large.",
     ),
 ]
+Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the answer.")]
 Failures = Annotated[
     FailOn, typer.Option("--fail-on", help="With new, faults known on this build exit 0.")
 ]

@@ -54,7 +54,7 @@ def run(
     for each in chosen:
         try:
             outcome = recorder.record(each)
-            terminal.show(outcome, ["--host", host, "--build", each.spec])
+            terminal.show(outcome, ["--host", host, "--build", each.spec, *suite.options])
             renamed = f" as {each.name}" * (each.spec != each.name)
             print(f"Recorded in {journal.folder}{renamed}\n", flush=True)
             code = max(code, outcome.exit_code(fail_on is options.FailOn.NEW))

@@ -9,14 +9,14 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.lab import live
 from gemmwatch.investigate.ratios import DOUBT, Ratio, Speed
+from gemmwatch.investigate.rechecking import Side, recheck
 from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.measure.exclusion import exclusive
 from gemmwatch.measure.lanes import measure_all
 from gemmwatch.measure.outcome import Progress
-from gemmwatch.measure.session import Session
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Platform, Record, Role, Status
-from gemmwatch.suite.jobs import Job
+from gemmwatch.results.remedies import errors_of
 from gemmwatch.suite.loading import Suite
 
 _ACCURACY_STEP = 1.5  # a new order of summation moves the error less; it is noisy on few elements
@@ -40,10 +40,7 @@ class Pair:
 
     @property
     def errors(self) -> tuple[float, float] | None:
-        """Of each side's worst output, in units of the rounding error, and at least 1."""
-        if not (self.before.errors and self.after.errors):
-            return None
-        return max(1, *self.before.errors.values()), max(1, *self.after.errors.values())
+        return errors_of(self.before, self.after)
 
     @property
     def accuracy_moved(self) -> bool:
@@ -82,9 +79,13 @@ def compare(
             {job.id: job for job in [*([] if given else suite.checked(scale)), *timed]}.values()
         )
         before, after = (measure_all(session, jobs, progress) for session in (first, second))
-        pairs = {job: Pair(before[job.key], after[job.key], job in timed) for job in jobs}
-        for job, pair in pairs.items():
-            pairs[job] = _recheck(pair, job, first, second)
+        pairs = {
+            job: Pair(
+                *recheck(Side(first, job, before[job.key]), Side(second, job, after[job.key])),
+                timed=job in timed,
+            )
+            for job in jobs
+        }
 
         right = [
             job
@@ -98,15 +99,3 @@ def compare(
             ratios = duel(first, second, right, DOUBT / max(len(right), 1), advance)
         pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in ratios.items()}
         return Comparison((builds[0].name, builds[1].name), second.platform, list(pairs.values()))
-
-
-def _recheck(pair: Pair, job: Job, first: Session, second: Session) -> Pair:
-    """A fault that strikes now and then may have spared one side by luck."""
-    if (
-        pair.before.failed == pair.after.failed
-        or not (pair.before if pair.before.failed else pair.after).intermittent
-    ):
-        return pair
-    if pair.before.failed:
-        return replace(pair, after=second.measure(job.repeated()))
-    return replace(pair, before=first.measure(job.repeated()))

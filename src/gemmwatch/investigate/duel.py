@@ -15,9 +15,11 @@ def duel(
     jobs: Sequence[Job],
     doubt: float,
     advance: Callable[[str], None] = lambda id: None,
+    counterpart: Callable[[Job], Job] = lambda job: job,
 ) -> dict[Job, Ratio]:
     """Each job's ratio, unless a worker crashed on it. `doubt` is that of each interval.
 
+    The second session takes the job's `counterpart`.
     Luck can make one process slower at a case for as long as it lives, so whatever is not settled
     is timed again in new ones.
     """
@@ -29,7 +31,7 @@ def duel(
             second.restart()
         for job in list(remaining):
             try:
-                sittings[job].append(_sit(first, second, job, doubt))
+                sittings[job].append(_sit(first, job, second, counterpart(job), doubt))
             except Lost:
                 del sittings[job]
             if job not in sittings or is_settled(sittings[job], doubt):
@@ -38,11 +40,11 @@ def duel(
     return {job: pooled(taken, doubt) for job, taken in sittings.items()}
 
 
-def _sit(first: Session, second: Session, job: Job, doubt: float) -> Sitting:
-    number = min(first.load(job), second.load(job))
+def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) -> Sitting:
+    number = min(first.load(job), second.load(other))
     return interleave(
         lambda: first.sample(job, number),
-        lambda: second.sample(job, number),
+        lambda: second.sample(other, number),
         time.perf_counter,
         doubt,
     )

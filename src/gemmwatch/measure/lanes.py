@@ -21,7 +21,8 @@ def measure_all(
 ) -> dict[Key, Record]:
     """Measure the jobs, and hand each record to `keep` as soon as it exists."""
     records, platform = {}, session.platform
-    with progress.track(f"{platform.package} {platform.version}", len(jobs)) as advance:
+    patch = f" with {jobs[0].workaround.name}" if jobs and jobs[0].workaround else ""
+    with progress.track(f"{platform.package} {platform.version}{patch}", len(jobs)) as advance:
 
         def finish(record: Record) -> None:
             keep(record)

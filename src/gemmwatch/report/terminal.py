@@ -11,7 +11,7 @@ from gemmwatch.measure.outcome import Outcome
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.findings import Finding
-from gemmwatch.results.records import Platform, Record, Role, Status
+from gemmwatch.results.records import Record, Role, Status
 from gemmwatch.words import duration
 
 _INDENT = " " * 9
@@ -21,9 +21,10 @@ _LISTED_CASES = 12
 
 def show(outcome: Outcome, rerun: Sequence[str]) -> None:
     """`rerun` holds the options with which `gemmwatch check` reaches the same environment."""
-    lines = [Text(_heading(outcome.platform), "bold"), Text()]
     records = outcome.records
-    timed = [record for record in records if record.role is Role.TIMED]
+    patch = "".join({f", with {record.workaround}" for record in records if record.workaround})
+    lines = [Text(wording.heading(outcome.platform) + patch, "bold"), Text()]
+    timed = [record for record in (*records, *outcome.variants) if record.role is Role.TIMED]
     if timed:
         lines += [*_timings(timed), Text()]
     elif len(records) <= _LISTED_CASES:
@@ -33,28 +34,25 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
     for report in outcome.vanished:
         gone = f"{report.name} no longer shows here: {report.title}"
         lines += [Text.assemble(("GONE".ljust(len(_INDENT)), "bold green"), gone), Text()]
+    for name, remedy in outcome.remedies.items():
+        verdict = f"{name}: {remedy.verdict}{wording.trade(remedy)}"
+        lines += [Text.assemble(("PATCH".ljust(len(_INDENT)), "bold"), verdict), Text()]
     lines += [*_ops(records), *_facts(records), Text(), _verdict(outcome)]
     # Soft wrapping leaves ids and commands whole, so that they can be copied.
     Console(soft_wrap=True, highlight=False).print(Text("\n").join(lines))
 
 
-def _heading(platform: Platform) -> str:
-    details = [platform.backend, platform.driver]
-    details.append(wording.count(platform.threads, "thread") if platform.threads else "")
-    where = f"{platform.device} ({', '.join(filter(None, details))})"
-    return f"{platform.package} {platform.version} on {where}"
-
-
 def _timings(records: list[Record]) -> list[Text]:
     rows = [["time", "95% CI", "TFLOP/s", "GB/s", "error", "case"]]
     for record in records:
+        label = wording.label(record) + f" with {record.workaround}" * bool(record.workaround)
         error = f"{max(record.errors.values()):.3g}" if record.errors else ""
         if timing := record.timing:
             spread = (timing.high - timing.low) / 2 / timing.median
             speed = [f"±{spread:.1%}", f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
-            rows.append([duration(timing.median), *speed, error, wording.label(record)])
+            rows.append([duration(timing.median), *speed, error, label])
         elif record.failed:
-            rows.append([record.status.upper(), "", "", "", error, wording.label(record)])
+            rows.append([record.status.upper(), "", "", "", error, label])
     styles = ["bold", *("red" if row[0].isupper() else "" for row in rows[1:])]
     return [Text(line, style) for line, style in zip(aligned(rows, left=[5]), styles, strict=True)]
 

@@ -1,15 +1,38 @@
 """Records and findings as sentences, for the terminal and for result files alike."""
 
+from statistics import median
+
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import id_fields, parse_id
 from gemmwatch.results.findings import Finding
-from gemmwatch.results.records import Record, Status
+from gemmwatch.results.records import Platform, Record, Status
+from gemmwatch.results.remedies import Remedy
 
 _NAMED_CAUSES = 8
 
 
 def label(record: Record) -> str:
     return f"{record.id} [emulated]" if record.emulated else record.id
+
+
+def heading(platform: Platform) -> str:
+    details = [platform.backend, platform.driver]
+    details.append(count(platform.threads, "thread") if platform.threads else "")
+    where = f"{platform.device} ({', '.join(filter(None, details))})"
+    return f"{platform.package} {platform.version} on {where}"
+
+
+def times(error: float) -> str:
+    return f"{float(f'{error:.3g}'):,.10g}×"
+
+
+def trade(remedy: Remedy) -> str:
+    """A clause on the accuracy that a workaround gives up, if it does."""
+    if not remedy.traded:
+        return ""
+    errors = [trial.errors[1] for trial in remedy.traded if trial.errors]
+    typical = f": typically {times(median(errors))} the error of rounding" if errors else ""
+    return f", and it trades accuracy away{typical}"
 
 
 def count(number: int, noun: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gemmwatch.ops.cases import steps_of
-from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.findings import failures, size
 from gemmwatch.results.records import Kind, Record, Status
 from gemmwatch.suite.reports import Report
@@ -27,10 +27,7 @@ class Trial:
 
     @property
     def errors(self) -> tuple[float, float] | None:
-        """Of each side's worst output, in units of the rounding error, and at least 1."""
-        if not (self.stock.errors and self.patched.errors):
-            return None
-        return max(1, *self.stock.errors.values()), max(1, *self.patched.errors.values())
+        return errors_of(self.stock, self.patched)
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,8 @@ class Remedy:
     broken: tuple[Trial, ...]
     traded: tuple[Trial, ...]
     """Those that it is aimed at, which it leaves less precise than their dtype promises."""
+    asked: frozenset[str]
+    """The ids of the cases in which any failure is its business."""
 
     @property
     def verdict(self) -> Verdict:
@@ -55,6 +54,13 @@ class Remedy:
         if self.unhelped:
             return Verdict.NO_HELP
         return Verdict.NOT_NEEDED if self.tried else Verdict.UNTESTED
+
+
+def errors_of(first: Record, second: Record) -> tuple[float, float] | None:
+    """Of each side's worst output, in units of the rounding error, and at least 1."""
+    if not (first.errors and second.errors):
+        return None
+    return max(1, *first.errors.values()), max(1, *second.errors.values())
 
 
 def reports_of(name: str, reports: Iterable[Report]) -> list[Report]:
@@ -71,8 +77,13 @@ def trials_of(name: str, records: Iterable[Record]) -> list[Trial]:
     ]
 
 
-def judge(trials: Iterable[Trial], reports: Sequence[Report]) -> Remedy:
-    """`reports` say what the workaround is aimed at. Without any, that is every failure."""
+def judge(trials: Iterable[Trial], reports: Sequence[Report], given: Iterable[str] = ()) -> Remedy:
+    """The workaround is aimed at the `given` cases and at what `reports` describe.
+
+    Without reports, that is every failure.
+    """
+    triggers = (case for report in reports for case in (*report.cases, *report.large_cases))
+    asked = frozenset([*given, *map(format_id, triggers)])
     tried = [trial for trial in trials if trial.stock.status is not Status.UNSUPPORTED]
     moved = sorted(
         (trial for trial in tried if _harm(trial.stock) or _harm(trial.patched)),
@@ -85,12 +96,13 @@ def judge(trials: Iterable[Trial], reports: Sequence[Report]) -> Remedy:
     for trial in moved:
         stock, patched = _harm(trial.stock), _harm(trial.patched)
         if stock == patched:
-            unhelped += [trial] * (not reports or is_meant(trial.stock, reports))
+            if not reports or trial.stock.id in asked or is_meant(trial.stock, reports):
+                unhelped.append(trial)
         elif patched == _IMPRECISE and (stock or (chosen and not reports) or _aims(trial, reports)):
             traded.append(trial)
         elif patched > stock:
             broken.append(trial)
-    return Remedy(*map(tuple, (tried, fixed, unhelped, broken, traded)))
+    return Remedy(tuple(tried), tuple(fixed), tuple(unhelped), tuple(broken), tuple(traded), asked)
 
 
 def is_meant(record: Record, reports: Sequence[Report]) -> bool:

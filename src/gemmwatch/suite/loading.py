@@ -49,6 +49,11 @@ class Suite:
         files = self._files("benchmarks", "cases")
         return self.jobs((case for file in files for case in file["cases"](scale)), role)
 
+    @property
+    def options(self) -> list[str]:
+        """With which another command runs cases as this suite does."""
+        return ["--workaround", self.workaround.spec] if self.workaround else []
+
     def variants(self, platform: Platform) -> list[Job]:
         """Under each workaround for this library and device, the cases that it is aimed at."""
         here = [report for report in self.reports if report.concerns(platform)]

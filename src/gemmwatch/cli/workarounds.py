@@ -1,0 +1,69 @@
+"""`gemmwatch workarounds`."""
+
+from typing import Annotated
+
+import typer
+
+from gemmwatch.cli import options, target
+from gemmwatch.errors import CannotRun
+
+
+def workarounds(
+    cases: options.Cases = None,
+    case_files: options.CaseFiles = None,
+    op: options.Ops = None,
+    workaround: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this one, or your own patch.py; may be repeated."),
+    ] = None,
+    backend: target.Backend = None,
+    host: target.Host = None,
+    build: options.Build = None,
+    python: options.Python = None,
+    results: options.Results = None,
+    machine: options.Machine = None,
+    timeout: options.Timeout = None,
+    json: options.Json = None,
+) -> None:
+    """Say of each workaround whether this build needs it, and what it costs."""
+    from gemmwatch.investigate.workarounds import Assessor, with_history
+    from gemmwatch.measure.exclusion import exclusive
+    from gemmwatch.report import remedies as report
+    from gemmwatch.report.files import save_json
+    from gemmwatch.report.progress import StderrProgress
+    from gemmwatch.results.journal import Journal
+    from gemmwatch.suite.location import results_folder
+    from gemmwatch.suite.workarounds import built_in, find_workaround
+
+    choice = target.Choice(backend, host, build, python)
+    options.require_writable(json)
+    options.require_machine_name(machine)
+    given, progress = options.subjects(cases, case_files), StderrProgress()
+    suite = options.suite(op)
+    named = [find_workaround(suite.root, text) for text in workaround or ()]
+
+    with choice.open(suite.root, progress.say, timeout) as opened, exclusive(progress.say):
+        platform, assessor = (
+            opened.session.platform,
+            Assessor(opened.session, suite, given, progress),
+        )
+        chosen = named or [
+            each
+            for each in built_in(suite.root).values()
+            if each.fits(platform.backend) and assessor.bears_on(each)
+        ]
+        if not chosen:
+            raise CannotRun(
+                f"the suite has no workaround for these ops on {platform.backend}; "
+                "give your own with --workaround patch.py"
+            )
+        assessments = [assessor.assess(each) for each in chosen]
+    if not any(each.remedy.tried for each in assessments):
+        raise CannotRun(assessments[0].problem or "nothing was measured: no case can run here")
+
+    name = opened.environment.build.name if opened.environment else None
+    journal = Journal(results or results_folder(), progress.say)
+    assessments = with_history(assessments, platform, name, journal, machine)
+    if json:
+        save_json(report.as_json(platform, assessments), json)
+    print(report.as_text(platform, assessments))

@@ -1,0 +1,47 @@
+"""Since which build a workaround has not been needed, as far as the journal knows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gemmwatch.builds.build import Order, order_of
+from gemmwatch.results.journal import Measured
+from gemmwatch.results.records import Status
+from gemmwatch.results.remedies import Remedy, is_meant, judge, trials_of
+from gemmwatch.suite.reports import Report
+
+
+@dataclass(frozen=True)
+class Retirement:
+    last_bad: str
+    """Empty if only a report tells of it."""
+    first_good: str
+    """The first recorded build after it on which the same cases are right, or the present one."""
+
+
+def retirement(
+    name: str,
+    reports: Sequence[Report],
+    now: Remedy,
+    build: str,
+    history: Iterable[Measured],
+) -> Retirement | None:
+    """`history` is that of one machine and library. Only builds before `build` count."""
+    present = order_of(build)
+    right = {trial.stock.id for trial in now.tried if trial.stock.status is Status.OK}
+    earlier = [m for m in history if _order(m)[0] == present[0] and _order(m) < present]
+    found, failing = None, set[str]()
+    for measured in sorted(earlier, key=_order):
+        records = measured.records.values()
+        stock = [record for record in records if not record.workaround]
+        cured = {trial.stock.id for trial in judge(trials_of(name, records), reports).fixed}
+        failed = {r.id for r in stock if r.failed and (r.id in now.asked or is_meant(r, reports))}
+        if bad := (failed | cured) & right:
+            found, failing = Retirement(measured.run.build, build), bad
+        elif found and failing and failing <= {r.id for r in stock if r.status is Status.OK}:
+            found, failing = Retirement(found.last_bad, measured.run.build), set()
+    return found
+
+
+def _order(measured: Measured) -> Order:
+    run = measured.run
+    return order_of(run.build, run.depth, run.released or run.started)
