@@ -16,7 +16,7 @@ from asv.runner import BenchmarkResult
 
 from gemmwatch.builds.build import line_of, order_of
 from gemmwatch.results.journal import Measured, Run
-from gemmwatch.results.metrics import METRICS, TIME, VERDICT
+from gemmwatch.results.metrics import METRICS, TIME, VERDICT, Metric
 from gemmwatch.results.records import Record, Role, Status
 
 Values = dict[str, dict[str, tuple[float | None, Record | None]]]
@@ -43,6 +43,20 @@ def label_of(record: Record) -> str:
 
 def _label(name: str, emulated: bool, workaround: str) -> str:
     return name + " [emulated]" * emulated + f" [with {workaround}]" * bool(workaround)
+
+
+def benchmark_of(op: str, metric: Metric) -> str:
+    return f"{op}.track_{metric.name}"
+
+
+def params_of(run: Run) -> dict[str, str]:
+    """Each parameter splits a series, so the OS and the driver are not among them.
+
+    The set-up and the line of history are, so that a step across either is never put down to a
+    build.
+    """
+    line = str(line_of(run.build, run.depth))
+    return {"machine": run.machine, "host": run.host, "setup": run.setup.label, "line": line}
 
 
 def export(history: Iterable[Measured], folder: Path) -> None:
@@ -94,7 +108,7 @@ def _values(records: Iterable[Record]) -> Values:
         elif record.status is not Status.UNSUPPORTED:
             for metric in METRICS if record.role is Role.TIMED else (VERDICT,):
                 sampled = record if metric is TIME else None
-                name = f"{record.op}.track_{metric.name}"
+                name = benchmark_of(record.op, metric)
                 values[name][label_of(record)] = (metric.value(record), sampled)
     for (op, sweep, workaround), members in sweeps.items():
         finished = len(members) == int(sweep.partition("-")[0])
@@ -129,16 +143,9 @@ def _benchmark(name: str, labels: list[str]) -> dict[str, Any]:
 
 
 def _results(run: Run, date: int) -> Any:
-    """Each parameter splits a series, so the OS and the driver are not among them.
-
-    The set-up and the line of history are, so that a step across either is never put down to a
-    build.
-    """
-    params = {"machine": run.machine, "host": run.host, "setup": run.setup.label}
-    params["line"] = str(line_of(run.build, run.depth))
     commit = build_id(run.platform.package, run.build)
     return Results(
-        params, {}, commit, date, run.platform.python, f"{run.host}-{run.setup.label}", {}
+        params_of(run), {}, commit, date, run.platform.python, f"{run.host}-{run.setup.label}", {}
     )
 
 

@@ -1,19 +1,26 @@
-"""Loaded by asv.conf.json: derives asv's results folder from the journal, for every asv command."""
+"""Loaded by asv.conf.json: derives asv's results folder from the journal, and adds the board."""
 
 import hashlib
 import shutil
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from asv import util
 from asv.console import log
 from asv.machine import Machine, MachineCollection
+from asv.publishing import OutputPublisher
 from filelock import FileLock
 
 from gemmwatch import machine
+from gemmwatch.errors import CannotRun
 from gemmwatch.report import asv_export, asv_repo
+from gemmwatch.report.board import site
+from gemmwatch.report.board.asv_graphs import AsvGraphs
 from gemmwatch.results import metrics
-from gemmwatch.results.journal import Journal
-from gemmwatch.suite.location import results_folder
+from gemmwatch.results.journal import Entry, Journal, by_point
+from gemmwatch.suite.loading import Suite
+from gemmwatch.suite.location import results_folder, suite_root
 
 # asv works in its configuration's folder. These agree with `repo` and `results_dir` there.
 _SCRATCH = Path(".asv")
@@ -23,14 +30,39 @@ _STAMP = _SCRATCH / "results.stamp"
 
 def setup() -> None:
     _SCRATCH.mkdir(exist_ok=True)
-    journal = Journal(results_folder(), log.warning)
     with FileLock(_SCRATCH / "results.lock"):
-        sources = _state([*journal.files(), *_EXPORTERS])
+        sources = _state([*_journal().files(), *_EXPORTERS])
         if not _STAMP.exists() or _STAMP.read_text() != sources + _derived_state():
             shutil.rmtree(_RESULTS, ignore_errors=True)
-            asv_export.export(journal.read().values(), _RESULTS)
+            asv_export.export(by_point(_entries()).values(), _RESULTS)
             _STAMP.write_text(sources + _derived_state())
         _introduce_machine()
+
+
+class Board(OutputPublisher):  # type: ignore[misc]
+    name = "board"
+    button_label = "Board"
+    description = "Each machine's verdicts and speed, by build"
+
+    @classmethod
+    def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
+        try:
+            reports = Suite(suite_root()).reports
+        except CannotRun as error:
+            raise util.UserError(str(error)) from error
+        theirs = AsvGraphs(repo, benchmarks, graphs)
+        site.write(Path(conf.html_dir), _entries(), _journal().problems, reports, theirs)
+
+
+@cache
+def _journal() -> Journal:
+    return Journal(results_folder(), log.warning)
+
+
+@cache
+def _entries() -> list[Entry]:
+    """The export and the board share them, so that the journal is read once."""
+    return _journal().entries()
 
 
 _EXPORTERS = [Path(str(module.__file__)) for module in (asv_export, asv_repo, metrics)]

@@ -12,6 +12,7 @@ from asv.util import UserError
 from gemmwatch.builds.build import SHORT, Line, line_of
 from gemmwatch.errors import unknown
 from gemmwatch.report.asv_export import build_id
+from gemmwatch.report.history_wording import NO_RESULTS
 
 
 class BuildRepo(Repo):  # type: ignore[misc]
@@ -23,7 +24,7 @@ class BuildRepo(Repo):  # type: ignore[misc]
     def __init__(self, url: str, mirror_path: str) -> None:
         listed = json.loads((Path(url) / "builds.index").read_text())["builds"]
         if not listed:
-            raise UserError("There are no results yet; `nox -s bench-cpu` records some.")
+            raise UserError(NO_RESULTS)
         self._builds = {build_id(package, name): (package, name) for package, name, _ in listed}
         self._dates = {build_id(package, name): date for package, name, date in listed}
         self._places = {id: place for place, id in enumerate(self._builds)}

@@ -5,19 +5,28 @@ Each run appends to a file of its own, so runs never contend and git merges neve
 
 import hashlib
 import json
+import math
 import os
+import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from gemmwatch.builds.build import Order, order_of
 from gemmwatch.errors import CannotRun
-from gemmwatch.results.records import Key, Platform, Record, to_json
+from gemmwatch.results.records import Key, Platform, Record, Role, Status, to_json
 
 FORMAT = 1
 JUDGE = 1  # raise it when probes or bounds change
 TIMER = 1  # raise it when the way of timing changes
+
+_MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+_NAMED_LINES = 3  # of one file
+_AGES = 1e9  # seconds
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Setup:
     timer: int
     pins: dict[str, str]
 
-    @property
+    @cached_property
     def label(self) -> str:
         digest = hashlib.sha256(json.dumps(self.pins, sort_keys=True).encode()).hexdigest()
         return f"judge{self.judge}-timer{self.timer}-{digest[:6]}"
@@ -65,6 +74,10 @@ class Run:
     def point(self) -> Point:
         return Point(self.machine, self.host, self.platform.package, self.build, self.setup.label)
 
+    @cached_property
+    def order(self) -> Order:
+        return order_of(self.build, self.depth, self.released or self.started)
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Run":
         typed = {"setup": Setup(**data["setup"]), "platform": Platform.from_json(data["platform"])}
@@ -79,23 +92,51 @@ class Measured:
     records: dict[Key, Record]
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One file. Its records are read when they are first asked for."""
+
+    run: Run
+    size: int
+    """In bytes."""
+    load: Callable[[], list[Record]]
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return self.load()
+
+
+def by_point(entries: Iterable[Entry]) -> dict[Point, Measured]:
+    """From entries in the order of their start."""
+    found: dict[Point, Measured] = {}
+    for entry in entries:
+        point = entry.run.point
+        records = found[point].records if point in found else {}
+        records.update((record.key, record) for record in entry.records)
+        found[point] = Measured(entry.run, records)
+    return found
+
+
 class Journal:
+    """What cannot be read is reported by name, and the rest is kept."""
+
     def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self.folder, self._warn = folder, warn
+        self.problems: list[str] = []
+        """What was reported, without the journal's own path, which is not for publication."""
+        self._untimed: dict[bytes, Record] = {}
+        """By their line. Most lines are the same from one build to the next."""
 
     def files(self) -> list[Path]:
         return sorted(self.folder.rglob("[!.]*.jsonl"))
 
+    def entries(self) -> list[Entry]:
+        """Oldest first."""
+        found = filter(None, map(self._entry, self.files()))
+        return sorted(found, key=lambda entry: entry.run.started)
+
     def read(self, wanted: Callable[[Point], bool] = lambda point: True) -> dict[Point, Measured]:
-        """What cannot be read is reported by name, and the rest is kept."""
-        headed = ((self._header(path), path) for path in self.files())
-        runs = [(run, path) for run, path in headed if run and wanted(run.point)]
-        found: dict[Point, Measured] = {}
-        for run, path in sorted(runs, key=lambda item: item[0].started):
-            earlier = found[run.point].records if run.point in found else {}
-            later = {record.key: record for record in self._records(path)}
-            found[run.point] = Measured(run, earlier | later)
-        return found
+        return by_point(entry for entry in self.entries() if wanted(entry.run.point))
 
     def require_writable(self) -> None:
         existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
@@ -122,22 +163,74 @@ class Journal:
 
         return append
 
-    def _header(self, path: Path) -> Run | None:
+    def _entry(self, path: Path) -> Entry | None:
         try:
             with path.open("rb") as file:
-                data = json.loads(file.readline())
+                data, size = json.loads(file.readline()), os.fstat(file.fileno()).st_size
             if data["format"] > FORMAT:
-                self._warn(f"{path} is in format {data['format']}; upgrade gemmwatch to read it")
+                self._report(path, f"is in format {data['format']}; upgrade gemmwatch to read it")
                 return None
-            return Run.from_json(data["run"])
-        except (OSError, ValueError, KeyError, TypeError):
-            self._warn(f"{path} does not start with a run, and is skipped")
+            return Entry(_sound_run(Run.from_json(data["run"])), size, partial(self._records, path))
+        except (OSError, *_MISREAD) as error:
+            self._report(path, f"{_newer(error) or 'does not start with a run'}, and is skipped")
             return None
 
-    def _records(self, path: Path) -> Iterator[Record]:
+    def _records(self, path: Path) -> list[Record]:
+        records, skipped = [], {}
         for number, line in enumerate(path.read_bytes().splitlines()[1:], start=2):
-            try:
-                if line.strip():
-                    yield Record.from_json(json.loads(line))
-            except (ValueError, KeyError, TypeError, AttributeError):
-                self._warn(f"line {number} of {path} is damaged, and is skipped")
+            if record := self._untimed.get(line):
+                records.append(record)
+            elif line.strip():
+                try:
+                    records.append(record := _sound(Record.from_json(json.loads(line.decode()))))
+                except _MISREAD as error:
+                    skipped[number] = _newer(error) or "is damaged"
+                    continue
+                if not record.timing:
+                    self._untimed[line] = record
+        for number, why in list(skipped.items())[:_NAMED_LINES]:
+            self._report(path, f"{why}, and is skipped", f"line {number} of ")
+        if len(skipped) > _NAMED_LINES:
+            self._report(path, "are skipped in all", f"{len(skipped):,} lines of ")
+        return records
+
+    def _report(self, path: Path, what: str, part: str = "") -> None:
+        self._warn(f"{part}{path} {what}")
+        self.problems.append(f"{part}{path.relative_to(self.folder)} {what}")
+
+
+def _newer(error: Exception) -> str:
+    """A field or a word that this version lacks could change what the others mean."""
+    unknown = re.search(r"unexpected keyword argument ('.*?')|^('.*') is not a valid", str(error))
+    return f"has {unknown[1] or unknown[2]} from a newer gemmwatch" if unknown else ""
+
+
+def _sound_run(run: Run) -> Run:
+    """Its names become paths, and it must have a place in history."""
+    names = (run.machine, run.host, run.build, run.setup.label)
+    platform = run.platform
+    texts = (run.commit, run.repository, platform.package, platform.version, platform.device)
+    if not (
+        all(re.fullmatch(r"[^./\0][^/\0]*", name) for name in names)
+        and all(isinstance(text, str) for text in (*texts, platform.driver, platform.os))
+        and isinstance(run.depth, int)
+        and run.order
+        and all(map(datetime.fromisoformat, (run.started, run.released or run.started)))
+    ):
+        raise ValueError(run)
+    return run
+
+
+def _sound(record: Record) -> Record:
+    """JSON can hold much that no run writes, and infinity would make asv eat all memory."""
+    timing = record.timing
+    if not (
+        type(record.id) is type(record.workaround) is type(record.reason) is str
+        and (record.status is Status.WRONG) <= bool(record.faults)
+        and (record.role is not Role.SWEEP or record.sweep.partition("-")[0].isdecimal())
+        and math.isfinite(sum(record.errors.values()))
+        and (not timing or (timing.median > 0 and timing.median + timing.low + timing.high < _AGES))
+        and (not timing or 0 < sum(timing.samples) < _AGES)
+    ):
+        raise ValueError(record.id)
+    return record

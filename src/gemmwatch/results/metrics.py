@@ -39,9 +39,9 @@ class Metric:
 
 
 def _time(record: Record) -> float | None:
-    if record.timing:
-        return record.timing.median
-    return None if record.failed else math.nan
+    if record.failed:
+        return None
+    return record.timing.median if record.timing else math.nan
 
 
 def _verdict(record: Record) -> float:
@@ -54,7 +54,7 @@ def _error(record: Record) -> float | None:
     """At least 1, so that luck on a small case is not a step."""
     if not record.errors:
         return None if record.failed else math.nan
-    return max(1.0, *record.errors.values())
+    return min(max(1.0, *record.errors.values()), LARGEST_ERROR)
 
 
 TIME = Metric("time", "time", "seconds", "Median time per call. A wrong result has none.", _time)

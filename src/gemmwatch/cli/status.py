@@ -1,0 +1,44 @@
+"""`gemmwatch status`."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from gemmwatch.cli import options
+from gemmwatch.errors import CannotRun, unknown
+
+
+def status(
+    host: Annotated[
+        str | None, typer.Option("--host", metavar="HOST", help="Only this host's machines.")
+    ] = None,
+    results: options.Results = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, as for a CI job's summary.")
+    ] = False,
+) -> None:
+    """Show each machine's newest recorded build, and what has changed lately."""
+    from gemmwatch.history.overview import summarise, tracked
+    from gemmwatch.history.topics import Topics
+    from gemmwatch.history.tracks import tracks_of
+    from gemmwatch.report import status as report
+    from gemmwatch.report.history_wording import NO_RESULTS
+    from gemmwatch.report.progress import StderrProgress
+    from gemmwatch.results.journal import Journal
+    from gemmwatch.suite.location import results_folder
+
+    journal = Journal(results or results_folder(), StderrProgress().say)
+    tracks = tracks_of(journal.entries())
+    if not tracks:
+        raise CannotRun(f"{journal.folder}: {NO_RESULTS}")
+    chosen = [track for track in tracks if host in (None, track.host)]
+    if not chosen:
+        raise unknown("recorded host", str(host), sorted({track.host for track in tracks}))
+    topics = Topics(options.suite(None).reports)
+    summaries = tracked([summarise(track, topics) for track in chosen])
+    now = datetime.now().astimezone()
+    if markdown:
+        print(report.as_markdown(summaries, now, journal.problems), end="")
+    else:
+        report.show(summaries, now)

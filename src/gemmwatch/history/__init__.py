@@ -1,0 +1,1 @@
+"""What the journal says over builds, for the board and `gemmwatch status` alike."""

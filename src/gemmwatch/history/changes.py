@@ -1,0 +1,92 @@
+"""A change between two builds, in however many cases it showed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from gemmwatch.history.topics import Topic
+from gemmwatch.history.tracks import Snapshot, differences
+from gemmwatch.words import Word
+
+
+class Direction(Word):
+    BROKEN = "broken"
+    INTERMITTENT = "intermittent"
+    SLOWER = "slower"
+    FIXED = "fixed"
+    FASTER = "faster"
+    CHANGED = "changed"
+    """It fails in another way that is no worse, or no longer runs."""
+
+
+@dataclass(frozen=True)
+class Move:
+    """What one case did."""
+
+    id: str
+    was: str
+    now: str
+    ratio: float = 1
+    """Of its times, the later over the earlier."""
+
+
+@dataclass(frozen=True)
+class Change:
+    direction: Direction
+    topic: Topic
+    """That of a change in speed has only its op."""
+    before: Snapshot
+    after: Snapshot
+    confounders: tuple[str, ...]
+    """What else differed between the two runs. If anything did, the build is not to blame."""
+    sure: bool = True
+    """False for a step in time that too few builds have shown."""
+    moves: tuple[Move, ...] = ()
+    """The best example first."""
+    unresolved: int = 0
+    """Of a fix, the finding's cases that still fail or were not measured again."""
+
+    @property
+    def of_speed(self) -> bool:
+        return self.direction in (Direction.SLOWER, Direction.FASTER)
+
+
+def confounders(id: str, before: Snapshot, after: Snapshot) -> tuple[str, ...]:
+    return differences(before.origin((id, "")), after.origin((id, "")))
+
+
+def gather(found: Iterable[tuple[Change, Move]]) -> list[Change]:
+    """Joins the cases that changed alike, keeping their order."""
+    moves: dict[Change, list[Move]] = {}
+    for change, move in found:
+        moves.setdefault(change, []).append(move)
+    return [replace(change, moves=tuple(each)) for change, each in moves.items()]
+
+
+def newest_first(changes: Iterable[Change]) -> list[Change]:
+    order = list(Direction)
+    return sorted(
+        changes,
+        key=lambda c: (-c.after.place, order.index(c.direction), not c.sure, -len(c.moves)),
+    )
+
+
+_UNDOES = {
+    Direction.BROKEN: (Direction.FIXED,),
+    Direction.FIXED: (Direction.BROKEN, Direction.CHANGED),
+    Direction.INTERMITTENT: (Direction.FIXED,),
+    Direction.SLOWER: (Direction.FASTER,),
+    Direction.FASTER: (Direction.SLOWER,),
+}
+
+
+def standing(changes: Sequence[Change]) -> list[Change]:
+    """Without the cases in which a later change has undone them."""
+    undone: set[tuple[str, Direction]] = set()
+    kept = []
+    for change in newest_first(changes):
+        if moves := tuple(m for m in change.moves if (m.id, change.direction) not in undone):
+            kept.append(replace(change, moves=moves))
+        if change.sure:
+            opposites = _UNDOES.get(change.direction, ())
+            undone.update((move.id, other) for move in change.moves for other in opposites)
+    return kept

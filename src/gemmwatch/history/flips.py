@@ -1,0 +1,116 @@
+"""Where verdicts changed: breaks, fixes, and faults that come and go."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
+from gemmwatch.history.topics import Topics, smallest_first
+from gemmwatch.history.tracks import Snapshot
+from gemmwatch.history.verdicts import Strips, Verdict, of_case
+from gemmwatch.investigate.symptoms import symptom
+from gemmwatch.results.records import Record, Status
+
+SETTLED = 5
+"""The builds in a row after which a verdict is no longer put down to chance."""
+
+
+def unsteady(failed: Sequence[bool], rare: Sequence[bool]) -> list[range]:
+    """The stretches in which a case came and went, each from a failure to the last flip.
+
+    A fix that is reverted, or a break that is, flips twice and is no chance. Three flips in quick
+    succession are, and so is a short spell of failures that each might have passed.
+    """
+    flips = [at for at in range(1, len(failed)) if failed[at] != failed[at - 1]]
+    clusters: list[list[int]] = []
+    for at in flips:
+        if clusters and at - clusters[-1][-1] < SETTLED:
+            clusters[-1].append(at)
+        else:
+            clusters.append([at])
+    found = []
+    for cluster in clusters:
+        first, last = cluster[0], cluster[-1]
+        start = 0 if failed[0] and first == flips[0] and first < SETTLED else first
+        spell = [rare[at] for at in range(start, last) if failed[at]]
+        if len(cluster) >= 3 or (spell and all(spell)):
+            found.append(range(start, last + 1))
+    return found
+
+
+def verdict_changes(snapshots: Sequence[Snapshot], topics: Topics, strips: Strips) -> list[Change]:
+    examples = {id: each.records[id, ""] for each in snapshots for id in topics.of(each)}
+    ids = (record.id for record in smallest_first(examples.values()))
+    changes = gather(pair for id in ids for pair in _of_case(id, snapshots, topics, strips))
+    chance = [change for change in changes if change.direction is Direction.INTERMITTENT]
+    steady = [change for change in changes if change.direction is not Direction.INTERMITTENT]
+    return [*(_with_rest(change, strips) for change in steady), *_episodes(chance)]
+
+
+def _of_case(
+    id: str, snapshots: Sequence[Snapshot], topics: Topics, strips: Strips
+) -> Iterator[tuple[Change, Move]]:
+    seen = [(snapshot, record) for snapshot in snapshots if (record := snapshot.stock(id))]
+    named = [topics.of(snapshot).get(id, ()) for snapshot, _ in seen]
+    rare = [
+        any(strips[topic][snapshot].rare for topic in each)
+        for (snapshot, _), each in zip(seen, named, strict=True)
+    ]
+    stretches = unsteady([record.failed for _, record in seen], rare)
+    for stretch in stretches:
+        failing = [at for at in stretch if named[at]]
+        first, last = seen[failing[0]][0], seen[failing[-1]][0]
+        share = f"fails on {len(failing)} of {len(seen) - failing[0]} builds"
+        change = Change(Direction.INTERMITTENT, named[failing[-1]][0], first, last, ())
+        yield change, Move(id, "", share)
+
+    by_chance = {at for stretch in stretches for at in stretch}
+    for at in range(1, len(seen)):
+        (before, was), (after, now) = seen[at - 1], seen[at]
+        if was is now or at in by_chance or not (named[at - 1] or named[at]):
+            continue
+        if (old := symptom(was)) != (new := symptom(now)):
+            direction = _direction(was, now)
+            gained, lost = (
+                [topic for topic in these if topic not in those]
+                for these, those in ((named[at], named[at - 1]), (named[at - 1], named[at]))
+            )
+            about = (
+                (gained or named[at]) if direction is Direction.BROKEN else lost or named[at - 1]
+            )
+            for topic in about:
+                change = Change(direction, topic, before, after, confounders(id, before, after))
+                yield change, Move(id, old, new)
+
+
+def _direction(was: Record, now: Record) -> Direction:
+    if now.status is Status.OK:
+        return Direction.FIXED
+    if not now.failed:
+        return Direction.CHANGED
+    graver = of_case(was) is Verdict.IMPRECISE and of_case(now) is not Verdict.IMPRECISE
+    wider = was.status is now.status and {f.output for f in now.faults} > {
+        f.output for f in was.faults
+    }
+    return Direction.BROKEN if not was.failed or graver or wider else Direction.CHANGED
+
+
+def _with_rest(change: Change, strips: Strips) -> Change:
+    if change.direction is not Direction.FIXED:
+        return change
+    return replace(change, unresolved=strips[change.topic][change.after].unresolved)
+
+
+def _episodes(changes: list[Change]) -> Iterator[Change]:
+    """A rare fault strikes another case each night, so a finding's stretches are joined."""
+    ordered = sorted(changes, key=lambda change: (change.topic, change.before.place))
+    for _, (episode, *later) in groupby(ordered, lambda change: change.topic):
+        for change in later:
+            if change.before.place - episode.after.place > SETTLED:
+                yield episode
+                episode = change
+                continue
+            last = max(episode, change, key=lambda each: each.after.place)
+            moves = {move.id: move for move in (*last.moves, *episode.moves, *change.moves)}
+            episode = replace(episode, after=last.after, moves=tuple(moves.values()))
+        yield episode

@@ -1,0 +1,130 @@
+"""Each track's newest build, op by op, and what has changed lately."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gemmwatch.builds.build import Line
+from gemmwatch.history.changes import Change, Direction, standing
+from gemmwatch.history.flips import SETTLED, verdict_changes
+from gemmwatch.history.steps import HELD, speed_changes, timed_series
+from gemmwatch.history.topics import Topic, Topics
+from gemmwatch.history.tracks import Snapshot, Track
+from gemmwatch.history.verdicts import Strips, Verdict, of_op, strips_of
+from gemmwatch.ops.cases import OPS
+from gemmwatch.results.records import Status
+
+RECENT = 7
+"""A change is news for this many builds."""
+_CONTEXT = 30  # the full builds that are read to tell news from noise
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One op on a track's newest build."""
+
+    op: str
+    verdict: Verdict
+    cases: int
+    """Those that could run."""
+    failed: int
+    emulated: bool
+    whole: bool
+    findings: tuple[Topic, ...]
+    unchecked: tuple[Topic, ...]
+    """Findings of earlier builds that this one has neither shown nor cleared."""
+    last_whole: Snapshot | None
+    timed: bool
+    comparable: bool
+    """Whether enough builds have timed it to call its speed steady."""
+    steps: tuple[Change, ...]
+
+
+@dataclass(frozen=True)
+class Summary:
+    track: Track
+    window: tuple[Snapshot, ...]
+    """The builds that it rests on, up to the newest."""
+    recent: int
+    """The place of the oldest build whose changes are news."""
+    steps: tuple[Change, ...]
+    """All recent changes in speed, those since undone included."""
+    news: tuple[Change, ...]
+    cells: dict[str, Cell]
+
+    @property
+    def newest(self) -> Snapshot:
+        return self.window[-1]
+
+
+def summarise(track: Track, topics: Topics) -> Summary:
+    """It reads only the newest builds, so it costs the same however long the history."""
+    window = _window(track.snapshots)
+    swept = [snapshot.place for snapshot in window if snapshot.whole]
+    recent = min([window[-1].place - RECENT + 1, *swept[-1:]])
+    strips = strips_of(window, topics)
+    changes = [*verdict_changes(window, topics, strips), *speed_changes(window)]
+    changes = [change for change in changes if change.after.place >= recent]
+    news = [change for change in standing(changes) if change.direction is not Direction.CHANGED]
+    points = {id: len(series) for id, series in timed_series(window).items()}
+    ops = ordered({op for snapshot in window for op in snapshot.by_op})
+    cells = {op: _cell(op, window, strips, news, points) for op in ops}
+    steps = tuple(change for change in changes if change.of_speed)
+    return Summary(track, window, recent, steps, tuple(news), cells)
+
+
+def ordered(ops: set[str]) -> list[str]:
+    return [*(op for op in OPS if op in ops), *sorted(ops - OPS.keys())]
+
+
+def tracked(summaries: Sequence[Summary]) -> list[Summary]:
+    """Without what a bisection or a trial of one's own build left beside a host's main line."""
+
+    def is_main(summary: Summary) -> bool:
+        swept = summary.newest.whole and summary.track.line is not Line.LOCAL
+        return bool(swept) or summary.track.line in (Line.RELEASE, Line.NIGHTLY)
+
+    served = {(each.track.machine, each.track.host) for each in summaries if is_main(each)}
+    return [s for s in summaries if is_main(s) or (s.track.machine, s.track.host) not in served]
+
+
+def _window(snapshots: tuple[Snapshot, ...]) -> tuple[Snapshot, ...]:
+    """A build with only a few cases, going by the size of its files, does not use up the window."""
+    largest = max(snapshot.size for snapshot in snapshots)
+    full = [snapshot.place for snapshot in snapshots if 4 * snapshot.size >= largest]
+    return snapshots[full[-_CONTEXT] if len(full) > _CONTEXT else 0 :]
+
+
+def _cell(
+    op: str,
+    window: Sequence[Snapshot],
+    strips: Strips,
+    news: list[Change],
+    points: dict[str, int],
+) -> Cell:
+    newest, changes = window[-1], [change for change in news if change.topic.op == op]
+    records = [r for r in newest.by_op.get(op, ()) if r.status is not Status.UNSUPPORTED]
+    marks = {topic: strip[newest] for topic, strip in strips.items() if topic.op == op}
+    timed = [record.id for record in records if record.timing and not record.failed]
+    verdict = of_op(newest, op)
+    if verdict is Verdict.RIGHT and any(is_unsettled(change, newest) for change in changes):
+        verdict = Verdict.INTERMITTENT
+    return Cell(
+        op=op,
+        verdict=verdict,
+        cases=len(records),
+        failed=sum(record.failed for record in records),
+        emulated=any(record.emulated for record in records),
+        whole=op in newest.whole,
+        findings=tuple(topic for topic, mark in marks.items() if mark.failed),
+        unchecked=tuple(t for t, mark in marks.items() if mark.unresolved and not mark.failed),
+        last_whole=next((snapshot for snapshot in reversed(window) if op in snapshot.whole), None),
+        timed=bool(timed),
+        comparable=any(points[id] >= HELD for id in timed),
+        steps=tuple(change for change in changes if change.of_speed),
+    )
+
+
+def is_unsettled(change: Change, snapshot: Snapshot) -> bool:
+    """Whether a pass on this build may be the luck of an intermittent fault."""
+    within = change.before.place <= snapshot.place < change.after.place + SETTLED
+    return change.direction is Direction.INTERMITTENT and within

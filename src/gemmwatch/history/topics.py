@@ -1,0 +1,96 @@
+"""Findings that keep their name from one build to the next."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from gemmwatch.errors import CannotRun
+from gemmwatch.history.tracks import Snapshot
+from gemmwatch.ops.cases import steps_of
+from gemmwatch.ops.ids import parse_id
+from gemmwatch.results.findings import Finding, fold, size
+from gemmwatch.results.records import Record, Status
+from gemmwatch.suite.reports import Report
+
+
+@dataclass(frozen=True, order=True)
+class Topic:
+    op: str
+    report: str
+    """The name of the report that accounts for it; empty if it is new."""
+    title: str
+
+
+class Topics:
+    """Folds each distinct failure once, however many builds repeat it."""
+
+    def __init__(self, reports: Sequence[Report]) -> None:
+        self.reports = reports
+        self._folded: dict[tuple[str, ...], dict[object, tuple[Topic, ...]]] = {}
+        self._by_snapshot: dict[Snapshot, dict[str, tuple[Topic, ...]]] = {}
+
+    def of(self, snapshot: Snapshot) -> dict[str, tuple[Topic, ...]]:
+        """By the id of each case that failed on the stock kernels."""
+        if snapshot not in self._by_snapshot:
+            self._by_snapshot[snapshot] = self._fold(snapshot)
+        return self._by_snapshot[snapshot]
+
+    def failures(self, snapshot: Snapshot) -> dict[Topic, list[Record]]:
+        found: dict[Topic, list[Record]] = {}
+        for id, topics in self.of(snapshot).items():
+            for topic in topics:
+                found.setdefault(topic, []).append(snapshot.records[id, ""])
+        return found
+
+    def _fold(self, snapshot: Snapshot) -> dict[str, tuple[Topic, ...]]:
+        failed = {
+            _signature(record): record
+            for record in snapshot.records.values()
+            if record.failed and not record.workaround
+        }
+        if not failed:
+            return {}
+        platform = snapshot.run.platform
+        expected = [report for report in self.reports if report.expected_on(platform)]
+        folded = self._folded.setdefault(tuple(report.name for report in expected), {})
+        fresh = [record for signature, record in failed.items() if signature not in folded]
+        for record in fresh:
+            folded[_signature(record)] = (Topic(record.op, "", "a case that this version lacks"),)
+        readable = list(filter(is_readable, fresh))
+        for finding in fold(readable, expected, platform) if readable else ():
+            folded.update(
+                (_signature(record), _name(finding, record)) for record in finding.records
+            )
+        return {record.id: folded[signature] for signature, record in failed.items()}
+
+
+def smallest_first(records: Iterable[Record]) -> list[Record]:
+    return sorted(records, key=lambda record: size(record) if is_readable(record) else (2,))
+
+
+def is_readable(record: Record) -> bool:
+    """A newer or an older suite may have written ids that this one cannot parse."""
+    return _steps(record.id) > max((fault.step for fault in record.faults), default=0)
+
+
+@cache
+def _steps(id: str) -> int:
+    try:
+        return len(steps_of(parse_id(id)))
+    except CannotRun:
+        return 0
+
+
+def _signature(record: Record) -> object:
+    faults = tuple((fault.step, fault.output, fault.kind) for fault in record.faults)
+    return record.id, record.status, record.reason, faults
+
+
+def _name(finding: Finding, record: Record) -> tuple[Topic, ...]:
+    """A case that takes two reports to account for belongs to both."""
+    if finding.known:
+        return tuple(Topic(record.op, report.name, report.title) for report in finding.known)
+    if record.status is Status.CRASHED:
+        return (Topic(record.op, "", f"crashes: {record.symptom[1]}"),)
+    fault = record.faults[0]
+    return (Topic(record.op, "", f"{fault.output} has wrong {fault.kind}"),)

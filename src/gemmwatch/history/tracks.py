@@ -1,0 +1,196 @@
+"""The journal as tracks: what one machine measured on one line of a host's builds."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import pairwise
+
+from gemmwatch.builds.build import Line, Order, date_in, line_of
+from gemmwatch.results.journal import Entry, Run
+from gemmwatch.results.records import Key, Record, Role, Status
+
+Series = tuple[str, str]
+"""A case's id and a workaround's name, which is empty for the stock kernel."""
+
+_PATIENCE = {
+    Line.NIGHTLY: timedelta(days=3),
+    Line.COMMIT: timedelta(days=3),
+    Line.RELEASE: timedelta(days=120),  # a run records nothing until there is a new release
+}
+
+
+def conditions(run: Run) -> dict[str, str]:
+    """What can move a result, and is not the build's doing."""
+    platform = run.platform
+    return {
+        "set-up": run.setup.label,
+        "device": platform.device,
+        "driver": platform.driver,
+        "OS": platform.os,
+    }
+
+
+def differences(before: Run, after: Run) -> tuple[str, ...]:
+    earlier = conditions(before)
+    return tuple(name for name, value in conditions(after).items() if value != earlier[name])
+
+
+@dataclass(frozen=True)
+class Contents:
+    records: dict[Series, Record]
+    origins: dict[Series, Run]
+    whole: frozenset[str]
+    """The ops whose sweeps ran to their end on the stock kernels."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """One build on a track. Its files are read when its records are first asked for."""
+
+    place: int
+    entries: tuple[Entry, ...]
+    gap: int
+    """How many builds just before it this machine is known to have missed."""
+
+    @cached_property
+    def run(self) -> Run:
+        """The one that measured most."""
+        return max(reversed(self.entries), key=lambda entry: entry.size).run
+
+    @property
+    def build(self) -> str:
+        return self.run.build
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
+    @property
+    def records(self) -> dict[Series, Record]:
+        return self._contents.records
+
+    @property
+    def whole(self) -> frozenset[str]:
+        return self._contents.whole
+
+    def stock(self, id: str) -> Record | None:
+        return self._contents.records.get((id, ""))
+
+    def origin(self, series: Series) -> Run:
+        """A case may have been measured months after the others, under another driver."""
+        return self._contents.origins.get(series, self.run)
+
+    @cached_property
+    def by_op(self) -> dict[str, list[Record]]:
+        """The stock kernels' records."""
+        found = defaultdict(list)
+        for record in self.records.values():
+            if not record.workaround:
+                found[record.op].append(record)
+        return dict(found)
+
+    @cached_property
+    def _contents(self) -> Contents:
+        """A later set-up replaces the cases that it measured, and all of an op that it swept."""
+        setups: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            label = entry.run.setup.label
+            setups[label] = [*setups.pop(label, ()), entry]
+        found, *later = map(_under_one_setup, setups.values())
+        for new in later:
+            kept = {series: old for series, old in found.records.items() if old.op not in new.whole}
+            found = Contents(
+                kept | new.records, found.origins | new.origins, found.whole | new.whole
+            )
+        return found
+
+
+def _under_one_setup(entries: list[Entry]) -> Contents:
+    latest: dict[Key, tuple[Record, Run]] = {}
+    last_sweeps: dict[str, set[str]] = {}
+    for entry in entries:
+        run, sweeps = entry.run, defaultdict(set)
+        for record in entry.records:
+            latest[record.key] = record, run
+            if record.sweep and not record.workaround:
+                sweeps[record.op].add(record.sweep)
+        last_sweeps |= sweeps
+
+    records: dict[Series, Record] = {}
+    origins: dict[Series, Run] = {}
+    for record, run in latest.values():
+        series = record.id, record.workaround
+        if series not in records or weight(record) >= weight(records[series]):
+            records[series], origins[series] = record, run
+    done = Counter(sweep for _, _, sweep, workaround in latest if not workaround)
+    whole = (op for op, names in last_sweeps.items() if all(is_finished(s, done[s]) for s in names))
+    return Contents(records, origins, frozenset(whole))
+
+
+def weight(record: Record) -> tuple[bool, bool, bool]:
+    """Where a case was measured for two reasons, the record with the greater weight counts."""
+    return record.failed, record.status is Status.OK, record.role is Role.TIMED
+
+
+def is_finished(sweep: str, measured: int) -> bool:
+    return measured == int(sweep.partition("-")[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    machine: str
+    host: str
+    package: str
+    line: Line
+    snapshots: tuple[Snapshot, ...]
+    """Oldest first."""
+    behind: int
+    """How many newer builds other machines have measured."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.machine}/{self.host}/{self.package}/{self.line}"
+
+    @property
+    def reported(self) -> datetime:
+        """When its newest build was first measured. Going back over old builds is no report."""
+        return datetime.fromisoformat(self.snapshots[-1].entries[0].run.started).astimezone()
+
+    @property
+    def overdue(self) -> datetime | None:
+        """From when it counts as having stopped."""
+        return self.reported + _PATIENCE[self.line] if self.line in _PATIENCE else None
+
+
+def tracks_of(entries: Iterable[Entry]) -> list[Track]:
+    """From entries in the order of their start. It reads no records."""
+    grouped: dict[tuple[str, str, str, Line], dict[str, list[Entry]]] = defaultdict(dict)
+    anywhere: dict[tuple[str, str, Line], dict[str, Order]] = defaultdict(dict)
+    for entry in entries:
+        run = entry.run
+        kind = run.host, run.platform.package, line_of(run.build, run.depth)
+        grouped[(run.machine, *kind)].setdefault(run.build, []).append(entry)
+        anywhere[kind].setdefault(run.build, run.order)
+
+    tracks = []
+    for (machine, host, package, line), builds in sorted(grouped.items()):
+        ordered = sorted(builds.values(), key=lambda entries: entries[0].run.order)
+        runs = [entries[0].run for entries in ordered]
+        known = [] if line is Line.LOCAL else sorted(anywhere[host, package, line].values())
+        gaps = [0, *(_missed(*pair, known) for pair in pairwise(runs))]
+        snapshots = (Snapshot(at, tuple(each), gaps[at]) for at, each in enumerate(ordered))
+        behind = len(known) - bisect_right(known, runs[-1].order)
+        tracks.append(Track(machine, host, package, line, tuple(snapshots), behind))
+    return tracks
+
+
+def _missed(before: Run, after: Run, known: list[Order]) -> int:
+    """Nights and commits can be counted. A release is known only if some machine measured it."""
+    first, last = date_in(before.build), date_in(after.build)
+    nightly = line_of(after.build, after.depth) is Line.NIGHTLY
+    nights = (last - first).days if nightly and first and last else 0
+    elsewhere = bisect_left(known, after.order) - bisect_right(known, before.order)
+    return max(0, nights - 1, after.depth - before.depth - 1, elsewhere)

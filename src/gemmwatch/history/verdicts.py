@@ -1,0 +1,107 @@
+"""What can truthfully be said of a case, an op or a finding on one build."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gemmwatch.history.topics import Topic, Topics
+from gemmwatch.history.tracks import Snapshot
+from gemmwatch.results.records import Kind, Record, Status
+from gemmwatch.words import Word
+
+
+class Verdict(Word):
+    """The gravest first: a crash at least shows itself."""
+
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    IMPRECISE = "imprecise"
+    INTERMITTENT = "intermittent"
+    """It passed this time, but has been failing now and then."""
+    MASKED = "masked"
+    """A finding's cases all fail in another way."""
+    PARTIAL = "partial"
+    """Nothing failed, but too little was measured to call it right."""
+    RIGHT = "right"
+    UNSUPPORTED = "unsupported"
+    UNMEASURED = "unmeasured"
+
+    @property
+    def failed(self) -> bool:
+        return self in (Verdict.WRONG, Verdict.CRASHED, Verdict.IMPRECISE)
+
+
+_GRAVITY = {verdict: place for place, verdict in enumerate(Verdict)}
+_PLAIN = {
+    Status.OK: Verdict.RIGHT,
+    Status.CRASHED: Verdict.CRASHED,
+    Status.UNSUPPORTED: Verdict.UNSUPPORTED,
+}
+
+
+def gravest(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=_GRAVITY.__getitem__, default=Verdict.UNMEASURED)
+
+
+def of_case(record: Record) -> Verdict:
+    if plain := _PLAIN.get(record.status):
+        return plain
+    garbage = any(fault.kind is Kind.STRUCTURE for fault in record.faults)
+    return Verdict.WRONG if garbage else Verdict.IMPRECISE
+
+
+def of_op(snapshot: Snapshot, op: str) -> Verdict:
+    """One failure makes it wrong, but only a finished sweep makes it right."""
+    found = gravest(set(map(of_case, snapshot.by_op.get(op, ()))))
+    settled = found.failed or found is Verdict.UNMEASURED or op in snapshot.whole
+    return found if settled else Verdict.PARTIAL
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A finding on one build."""
+
+    verdict: Verdict
+    failed: int
+    unresolved: int
+    """The cases that fail here, and those that failed before and have not been measured since."""
+    rare: bool
+    """Whether each of its cases might have passed."""
+
+
+Strips = dict[Topic, dict[Snapshot, Mark]]
+
+
+def strips_of(snapshots: Sequence[Snapshot], topics: Topics) -> Strips:
+    failures = [topics.failures(snapshot) for snapshot in snapshots]
+    members: dict[Topic, set[str]] = {}
+    for found in failures:
+        for topic, records in found.items():
+            members.setdefault(topic, set()).update(record.id for record in records)
+
+    strips: Strips = {}
+    for topic, ids in sorted(members.items()):
+        strips[topic], unresolved = {}, set[str]()
+        for snapshot, found in zip(snapshots, failures, strict=True):
+            failed, whole = found.get(topic, []), topic.op in snapshot.whole
+            # A whole run starts afresh, or cases that left the suite would stay open for ever.
+            unchecked = () if failed and whole else unresolved
+            unresolved = {id for id in unchecked if not snapshot.stock(id)}
+            unresolved.update(record.id for record in failed)
+            verdict = gravest(map(of_case, failed)) if failed else _unfailed(snapshot, ids, whole)
+            if unresolved and not failed and verdict is not Verdict.UNMEASURED:
+                verdict = Verdict.PARTIAL
+            rare = bool(failed) and all(record.intermittent for record in failed)
+            strips[topic][snapshot] = Mark(verdict, len(failed), len(unresolved), rare)
+    return strips
+
+
+def _unfailed(snapshot: Snapshot, ids: set[str], whole: bool) -> Verdict:
+    records = list(filter(None, map(snapshot.stock, ids)))
+    statuses = {record.status for record in records}
+    if not records:
+        return Verdict.UNMEASURED
+    if not whole and len(records) < len(ids):
+        return Verdict.PARTIAL
+    if Status.OK in statuses:
+        return Verdict.RIGHT
+    return Verdict.UNSUPPORTED if statuses == {Status.UNSUPPORTED} else Verdict.MASKED

@@ -1,0 +1,75 @@
+// The data files are scripts that call received(), because a page from file:// may not fetch.
+"use strict";
+
+const EDITION = "{edition}";
+const waiting = new Map();
+const loaded = new Map();
+
+// A sentence for the visitor, as opposed to a bug.
+class Trouble extends Error {}
+
+function load(name) {
+  if (!loaded.has(name)) {
+    loaded.set(name, new Promise((resolve, reject) => {
+      const script = document.createElement("script");
+      waiting.set(name, resolve);
+      script.src = `board/data/${name}.js?${EDITION}`;
+      script.onload = script.onerror = () => {
+        script.remove();
+        if (!waiting.delete(name)) return;
+        loaded.delete(name);
+        reject(new Trouble("This page's data is missing or has been published anew. Reload the page."));
+      };
+      document.head.append(script);
+    }));
+  }
+  return loaded.get(name);
+}
+
+// Files refer to each other by number, so those of another edition would show the wrong case.
+function received(edition, name, content) {
+  if (edition !== EDITION) return;
+  waiting.get(name)(content);
+  waiting.delete(name);
+}
+
+// The overview's file, which every view may use. routes.js sets it.
+let site;
+
+async function loadTrack(id) {
+  const number = site.tracks.findIndex((track) => track.id === id);
+  if (number < 0) throw new Trouble(`No results are recorded for ${id}.`);
+  return { ...site.tracks[number], ...(await load(`${number}`)), number };
+}
+
+function placeOf(track, build) {
+  const place = track.builds.findIndex(({ name }) => name === build);
+  if (place < 0) throw new Trouble(`${track.name} has not measured ${build}.`);
+  return place;
+}
+
+function readCell(cell, notes) {
+  if (!cell) return null;
+  const [verdict, note, conditions, error, median, low, high, tflops] = cell;
+  return { ...notes[note], verdict, conditions, error, median, low, high, tflops };
+}
+
+async function loadCase(track, id) {
+  const series = track.series.find(([each]) => each === id);
+  if (!series) throw new Trouble(`${track.name} has not measured ${id}.`);
+  const { cases, notes } = await load(`${track.number}-c${series[2]}`);
+  const found = cases.find((each) => each.id === id);
+  const lines = found.lines.map(({ workaround, cells }) => (
+    { workaround, cells: cells.map((cell) => readCell(cell, notes)) }));
+  return { ...found, op: series[3], lines };
+}
+
+async function loadBuild(track, place) {
+  const { builds, notes } = await load(`${track.number}-b${Math.floor(place / track.buildsInAFile)}`);
+  const build = builds[place % track.buildsInAFile];
+  const rows = new Map(build.series.map((number, at) => {
+    const [id, workaround, , op] = track.series[number];
+    return [number, { id, workaround, op, ...readCell(build.cells[at], notes) }];
+  }));
+  return { ...build, rows };
+}
