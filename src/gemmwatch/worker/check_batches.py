@@ -82,7 +82,9 @@ class _FirstRow:
 
     def __init__(self, caller: Caller, case: Gemm, operands: dict[str, Operand]) -> None:
         self._caller, self._x = caller, operands["x"]
-        self._case = replace(case, m=(1,), grad=Grad.NONE, time=Pass.FORWARD)
+        # Libraries choose their path by rank too, which is no matter of the batch.
+        self._ones = () if case.grouped else (1,) * (len(case.m) - 1)
+        self._case = replace(case, m=(*self._ones, 1), grad=Grad.NONE, time=Pass.FORWARD)
         if isinstance(self._case, GroupedMM):
             self._case = replace(self._case, spare=0)
         caller.backend.require(self._case)
@@ -90,13 +92,13 @@ class _FirstRow:
         self._weights = Loaded(caller.backend, Probe("batch", self._case, rest)).tensors
 
     def __call__(self, rows: int) -> bytes:
-        backend, case = self._caller.backend, replace(self._case, m=(rows,))
+        backend, case = self._caller.backend, replace(self._case, m=(*self._ones, rows))
         self._caller.beat()
         backend.require(case)
         x = Loaded(backend, Probe("batch", case, {"x": _part(self._x, slice(rows))}))
         with declining(backend, case):
             y = inference(backend, case, self._weights | x.tensors)()["y"]
-            return backend.download(y)[:1].tobytes()
+            return backend.download(y).reshape(rows, case.n)[:1].tobytes()
 
 
 def _part(operand: Operand, part: slice) -> Operand:

@@ -1,0 +1,48 @@
+"""`gemmwatch drift kernels`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwatch.cli import options
+from gemmwatch.errors import CannotRun
+
+_SIDE = "A file of `check --json`, a journal's .jsonl, or MACHINE/HOST/BUILD or a part of that."
+
+
+def kernels(
+    first: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    second: Annotated[
+        str | None,
+        typer.Argument(metavar="[B]", help="Without it, only A's batch invariance is shown."),
+    ] = None,
+    op: options.Ops = None,
+    results: options.Results = None,
+    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every case.")] = None,
+) -> None:
+    """Show which kernels give other bits on two machines, backends or builds."""
+    from gemmwatch.investigate.drift_kernels import Verdict, compare_sides
+    from gemmwatch.report import drift_kernels as report
+    from gemmwatch.report.files import save_json
+    from gemmwatch.report.progress import StderrProgress
+    from gemmwatch.results.sides import read_sides
+    from gemmwatch.suite.location import results_folder
+
+    names = [first] if second is None else [first, second]
+    options.require_writable(json)
+    if json and json.resolve() in (Path(name).resolve() for name in names):
+        raise CannotRun(f"--json would overwrite the side {json}; give another file")
+    suite = options.suite(op)
+    sides = read_sides(names, results or results_folder(), StderrProgress().say)
+    sides = [side.only(suite.ops) for side in sides] if op else sides
+    if second is None:
+        drifts, failed = [], any(record.failed for record in sides[0].records.values())
+    else:
+        drifts = compare_sides(*sides)
+        failed = any(drift.verdict in (Verdict.BEYOND, Verdict.CRASHED) for drift in drifts)
+    text = report.as_text(sides, drifts, suite.reports)
+    if json:
+        save_json(report.as_json(sides, drifts), json)
+    print(text)
+    raise typer.Exit(failed)
