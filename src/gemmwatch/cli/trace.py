@@ -1,0 +1,32 @@
+"""`gemmwatch trace`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwatch.cli import options
+
+
+def trace(
+    command: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND...", help="The program, such as: python script.py"),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The case file.")] = Path("cases.txt"),
+) -> None:
+    """Record a PyTorch program's linear and grouped_mm calls, for --cases.
+
+    The program runs as it would alone, and its exit code is this command's.
+    """
+    from gemmwatch.report.trace import CaseFile
+    from gemmwatch.tracing.program import end_as, run_traced
+    from gemmwatch.tracing.trace import trace_of
+
+    options.require_writable(out)
+    file = CaseFile(out)
+    code = run_traced(command, lambda events: file.update(trace_of(events)))
+    file.close(partial(print, file=sys.stderr, flush=True))
+    end_as(code)

@@ -1,0 +1,82 @@
+"""A trace as a case file, and as a few lines for the terminal."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from gemmwatch.errors import CannotRun
+from gemmwatch.ops.ids import format_id
+from gemmwatch.report.wording import count
+from gemmwatch.tracing.trace import Trace
+
+_MARK = "# Written by gemmwatch trace"
+_SCOPE = "never traced: matmul, addmm, bmm, einsum, convolutions, and all under torch.func"
+_LISTED_CASES = 5
+
+
+class CaseFile:
+    """It is whole after each update, so that it survives even a kill of gemmwatch itself."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._target = path, path.resolve()
+        self.trace, self._written = Trace(), ""
+        self._problem: OSError | None = None
+        if path.exists() and not (path.is_file() and _is_replaceable(path)):
+            raise CannotRun(f"{path} exists and is not a trace; give another file with --out")
+
+    def update(self, trace: Trace) -> None:
+        """An earlier trace stays until there is something to put in its place."""
+        self.trace, text = trace, as_text(trace)
+        if (trace.cases or trace.left_out) and text != self._written:
+            draft = self._target.with_name(f".{self._target.name}.part")
+            try:
+                draft.write_text(text, encoding="utf-8")
+                draft.replace(self._target)
+                self._written, self._problem = text, None
+            except OSError as error:  # no reason to end a training run
+                self._problem = error
+
+    def close(self, say: Callable[[str], None]) -> None:
+        self.update(self.trace)
+        if self._problem:
+            say(as_text(self.trace))
+            problem = self._problem.strerror
+            raise CannotRun(f"cannot write {self.path}: {problem}; its text is printed above")
+        say("\n".join(_summary(self.trace, self.path)))
+
+
+def _is_replaceable(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MARK)) in (b"", _MARK.encode())
+
+
+def as_text(trace: Trace) -> str:
+    where = f" on {' and '.join(trace.devices)}" * bool(trace.devices)
+    lines = [f"{_MARK}, from torch {' and '.join(trace.versions)}{where}.", f"# {_SCOPE}"]
+    lines += [f"# left out: {' '.join(what.split())}" for what in trace.left_out]
+    lines += [
+        format_id(case) + f"  # not exact: {how}" * bool(how) for case, how in trace.cases.items()
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _summary(trace: Trace, path: Path) -> list[str]:
+    if not (trace.cases or trace.left_out):
+        why = (
+            f"Only linear and grouped_mm count; {_SCOPE}."
+            if trace.versions
+            else "No traced process imported torch. Python's -I, -E and -S turn tracing off, "
+            "and so does a launcher that replaces PYTHONPATH."
+        )
+        fate = "is left as it was" if path.exists() else "is not written"
+        return [f"gemmwatch trace: no calls were seen, so {path} {fate}. {why}"]
+    lines = [f"gemmwatch trace: {count(len(trace.cases), 'case')} in {path}"]
+    inexact = [f"  not exact: {format_id(case)}: {how}" for case, how in trace.cases.items() if how]
+    lines += inexact[:_LISTED_CASES]
+    if rest := inexact[_LISTED_CASES:]:
+        lines.append(f"  not exact: {count(len(rest), 'more case')}, marked in the file")
+    lines += [f"  left out: {what}" for what in trace.left_out]
+    lines.append(f"  {_SCOPE}")
+    if trace.cases:
+        lines.append(f"  next: {shlex.join(['gemmwatch', 'check', '--cases', str(path)])}")
+    return lines
