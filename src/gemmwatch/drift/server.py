@@ -1,0 +1,152 @@
+"""Record a model behind an OpenAI-compatible server. Its address and secrets stay here."""
+
+import re
+from base64 import b64encode
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import requests
+
+from gemmwatch.drift import matching, replies
+from gemmwatch.drift.checkpoint import public_name
+from gemmwatch.drift.following import path_of
+from gemmwatch.drift.recording import CANDIDATES, Engine, ModelFacts, Prompt, Recording, Step, Steps
+from gemmwatch.drift.spelling import one_line
+from gemmwatch.errors import CannotRun
+from gemmwatch.oracle.formats import Dtype
+from gemmwatch.report.progress import StderrProgress
+
+KEY_VARIABLE = "GEMMWATCH_API_KEY"  # not OpenAI's, whose key must not go to just any address
+_CONNECT_SECONDS = 10
+
+# Ways to ask for log-probabilities, tried until the server accepts one. For completions, mlx-lm
+# takes only the form of chat, which llama.cpp would read as 1. Some servers allow only 5.
+_AS_IN_CHAT = {"logprobs": True, "top_logprobs": CANDIDATES}
+_ASKS: dict[str, list[dict[str, Any]]] = {
+    "chat/completions": [_AS_IN_CHAT, {"logprobs": True, "top_logprobs": 5}, {}],
+    "completions": [{"logprobs": CANDIDATES}, {"logprobs": 5}, _AS_IN_CHAT, {}],
+}
+_DECLINED = (400, 403, 422, 501)
+
+
+class Server:
+    def __init__(self, url: str, model: str, dtype: Dtype | None, key: str, timeout: float) -> None:
+        try:
+            parts = urlsplit(url.strip())
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise CannotRun("--base-url is not an address such as http://127.0.0.1:8080/v1")
+        key = key.strip()
+        if not re.fullmatch(r"[!-~]*", key):
+            raise CannotRun(f"{KEY_VARIABLE} has characters that no API key has")
+        path = re.sub(r"(/chat)?/completions$", "", parts.path.rstrip("/")) or "/v1"
+        self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path)
+        self._model, self._dtype, self._timeout = model, dtype, timeout
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        login = f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"
+        self._authorization = f"Bearer {key}" if key else login if user or password else ""
+        queried = [value for _, value in parse_qsl(parts.query)]
+        self._secrets = [key, login[6:], password or user, *queried, parts.hostname or ""]
+
+    def decode(self, prompt: Prompt, tokens: int) -> Recording:
+        if prompt.chat:
+            messages = [{"role": "user", "content": prompt.text}]
+            reply = self._complete("chat/completions", {"messages": messages}, tokens)
+        else:
+            reply = self._complete("completions", {"prompt": prompt.text}, tokens)
+        if not reply.steps and not reply.text:
+            raise CannotRun("the server gave neither text nor logprobs; change the prompt")
+        return self._recording(reply, Prompt(prompt.text, prompt.chat, (), reply.prompt_length))
+
+    def follow(self, leader: Recording, tokens: int | None) -> Recording:
+        """One request for each position, with the prompt as token ids."""
+        otherwise = "record the server first, and follow that with a local model"
+        if not leader.prompt.ids:
+            raise CannotRun(f"a server can follow only a local model's recording; {otherwise}")
+        path, ids = path_of(leader, {})[:tokens], list(leader.prompt.ids)
+        steps, own, stopped = [], b"", False
+        agreed = True
+        with StderrProgress().track("tokens", len(path)) as advance:
+            for position, token in enumerate(path):
+                try:
+                    reply = self._complete("completions", {"prompt": ids}, 1)
+                except CannotRun as error:
+                    advice = f" (if it takes no token ids as a prompt, {otherwise})"
+                    raise CannotRun(f"{error}{'' if position else advice}") from None
+                if reply.prompt_length not in (None, len(ids)):
+                    raise CannotRun(f"the server changed the prompt's token ids; {otherwise}")
+                ranked = reply.steps[-1].candidates if reply.steps else []
+                if not position and not ranked:
+                    raise CannotRun("the server gives no logprobs, so it cannot follow")
+                steps.append(Step(token, ranked))
+                if agreed:
+                    choice = ranked[0][0] if ranked else token
+                    agreed = choice.id == token.id or choice.data == token.data
+                    stopped = reply.stopped
+                    own += b"" if stopped else choice.data
+                assert token.id is not None
+                ids.append(token.id)
+                advance("")
+        reply = replace(reply, steps=steps, text=own.decode(errors="replace"), stopped=stopped)
+        recording = replace(self._recording(reply, leader.prompt), forced=True)
+        matching.require_followable(
+            leader, recording.model, leader.prompt, recording.steps.vocabulary
+        )
+        return recording
+
+    def _recording(self, reply: replies.Reply, prompt: Prompt) -> Recording:
+        # Its own word on the model comes first: llama.cpp serves one, whichever is asked for.
+        model = ModelFacts(public_name(self._scrubbed(reply.model or self._model)))
+        version = re.fullmatch(r"[\w.+-]{1,100}", self._scrubbed(reply.fingerprint))
+        description = f"a server ({version[0]})" if version else "a server"
+        engine = Engine(description, self._dtype, served=True)
+        return Recording(model, engine, prompt, Steps.of(reply.steps), reply.text, reply.stopped)
+
+    def _complete(self, endpoint: str, prompt: dict[str, Any], tokens: int) -> replies.Reply:
+        body = {"model": self._model, **prompt, "max_tokens": tokens, "temperature": 0}
+        for ask in _ASKS[endpoint]:
+            response = self._post(endpoint, body | ask)
+            if response.status_code not in _DECLINED:
+                break
+        if response.status_code != 200:
+            hints = {401: f"; set {KEY_VARIABLE}", 404: "; check --base-url and --model"}
+            said = one_line(self._scrubbed(response.text)) or "nothing more"
+            hint = hints.get(response.status_code, "")
+            raise CannotRun(f"the server answered {response.status_code} and {said}{hint}")
+        try:
+            return replies.parse(response.json())
+        except requests.JSONDecodeError:
+            raise CannotRun("the server's answer is not JSON; check --base-url") from None
+
+    def _post(self, endpoint: str, body: dict[str, Any]) -> requests.Response:
+        """requests' own messages quote the address, so none of them is passed on."""
+        try:
+            return requests.post(
+                self._url._replace(path=f"{self._url.path}/{endpoint}").geturl(),
+                json=body,
+                auth=self._authorize,  # as a header, ~/.netrc would replace it
+                timeout=(_CONNECT_SECONDS, self._timeout),
+                allow_redirects=False,  # the prompt goes only where it was sent
+            )
+        except requests.ReadTimeout:
+            raise CannotRun(
+                f"the server gave no answer in {self._timeout:g} s; raise --timeout"
+            ) from None
+        except requests.RequestException as error:
+            raise CannotRun(
+                f"no answer from the server at --base-url ({type(error).__name__})"
+            ) from None
+
+    def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self._authorization:
+            request.headers["Authorization"] = self._authorization
+        return request
+
+    def _scrubbed(self, text: str) -> str:
+        """Whole words only: a host called "llama" is no reason to rename llama-3."""
+        for secret in filter(None, self._secrets):
+            text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", "***", text)
+        return text

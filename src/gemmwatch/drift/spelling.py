@@ -1,0 +1,52 @@
+"""Tokens as bytes, and other people's text as something safe to print."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+# Byte-level BPE writes the visible Latin-1 bytes as themselves, and the others from U+0100 up.
+_VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+_BYTES = {chr(byte): byte for byte in _VISIBLE} | {
+    chr(256 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_VISIBLE}))
+}
+_ONE_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+def speller(pieces: Iterable[str]) -> Callable[[str], bytes]:
+    """What turns a vocabulary's pieces into bytes. Its mark for a space gives its kind away."""
+    marks = [piece[:1] for piece in pieces]
+    return _sentencepiece if marks.count("▁") > marks.count("Ġ") else _byte_level
+
+
+def _byte_level(piece: str) -> bytes:
+    if all(letter in _BYTES for letter in piece):
+        return bytes(_BYTES[letter] for letter in piece)
+    return piece.encode()  # an added token
+
+
+def _sentencepiece(piece: str) -> bytes:
+    byte = _ONE_BYTE.fullmatch(piece)
+    return bytes.fromhex(byte[1]) if byte else piece.replace("▁", " ").encode()
+
+
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Of the start that they have in common."""
+    unlike = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(unlike, min(len(first), len(second)))
+
+
+def printable(text: str) -> str:
+    """With control codes, direction marks and line breaks escaped."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def quoted(text: str | bytes) -> str:
+    if isinstance(text, bytes):
+        text = text.decode(errors="backslashreplace")
+    return f'"{printable(text)}"'
+
+
+def one_line(message: str) -> str:
+    """Another program's complaint, short and without the home folder."""
+    private = rf"{re.escape(str(Path.home()))}(?=/)|/(?:home|Users)/[^/\s]+"
+    return printable(" ".join(re.sub(private, "~", message).split())[:300])
