@@ -31,6 +31,12 @@ class Alignment:
     """The tokens are known to be the same until one recording ends."""
 
 
+def forks(a: Side, b: Side) -> Array:
+    """The rows at which the two are known to choose differently."""
+    first, second = a.keys[:, 0], b.keys[:, 0]
+    return np.flatnonzero((first != second) & (first != NAMELESS) & (second != NAMELESS))
+
+
 def align(a: Recording, b: Recording) -> Alignment:
     """Past a fork, two free runs read different texts, so only a forced run goes on there."""
     keys = _keys(a.steps, b.steps)
@@ -48,12 +54,7 @@ def align(a: Recording, b: Recording) -> Alignment:
 
 def _keys(*sides: Steps) -> list[Array]:
     """A number for each place in each vocabulary, by id if both have ids, else by bytes."""
-    by_id = all(
-        steps.vocabulary[place].id is not None
-        for steps in sides
-        for place in steps.top[:1].flat
-        if place != NOBODY
-    )
+    by_id = all(any(token.id is not None for token in steps.vocabulary) for steps in sides)
     numbers: dict[int | bytes, int] = {}
     keys = []
     for steps in sides:
@@ -64,43 +65,45 @@ def _keys(*sides: Steps) -> list[Array]:
 
 
 def _walk(a: Recording, b: Recording, keys_a: Array, keys_b: Array) -> tuple[Array, bool]:
-    left, right = keys_a[a.steps.tokens].tolist(), keys_b[b.steps.tokens].tolist()
-    data_a, data_b = (
-        [side.steps.vocabulary[place].data for place in side.steps.tokens.tolist()]
-        for side in (a, b)
-    )
-    usable_a, usable_b = (
-        (keys[side.steps.top[:, 0]] >= 0).tolist() for side, keys in ((a, keys_a), (b, keys_b))
-    )
+    left, right = _Cursor(a.steps, keys_a), _Cursor(b.steps, keys_b)
     texts = [side.text.encode(errors="replace") for side in (a, b)]
     agreed = shared_length(*texts)
-    texts_part = agreed < min(map(len, texts)) and not (a.forced or b.forced)
+    texts_part = agreed < min(map(len, texts))
     pairs: list[tuple[int, int]] = []
-    i = j = offset = 0
-    certain = True
-    while i < len(left) and j < len(right):
-        if usable_a[i] and usable_b[j]:
-            pairs.append((i, j))
-        ours, theirs = data_a[i], data_b[j]
-        withheld = any(
-            side.steps.token(at).id is None and not side.steps.scored[at]
-            for side, at in ((a, i), (b, j))
-            if NAMELESS in (left[i], right[j])
-        )
-        if NAMELESS not in (left[i], right[j]):
-            same = left[i] == right[j]
+    offset, same, certain = 0, True, True
+    while same and left.more and right.more:
+        if left.scored[left.at] and right.scored[right.at]:
+            pairs.append((left.at, right.at))
+        keys = left.keys[left.at], right.keys[right.at]
+        withheld = not (left.scored[left.at] and right.scored[right.at])
+        ours, theirs = left.take(), right.take()
+        if NAMELESS not in keys:
+            same = keys[0] == keys[1]
         elif withheld and (ours.startswith(theirs) or theirs.startswith(ours)):
             # One entry may stand for several tokens of the other side.
-            while len(ours) < len(theirs) and i + 1 < len(left):
-                ours += data_a[i := i + 1]
-            while len(theirs) < len(ours) and j + 1 < len(right):
-                theirs += data_b[j := j + 1]
+            while len(ours) < len(theirs) and left.more:
+                ours += left.take()
+            while len(theirs) < len(ours) and right.more:
+                theirs += right.take()
             same = ours == theirs
         else:
             # Such tokens could hide a fork, which only the texts would show.
-            same = not texts_part or offset + _LONGEST_CHARACTER <= agreed
-            certain = False
-        if not same:
-            return np.array(pairs, int).reshape(-1, 2), False
-        i, j, offset = i + 1, j + 1, offset + len(ours)
-    return np.array(pairs, int).reshape(-1, 2), certain
+            same, certain = not texts_part or offset + _LONGEST_CHARACTER <= agreed, False
+        offset += len(ours)
+    return np.array(pairs, int).reshape(-1, 2), same and certain
+
+
+class _Cursor:
+    def __init__(self, steps: Steps, keys: Array) -> None:
+        self.at = 0
+        self.keys: list[int] = keys[steps.tokens].tolist()
+        self.scored: list[bool] = steps.scored.tolist()
+        self._data: list[bytes] = [steps.vocabulary[place].data for place in steps.tokens.tolist()]
+
+    @property
+    def more(self) -> bool:
+        return self.at < len(self.keys)
+
+    def take(self) -> bytes:
+        self.at += 1
+        return self._data[self.at - 1]

@@ -7,8 +7,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from gemmwatch.drift.alignment import NAMELESS, Side
+from gemmwatch.drift.alignment import NAMELESS, Side, forks
 from gemmwatch.drift.recording import NOBODY, Engine
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.words import Word
@@ -16,6 +17,7 @@ from gemmwatch.words import Word
 # In fp32, long sums, exp and rotary angles outweigh the rounding of a result.
 _FP32_UNIT = 2.0**-16
 _TF32_UNIT = 2.0**-10  # 11 bits, truncated
+_WINDOW = 256  # so that a long right stretch does not dilute a wrong one
 _SMALL_LOGITS = 48  # beyond this size, their own rounding outweighs that of the layers
 
 
@@ -23,7 +25,7 @@ class Measure(Word):
     FORK = "fork"
     """At a fork, the two sides' leads of their own choice over the other's, added up."""
     MEAN = "mean"
-    """The mean over positions of the largest change in the gap between two candidates."""
+    """Over a window of positions, the largest change in the gap between two candidates."""
     PEAK = "peak"
     """That change at one position."""
     LEVEL = "level"
@@ -40,7 +42,7 @@ class Reading:
     measure: Measure
     value: float
     limit: float
-    row: int | None
+    row: int
     """Among the shared positions, the one that comes nearest its limit or goes furthest past."""
 
     @property
@@ -93,21 +95,21 @@ def read(a: Side, b: Side, units: Array, logits: bool) -> list[Reading]:
     """`units` has one for each position. With `logits`, neither side has log-probabilities."""
     over, under = _surplus(a, b), _surplus(b, a)
     shifts = np.maximum(over.max(axis=1) + under.max(axis=1), 0)
-    forks = np.flatnonzero(a.keys[:, 0] != b.keys[:, 0])
+    forked = forks(a, b)
 
-    def worst(measure: Measure, values: Array, rows: Array) -> Reading:
-        row = int(rows[(values[rows] / units[rows]).argmax()])
-        return Reading(measure, float(values[row]), float(_LIMITS[measure] * units[row]), row)
-
-    # A few positions may all be unlucky ones.
-    mean_limit = _LIMITS[Measure.MEAN] * (1 + 2 / math.sqrt(len(units))) * units.mean()
-    every = np.arange(len(units))
-    readings = [
-        Reading(Measure.MEAN, float(shifts.mean()), float(mean_limit), None),
-        worst(Measure.PEAK, shifts, every),
-    ]
-    if len(forks):
-        readings.insert(0, worst(Measure.FORK, over[:, 0] + under[:, 0], forks))
+    width = min(len(units), _WINDOW)
+    means, mean_units = (sliding_window_view(each, width).mean(axis=1) for each in (shifts, units))
+    luck = 1 + 2 / math.sqrt(width)  # a few positions may all be noisy ones
+    readings = [_worst(Measure.MEAN, means, luck * mean_units), _worst(Measure.PEAK, shifts, units)]
+    if len(forked):
+        leads = np.full(len(units), -np.inf)
+        leads[forked] = over[forked, 0] + under[forked, 0]
+        readings.insert(0, _worst(Measure.FORK, leads, units))
     if logits:
-        readings.append(worst(Measure.LEVEL, np.abs(a.scores[:, 0] - b.scores[:, 0]), every))
+        readings.append(_worst(Measure.LEVEL, np.abs(a.scores[:, 0] - b.scores[:, 0]), units))
     return readings
+
+
+def _worst(measure: Measure, values: Array, units: Array) -> Reading:
+    row = int((values / units).argmax())
+    return Reading(measure, float(values[row]), float(_LIMITS[measure] * units[row]), row)

@@ -121,7 +121,7 @@ class Steps:
         row = zip(self.top[position], self.scores[position], strict=True)
         return [(self.vocabulary[place], float(score)) for place, score in row if place != NOBODY]
 
-    def data(self, end: int) -> bytes:
+    def data(self, end: int | None = None) -> bytes:
         """The text before position `end`."""
         return b"".join(self.vocabulary[place].data for place in self.tokens[:end].tolist())
 

@@ -8,6 +8,7 @@
 | mlx-lm | `content[]` | `id`, and as `token` the vocabulary's piece |
 """
 
+import codecs
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ def _entry(entry: Entry, spell: Callable[[str], bytes]) -> list[Step]:
         if each.get("bytes") is not None:
             return Token(id, bytes(list(each["bytes"])))
         if text.startswith("bytes:"):  # OpenAI's completions, for part of a character
-            return Token(id, bytes.fromhex(text.removeprefix("bytes:").replace("\\x", "")))
+            return Token(id, codecs.decode(text[6:], "unicode_escape").encode("latin-1"))
         return Token(id, text.encode(errors="replace") if id is None else spell(text))
 
     chosen = token(entry)

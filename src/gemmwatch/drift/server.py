@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -10,8 +11,17 @@ import requests
 
 from gemmwatch.drift import matching, replies
 from gemmwatch.drift.checkpoint import public_name
-from gemmwatch.drift.following import path_of
-from gemmwatch.drift.recording import CANDIDATES, Engine, ModelFacts, Prompt, Recording, Step, Steps
+from gemmwatch.drift.following import is_legible, path_of
+from gemmwatch.drift.recording import (
+    CANDIDATES,
+    Engine,
+    ModelFacts,
+    Prompt,
+    Recording,
+    Step,
+    Steps,
+    Token,
+)
 from gemmwatch.drift.spelling import one_line
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
@@ -27,6 +37,7 @@ _ASKS: dict[str, list[dict[str, Any]]] = {
     "chat/completions": [_AS_IN_CHAT, {"logprobs": True, "top_logprobs": 5}, {}],
     "completions": [{"logprobs": CANDIDATES}, {"logprobs": 5}, _AS_IN_CHAT, {}],
 }
+_OTHERWISE = "record the server first, and follow that with a local model"
 _DECLINED = (400, 403, 422, 501)
 
 
@@ -63,39 +74,43 @@ class Server:
 
     def follow(self, leader: Recording, tokens: int | None) -> Recording:
         """One request for each position, with the prompt as token ids."""
-        otherwise = "record the server first, and follow that with a local model"
         if not leader.prompt.ids:
-            raise CannotRun(f"a server can follow only a local model's recording; {otherwise}")
+            raise CannotRun(f"a server can follow only a local model's recording; {_OTHERWISE}")
         path, ids = path_of(leader, {})[:tokens], list(leader.prompt.ids)
-        steps, own, stopped = [], b"", False
-        agreed = True
+        steps, own, agreed, stopped = [], b"", True, False
+        reply = None
         with StderrProgress().track("tokens", len(path)) as advance:
-            for position, token in enumerate(path):
-                try:
-                    reply = self._complete("completions", {"prompt": ids}, 1)
-                except CannotRun as error:
-                    advice = f" (if it takes no token ids as a prompt, {otherwise})"
-                    raise CannotRun(f"{error}{'' if position else advice}") from None
-                if reply.prompt_length not in (None, len(ids)):
-                    raise CannotRun(f"the server changed the prompt's token ids; {otherwise}")
-                ranked = reply.steps[-1].candidates if reply.steps else []
-                if not position and not ranked:
-                    raise CannotRun("the server gives no logprobs, so it cannot follow")
+            for token in path:
+                ranked: Sequence[tuple[Token, float]] = ()
+                if is_legible(token):  # llama.cpp fails, or gives no logprobs, inside a character
+                    reply = self._next(ids, first=reply is None)
+                    ranked = reply.steps[-1].candidates if reply.steps else ()
                 steps.append(Step(token, ranked))
                 if agreed:
                     choice = ranked[0][0] if ranked else token
                     agreed = choice.id == token.id or choice.data == token.data
-                    stopped = reply.stopped
+                    stopped = bool(ranked and reply and reply.stopped)
                     own += b"" if stopped else choice.data
                 assert token.id is not None
                 ids.append(token.id)
                 advance("")
+        if reply is None or not any(step.candidates for step in steps):
+            raise CannotRun(f"the server gave no logprobs for those tokens; {_OTHERWISE}")
         reply = replace(reply, steps=steps, text=own.decode(errors="replace"), stopped=stopped)
-        recording = replace(self._recording(reply, leader.prompt), forced=True)
-        matching.require_followable(
-            leader, recording.model, leader.prompt, recording.steps.vocabulary
-        )
-        return recording
+        made = replace(self._recording(reply, leader.prompt), forced=True)
+        answered = (token for step in steps for token, _ in step.candidates)
+        matching.require_followable(leader, made.model, leader.prompt, answered)
+        return made
+
+    def _next(self, ids: list[int], first: bool) -> replies.Reply:
+        try:
+            reply = self._complete("completions", {"prompt": ids}, 1)
+        except CannotRun as error:
+            advice = f" (if it takes no token ids as a prompt, {_OTHERWISE})" if first else ""
+            raise CannotRun(f"{error}{advice}") from None
+        if reply.prompt_length not in (None, len(ids)):
+            raise CannotRun(f"the server changed the prompt's token ids; {_OTHERWISE}")
+        return reply
 
     def _recording(self, reply: replies.Reply, prompt: Prompt) -> Recording:
         # Its own word on the model comes first: llama.cpp serves one, whichever is asked for.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gemmwatch.drift import limits
-from gemmwatch.drift.alignment import Alignment, Side, align
+from gemmwatch.drift.alignment import Alignment, Side, align, forks
 from gemmwatch.drift.limits import Reading
 from gemmwatch.drift.recording import Recording, Token
 from gemmwatch.drift.spelling import shared_length
@@ -79,7 +79,7 @@ class Drift:
 
 def judge(a: Recording, b: Recording) -> Drift:
     found = _finite(align(a, b))
-    rows = np.flatnonzero(found.a.keys[:, 0] != found.b.keys[:, 0])
+    rows = forks(found.a, found.b)
     fork = _fork(a, b, found, int(rows[0])) if len(rows) else _text_fork(a, b, found)
     readings, doubt = _weigh(a, b, found) if len(found.a.positions) else ([], None)
     if len(a.steps.broken) or len(b.steps.broken):
@@ -154,7 +154,7 @@ def _text_fork(a: Recording, b: Recording, found: Alignment) -> TextFork | None:
     left_over = (a.stopped and fork.after[1]) or (b.stopped and fork.after[0])
     if len(found.a.positions) and found.whole:
         # The tokens agree, however the texts spell them; but a server may leave out its stop token.
-        shorter, longer = sorted((a, b), key=lambda side: len(side.steps.data(len(side.steps))))
+        shorter, longer = sorted((a, b), key=lambda side: len(side.steps.data()))
         more = len(longer.steps) - len(shorter.steps) > longer.stopped
         return fork if shorter.stopped and more and left_over else None
     return fork if all(fork.after) or left_over else None

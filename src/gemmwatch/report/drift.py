@@ -137,8 +137,8 @@ def _text_fork(fork: TextFork) -> list[str]:
 
 def _reading(reading: Reading, drift: Drift) -> list[str]:
     notes = ["BEYOND"] if reading.beyond else []
-    if reading.row is not None:
-        notes.append(f"at token {drift.positions[reading.row] + 1:,}")
+    word = "from" if reading.measure is Measure.MEAN else "at"
+    notes.append(f"{word} token {drift.positions[reading.row] + 1:,}")
     numbers = (f"{number:.3g}" for number in (reading.value, reading.limit))
     return [_MEASURES[reading.measure], *numbers, " ".join(notes)]
 
@@ -182,8 +182,9 @@ def _caveats(drift: Drift) -> list[str]:
     rest = min(len(a.steps), len(b.steps)) - drift.positions[-1] - 1
     if rest > 0 and drift.fork and drift.verdict is not Verdict.FAULT:
         lines.append("past the fork the texts differ; record B with --follow A to compare it all")
-    elif not drift.fork and abs(len(a.steps) - len(b.steps)) > 1:
-        lines.append(f"A has {count(len(a.steps), 'token')} and B has {len(b.steps):,}")
+    elif not (drift.fork or (a.stopped and b.stopped)):
+        first, second = len(a.steps.data()), len(b.steps.data())
+        lines += [f"{'A' if first > second else 'B'} goes on beyond that"] * (first != second)
     if drift.verdict is Verdict.FAULT:
         if a.engine.served or b.engine.served:
             lines.append(
@@ -198,9 +199,6 @@ def _caveats(drift: Drift) -> list[str]:
 
 
 def as_json(drift: Drift) -> dict[str, Any]:
-    def token(row: int | None) -> int | None:
-        return None if row is None else drift.positions[row] + 1
-
     return {
         "verdict": drift.verdict,
         "doubt": drift.doubt,
@@ -216,7 +214,7 @@ def as_json(drift: Drift) -> dict[str, Any]:
                 "name": each.measure,
                 "found": each.value,
                 "limit": each.limit,
-                "token": token(each.row),
+                "token": drift.positions[each.row] + 1,
             }
             for each in drift.readings
         ],
