@@ -100,7 +100,7 @@ def test_the_chat_form_is_read_by_its_bytes_and_without_impossible_tokens():
 def test_the_completions_form_is_read_from_its_mappings():
     logprobs = {"tokens": [" a"], "top_logprobs": [{"bytes: \\xe2": -2, " a": -1}]}
     [step] = replies.parse(completion(logprobs)).steps
-    assert step.candidates == [(Token(None, b" a"), -1), (Token(None, b" \xe2"), -2)]
+    assert step.candidates == [(Token(None, b" a"), -1), (Token(None, b""), -2)]
 
 
 def test_mlx_lms_first_entry_is_not_taken_for_its_choice():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gemmwatch.cli import options
+from gemmwatch.cli.drift_kernels import kernels
 from gemmwatch.errors import CannotRun, unknown
 
 if TYPE_CHECKING:
@@ -188,6 +189,9 @@ def batching(
     print(report.batching(found))
     codes = [each.verdict.exit_code for each in found.values()]
     raise typer.Exit(1 if 1 in codes else max(codes))
+
+
+drift.command()(kernels)
 
 
 def _require_output(output: Path | None, *inputs: Path | None) -> None:

@@ -8,7 +8,6 @@
 | mlx-lm | `content[]` | `id`, and as `token` the vocabulary's piece |
 """
 
-import codecs
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -72,8 +71,8 @@ def _entry(entry: Entry, spell: Callable[[str], bytes]) -> list[Step]:
         id, text = None if each.get("id") is None else int(each["id"]), each["token"] or ""
         if each.get("bytes") is not None:
             return Token(id, bytes(list(each["bytes"])))
-        if text.startswith("bytes:"):  # OpenAI's completions, for part of a character
-            return Token(id, codecs.decode(text[6:], "unicode_escape").encode("latin-1"))
+        if text.startswith("bytes:"):  # an escape for part of a character, and no real token
+            return Token(id, b"")
         return Token(id, text.encode(errors="replace") if id is None else spell(text))
 
     chosen = token(entry)

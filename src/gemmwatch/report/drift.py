@@ -191,10 +191,12 @@ def _caveats(drift: Drift) -> list[str]:
                 "a server does not show its weights: another quantisation or chat template "
                 "would look the same"
             )
-    elif None in (a.engine.dtype, b.engine.dtype) and not drift.same_bits:
-        lines.append("a server counts as bf16 unless it is recorded with --dtype")
-    elif a.engine.dtype != b.engine.dtype and not drift.same_bits:
-        lines.append("the dtypes differ, so the limits are those of the coarser")
+    elif not drift.same_bits:
+        if None in (a.engine.dtype, b.engine.dtype):
+            lines.append("a server counts as bf16 unless it is recorded with --dtype")
+        elif a.engine.dtype != b.engine.dtype:
+            lines.append("the dtypes differ, so the limits are those of the coarser")
+        lines.append("a fault below these limits shows only in `gemmwatch check` or `trace`")
     return lines
 
 
