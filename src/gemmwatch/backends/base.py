@@ -12,6 +12,7 @@ import numpy as np
 
 from gemmwatch import machine
 from gemmwatch.backends.names import switches
+from gemmwatch.backends.traits import Traits
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case, Gemm, Quantize
 from gemmwatch.ops.layouts import View
@@ -54,6 +55,15 @@ class Backend(ABC):
 
     def emulates(self, case: Case) -> bool:
         return False
+
+    def is_portable(self, case: Case) -> bool:
+        """Whether no right build may refuse `case` for its alignment, whatever this one does."""
+        return True
+
+    def traits(self, case: Case) -> Traits:
+        strict = self.strict(case)
+        tight = strict[0] if strict else None
+        return Traits(self.contract(case), tight, self.emulates(case), self.is_portable(case))
 
     @abstractmethod
     def contract(self, case: Case) -> Contract:

@@ -10,18 +10,20 @@ class Adapter:
     """The module that must be installed."""
     module: str
     factory: str
+    device: str = ""
+    """As the framework names it, if it has to be told."""
     automatic: bool = True
     """Whether it may be opened without being named."""
 
 
 # Best device first: without a name, the first that opens is used.
 BACKENDS = {
-    "torch-cuda": Adapter("torch", "torch_cuda", "TorchCuda"),
-    "torch-mps": Adapter("torch", "torch_mps", "TorchMps"),
-    "torch-cpu": Adapter("torch", "torch_cpu", "TorchCpu"),
+    "torch-cuda": Adapter("torch", "torch_cuda", "TorchCuda", "cuda"),
+    "torch-mps": Adapter("torch", "torch_mps", "TorchMps", "mps"),
+    "torch-cpu": Adapter("torch", "torch_cpu", "TorchCpu", "cpu"),
     "mlx": Adapter("mlx", "mlx", "Mlx"),
     # Its pure-Python wheel installs anywhere, and where it does run, so does torch-cuda.
-    "te": Adapter("transformer_engine", "te", "TransformerEngine", automatic=False),
+    "te": Adapter("transformer_engine", "te", "TransformerEngine", "cuda", automatic=False),
 }
 
 _SWITCHES = (

@@ -74,10 +74,13 @@ class TransformerEngine(TorchCuda):
         return bool(torch.version.hip) and self._properties.gcnArchName.startswith(family)
 
     def refusals(self, case: Case) -> dict[str, str]:
-        if isinstance(case, Gemm) and not limits.is_aligned(case):
+        if not self.is_portable(case):
             meaning = "the BLAS library has no kernel for these rows, which are not aligned"
             return dict.fromkeys(_NO_ALGORITHM, meaning)
         return {}
+
+    def is_portable(self, case: Case) -> bool:
+        return not isinstance(case, Gemm) or limits.is_aligned(case)
 
     def emulates(self, case: Case) -> bool:
         """gfx942 and gfx950 expand both operands to bf16."""

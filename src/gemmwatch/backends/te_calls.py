@@ -64,11 +64,11 @@ def nvfp4_recipe(plain: bool) -> Any:
 def quantizing(recipe: Any) -> AbstractContextManager[Any]:
     import transformer_engine.pytorch as te
 
-    scope: AbstractContextManager[Any]
-    if hasattr(te, "autocast"):  # from 2.9
-        scope = te.autocast(enabled=True, recipe=recipe)
-    else:
-        scope = te.fp8_autocast(enabled=True, fp8_recipe=recipe)
+    scope: AbstractContextManager[Any] = (
+        te.autocast(enabled=True, recipe=recipe)
+        if hasattr(te, "autocast")  # from 2.9
+        else te.fp8_autocast(enabled=True, fp8_recipe=recipe)
+    )
     return scope
 
 

@@ -60,9 +60,12 @@ class TorchBackend(Backend):
     def refusals(self, case: Case) -> dict[str, str]:
         if isinstance(case, Quantize):
             return dict.fromkeys(_BAD_IMPORT, "this torchao does not import with this torch")
-        if isinstance(case, Gemm) and case.grouped and not _aligned(case):
+        if not self.is_portable(case):
             return dict.fromkeys(_MISALIGNED, "grouped_mm needs rows aligned to 16 bytes")
         return {}
+
+    def is_portable(self, case: Case) -> bool:
+        return not (isinstance(case, Gemm) and case.grouped) or _aligned(case)
 
     def survives_errors(self) -> bool:
         """An error on a GPU can be sticky, and then every later call raises it too."""

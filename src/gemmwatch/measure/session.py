@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from types import TracebackType
 
+from gemmwatch.backends.traits import Traits
 from gemmwatch.measure.worker import HUNG, Target, Worker
 from gemmwatch.ops.cases import Sequence, steps_of
 from gemmwatch.ops.ids import parse_id
@@ -40,7 +41,24 @@ class Session:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._worker.close()
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @property
+    def alive(self) -> bool:
+        """Whether the worker of the last call is still there."""
+        return self._worker.alive
+
+    @property
+    def used(self) -> bool:
+        """Whether a case has reached the library in this worker."""
+        return bool(self._worker.history)
 
     @cached_property
     def platform(self) -> Platform:
@@ -61,6 +79,14 @@ class Session:
         """Measure once, and take a failure as it comes."""
         self._ready(job, fresh or isinstance(job.subject, Sequence))
         return self._run(job)
+
+    def traits(self, job: Job) -> Traits:
+        self._ready(job, fresh=False)
+        return Traits.from_json(self._worker.ask({"traits": job.id}, _HANG_SECONDS)["traits"])
+
+    def expect_hangs(self) -> None:
+        """Wait less for each, here and in siblings."""
+        self._confirmed[(HUNG,)] += 1
 
     def load(self, job: Job) -> int:
         """Make the case the one that `sample` times. Returns how many calls make a sample."""

@@ -102,7 +102,7 @@ class Worker:
         if error:
             self.close()
             raise PatchFailed(
-                f"the workaround {workaround.spec} cannot be applied: {_publishable(error)}"
+                f"the workaround {workaround.spec} cannot be applied: {publishable(error)}"
             )
         self.workaround = workaround
 
@@ -113,7 +113,7 @@ class Worker:
         except Lost as lost:
             record, tainted = Record(id, Status.CRASHED, reason=str(lost)), True
         if record.status is Status.CRASHED:
-            record = replace(record, reason=_publishable(record.reason), stderr=self._tail())
+            record = replace(record, reason=publishable(record.reason), stderr=self._tail())
         if record.status is not Status.UNSUPPORTED:
             self.history.append(id)
         if tainted:
@@ -192,10 +192,10 @@ class Worker:
     def _tail(self) -> str:
         lines = self._output.decode(errors="replace").splitlines()
         kept = [line for line in lines if not _NOISE.fullmatch(line)]
-        return _publishable("\n".join(kept[-_KEPT_LINES:]))
+        return publishable("\n".join(kept[-_KEPT_LINES:]))
 
 
-def _publishable(text: str) -> str:
+def publishable(text: str) -> str:
     """Without control codes, and with only the last two parts of each path in a traceback."""
     text = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", text)
     text = re.sub(r'File "[^"]*/([^/"]+/[^/"]+)"', r'File "\1"', text)

@@ -23,14 +23,24 @@ _ALL_SCALES = range(127)
 _TOP_BESIDE_CODES = 119
 
 # Global scales of two significant bits keep decoded values exact in the half formats.
-_GLOBAL_SCALES = {"x": 1.5, "w": 0.375}
+GLOBAL_SCALES = {"x": 1.5, "w": 0.375}
 _FP32_GLOBAL_SCALE = float(np.float32(0.3719))
+
+
+def exponent_range(case: Gemm, contract: Contract) -> tuple[int, int]:
+    """The lowest and the highest exponent that an operand may have."""
+    format = case.dtype.info
+    subnormal_bits = 0 if contract.flushes else format.precision - 2
+    top = format.max_exponent
+    return format.min_exponent - subnormal_bits, (
+        min(top, _TOP_BESIDE_CODES) if isinstance(case, NVFP4) else top
+    )
 
 
 class RealProbes:
     def __init__(self, case: Gemm, contract: Contract, draws: Draws) -> None:
         self._case, self._contract, self._draws = case, contract, draws
-        self._shapes = operand_shapes(case)
+        self._shapes, self._range = operand_shapes(case), exponent_range(case, contract)
         self._quantized = str(case.quantized) if isinstance(case, NVFP4) else ""
 
     def gaussian(self) -> Probe:
@@ -93,7 +103,7 @@ class RealProbes:
             for name, wanted in scaled.items():
                 operand = operands.get(name)
                 if isinstance(operand, np.ndarray):
-                    operand *= np.ldexp(np.float32(1), np.clip(wanted, *self._exponent_range()))
+                    operand *= np.ldexp(np.float32(1), np.clip(wanted, *self._range))
                     operands[name] = case.dtype.info.round(np.clip(operand, -largest, largest))
             yield Probe("wide-range", case, operands, finite=False)
 
@@ -121,17 +131,9 @@ class RealProbes:
             if plain.keys() & names:
                 yield Probe("NaN and infinity", self._case, operands, finite=False)
 
-    def _exponent_range(self) -> tuple[int, int]:
-        format = self._case.dtype.info
-        subnormal_bits = 0 if self._contract.flushes else format.precision - 2
-        top = (
-            min(format.max_exponent, _TOP_BESIDE_CODES) if self._quantized else format.max_exponent
-        )
-        return format.min_exponent - subnormal_bits, top
-
     def _exponents(self, shape: Shape) -> Array:
         """Over the whole range, with a tenth at each end of it."""
-        low, high = self._exponent_range()
+        low, high = self._range
         margin = (high - low) // 8
         drawn = self._draws.below(high - low + 1 + 2 * margin, shape) + low - margin
         exponents: Array = np.clip(drawn, low, high).astype(np.int32)
@@ -157,5 +159,5 @@ class RealProbes:
         global_scale = None
         if isinstance(case, NVFP4) and case.global_scale:
             precise = name == "w" and case.dtype is Dtype.FP32
-            global_scale = _FP32_GLOBAL_SCALE if precise else _GLOBAL_SCALES[name]
+            global_scale = _FP32_GLOBAL_SCALE if precise else GLOBAL_SCALES[name]
         return Quantized(codes, (drawn + scales.start).astype(np.uint8), global_scale)

@@ -13,7 +13,7 @@ from gemmwatch.oracle.nvfp4 import Quantized
 from gemmwatch.oracle.product import ORIGIN, Slab, Tally
 
 
-def _slack(format: Format) -> float:
+def slack(format: Format) -> float:
     """Two roundings in the input's format (a quotient, a product) and six in fp32."""
     return 2 * format.unit + 6 * Dtype.FP32.info.unit
 
@@ -22,7 +22,7 @@ def verify_scales(values: Array, got: Quantized, format: Format, contract: Contr
     ideal = nvfp4.ideal_scales(values, got.global_scale)
     low, wanted, high = (
         nvfp4.SCALE_VALUES.take(nvfp4.encode_scales(ideal * factor))
-        for factor in (1 - _slack(format), 1, 1 + _slack(format))
+        for factor in (1 - slack(format), 1, 1 + slack(format))
     )
     scales = nvfp4.SCALE_VALUES.take(got.scales)
     good = (low <= scales) & (scales <= high)
@@ -41,10 +41,10 @@ def verify_codes(values: Array, got: Quantized, format: Format) -> Tally:
     rows, columns = doubtful = np.nonzero(~good)
     step = nvfp4.steps(got.scales, got.global_scale)[rows, columns // nvfp4.BLOCK]
     exact = (np.frexp(step)[0] == 0.5) & (np.frexp(got.global_scale or 1.0)[0] == 0.5)
-    slack = np.where(exact, 0, _slack(format))
+    margin = np.where(exact, 0, slack(format))
     inner, outer = (
         nvfp4.CODE_VALUES.take(nvfp4.encode_codes(ideal[doubtful] * factor))
-        for factor in (1 - slack, 1 + slack)
+        for factor in (1 - margin, 1 + margin)
     )
     good[doubtful] = (codes[doubtful] == inner) | (codes[doubtful] == outer) | ~(step > 0)
     return _tally(codes, wanted, good)

@@ -5,6 +5,7 @@ while it works:
 
     {"id", "timed", "calls"}   {"record", "tainted"}   measure a case
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
+    {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load"}                   {"number"}              get a case ready for sampling
     {"sample"}                 {"seconds"}             time that many calls of it
 """
@@ -68,6 +69,8 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
                 send(error="")
             except (Exception, SystemExit) as error:
                 send(error=_summary(error))
+        elif "traits" in request:
+            send(traits=to_json(backend.traits(steps_of(parse_id(request["traits"]))[-1])))
         elif "load" in request:
             sampler = Sampler(backend, steps_of(parse_id(request["load"]))[-1], beat)
             send(number=sampler.number)

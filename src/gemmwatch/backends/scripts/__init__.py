@@ -1,0 +1,1 @@
+"""How a standalone script says what each adapter does. No framework is imported here."""
