@@ -1,0 +1,53 @@
+"""`gemmwatch explain`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwatch.cli import options, target
+
+
+def explain(
+    case: Annotated[
+        str, typer.Argument(metavar="CASE", help="A wrong or crashing case, or a sequence A/B/C.")
+    ],
+    out: Annotated[
+        Path, typer.Option("--out", metavar="DIR", help="Where repro.py and report.md go.")
+    ],
+    backend: target.Backend = None,
+    host: target.Host = None,
+    build: options.Build = None,
+    python: options.Python = None,
+    results: options.Results = None,
+    budget: Annotated[
+        float, typer.Option(metavar="SECONDS", min=1, help="For shrinking and mapping.")
+    ] = 300,
+    timeout: options.Timeout = None,
+) -> None:
+    """Shrink a failure, map its boundary, and write a script and a report for upstream.
+
+    Exits 0 if the script shows the failure or the case is right, and 1 if no script does.
+    """
+    from gemmwatch.investigate.explain.explanation import Passed, explain
+    from gemmwatch.report import explanation, signed_files
+    from gemmwatch.report.progress import StderrProgress
+    from gemmwatch.results.journal import Journal
+    from gemmwatch.suite.location import results_folder, suite_root
+    from gemmwatch.suite.workarounds import built_in
+
+    choice, (subject,) = target.Choice(backend, host, build, python), options.subjects([case])
+    script, report = paths = out / explanation.SCRIPT, out / explanation.REPORT
+    signed_files.require_replaceable(paths)
+    root, progress = suite_root(), StderrProgress()
+    journal = Journal(results or results_folder(), progress.say)
+    workarounds = list(built_in(root).values())
+    with choice.open(root, progress.say, timeout) as opened:
+        found = explain(opened.session, subject, journal, workarounds, budget, progress)
+    if isinstance(found, Passed):
+        print(explanation.nothing_to_explain(found, [path for path in paths if path.exists()]))
+        return
+    print(explanation.summary(found, out))
+    signed_files.write(script, explanation.script(found))
+    signed_files.write(report, explanation.markdown(found))
+    raise typer.Exit(0 if found.reproduction.shown else 1)

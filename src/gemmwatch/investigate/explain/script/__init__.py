@@ -1,0 +1,1 @@
+"""Write the standalone script that shows a failure. Nothing here runs it."""
