@@ -1,4 +1,4 @@
-"""Sessions: one bench-<name> for each file in hosts/, and bisect, publish, tests, lint and perf."""
+"""Sessions: one bench-<name> for each file in hosts/, and some for the site and development."""
 
 import hashlib
 import os
@@ -69,6 +69,15 @@ def publish(session: nox.Session) -> None:
     session.run("asv", "publish", *(word for word in session.posargs if word != "--preview"))
     if "--preview" in session.posargs:
         session.run("asv", "preview", "--browser")
+
+
+@nox.session
+def screenshot(session: nox.Session) -> None:
+    """Publish, and draw docs/board.png from the board. It needs Chromium."""
+    install(session)
+    session.install("playwright")
+    session.run("asv", "publish")
+    session.run("python", "docs/screenshot.py", *session.posargs)
 
 
 @nox.session

@@ -27,6 +27,13 @@ jobs:
           BENCH_HOST: ${{ inputs.host }}
           BENCH_BUILD: ${{ inputs.build }}
         run: nox -s "bench-$BENCH_HOST" -- --build "$BENCH_BUILD" --fail-on new
+      - name: Summarise
+        if: ${{ !cancelled() && hashFiles('results/**/*.jsonl') != '' }}
+        continue-on-error: true # a host without any results has failed already
+        env:
+          BENCH_HOST: ${{ inputs.host }}
+        run: |
+          ".nox/bench-$BENCH_HOST/bin/gemmwatch" status --markdown --host "$BENCH_HOST" >> "$GITHUB_STEP_SUMMARY"
       - if: always()
         uses: actions/upload-artifact@v5
         with:

@@ -27,6 +27,14 @@ jobs:
       - id: build
         if: hashFiles('results/**/*.jsonl') != ''
         run: pipx run nox -s publish
+      - name: Summarise the fleet
+        if: steps.build.outcome == 'success'
+        run: |
+          {
+            printf '<details><summary>All machines, as published</summary>\n\n'
+            .nox/publish/bin/gemmwatch status --markdown
+            printf '\n</details>\n'
+          } >> "$GITHUB_STEP_SUMMARY"
       - if: steps.build.outcome == 'success'
         uses: actions/upload-pages-artifact@v4
         with:

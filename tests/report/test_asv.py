@@ -1,12 +1,14 @@
 """Real asv, on a journal alone."""
 
-import json
 from dataclasses import replace
 
 import pytest
+from asv.results import compute_stats, iter_results
 
 import samples
-from gemmwatch.results.journal import Journal, Setup
+from asv_site import Site
+from gemmwatch.report.asv_export import export
+from gemmwatch.results.journal import Measured, Setup
 from gemmwatch.results.records import Record, Role, Status
 
 STEP = "nvfp4:m=4,n=32,k=64,dtype=fp32,quantized=w"
@@ -14,33 +16,7 @@ STEP = "nvfp4:m=4,n=32,k=64,dtype=fp32,quantized=w"
 
 @pytest.fixture
 def site(gemmwatch):
-    gemmwatch.clone_suite()
     return Site(gemmwatch)
-
-
-class Site:
-    def __init__(self, gemmwatch):
-        self.gemmwatch, self.html = gemmwatch, gemmwatch.folder / ".asv" / "html"
-        self.journal = Journal(gemmwatch.folder / "results", pytest.fail)
-
-    def asv(self, *arguments):
-        # asv takes PYTHONPATH out of its benchmarks' path, an editable install's entry included.
-        variables = {"PYTHONPATH": ""} if arguments[0] in ("check", "run") else {}
-        return self.gemmwatch(*arguments, module="asv", **variables)
-
-    def publish(self):
-        finished = self.asv("publish")
-        assert finished.code == 0, finished
-        return finished
-
-    def read(self, name):
-        return json.loads((self.html / name).read_text())
-
-    def series(self, benchmark):
-        """For each graph, its values by build."""
-        names = {revision: name for name, revision in self.read("index.json")["tags"].items()}
-        paths = sorted(self.html.glob(f"graphs/branch-*/**/{benchmark}.json"))
-        return [{names[at]: values for at, values in self.read(path)} for path in paths]
 
 
 def test_real_mlx_history_shows_the_step_from_wrong_to_right(site):
@@ -118,6 +94,28 @@ def test_a_workaround_has_series_of_its_own(site):
     assert benchmarks["nvfp4.track_sweep_failures"]["params"] == [
         ["'1-abc'", "'1-abc [with patch]'"]
     ]
+
+
+def test_a_failure_outranks_the_same_cases_time(site):
+    for build in ("1.0", "1.1"):
+        append = site.journal.writer(samples.run(build))
+        append(samples.timed(1.0))
+    append(samples.wrong())
+    site.publish()
+    assert site.series("linear.track_time") == [{"1.0": [1.0], "1.1": [None]}]
+    assert site.series("linear.track_verdict") == [{"1.0": [1], "1.1": [3]}]
+
+
+def test_the_result_files_hold_what_asv_would_compute(tmp_path):
+    seconds = tuple(1 + (8 * at % 21) / 100 for at in range(21))
+    timed = samples.timed(1.1)
+    record = replace(timed, timing=replace(timed.timing, samples=seconds, number=5))
+    export([Measured(samples.run(), {record.key: record})], tmp_path)
+    [loaded] = iter_results(str(tmp_path))
+    key = "linear.track_time", [[repr(samples.CASE)]]
+    assert loaded.get_result_samples(*key) == [list(seconds)]
+    found = (*loaded.get_result_value(*key), *loaded.get_result_stats(*key))
+    assert found == compute_stats(seconds, 5)
 
 
 def test_a_damaged_line_is_named_and_the_rest_is_published(site):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import samples
 from gemmwatch.errors import CannotRun
 from gemmwatch.results.journal import FORMAT, Journal, Setup
-from gemmwatch.results.records import Record, Status
+from gemmwatch.results.records import Record, Status, to_json
 
 
 def journal_in(folder):
@@ -60,6 +60,52 @@ def test_a_newer_format_is_named_and_the_rest_is_read(tmp_path):
     (tmp_path / "future.jsonl").write_text(json.dumps({"format": FORMAT + 1}) + "\n")
     assert len(records_in(journal)) == 1
     assert "future.jsonl is in format" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ('"status":"ok"', '"status":"ok","power":5', "has 'power' from a newer gemmwatch"),
+        ('"status":"ok"', '"status":"flaky"', "has 'flaky' from a newer gemmwatch"),
+        ('"status":"ok"', '"status":"wrong"', "is damaged"),
+        ('"median":2.0', '"median":Infinity', "is damaged"),
+        ('"median":2.0', '"median":"2"', "is damaged"),
+        ('"median":2.0', '"median":0', "is damaged"),
+        ('"y":1.0', '"y":NaN', "is damaged"),
+        ('"role":"timed"', '"role":"sweep"', "is damaged"),
+        ('"id":"b"', '"id":["b"]', "is damaged"),
+    ],
+)
+def test_a_record_that_cannot_be_trusted_is_named_and_left_out(tmp_path, old, new, why):
+    journal, warnings = journal_in(tmp_path)
+    append = journal.writer(samples.run())
+    append(samples.timed(1.0))
+    append(samples.timed(2.0, "b"))
+    [path] = journal.files()
+    path.write_text(new.join(path.read_text().rsplit(old, 1)))
+    assert records_in(journal) == [samples.timed(1.0)]
+    assert warnings == [f"line 3 of {path} {why}, and is skipped"]
+    assert journal.problems == [f"line 3 of test/{path.name} {why}, and is skipped"]
+
+
+@pytest.mark.parametrize(
+    "field", [{"machine": "../up"}, {"build": "latest"}, {"started": "today"}, {"commit": None}]
+)
+def test_a_run_without_a_place_in_history_is_named_and_left_out(tmp_path, field):
+    journal, warnings = journal_in(tmp_path)
+    header = {"format": FORMAT, "run": to_json(samples.run()) | field}
+    (tmp_path / "odd.jsonl").write_text(json.dumps(header) + "\n")
+    assert journal.read() == {}
+    assert "odd.jsonl does not start with a run" in warnings[0]
+
+
+def test_a_file_of_damaged_lines_is_reported_in_a_few(tmp_path):
+    journal, warnings = journal_in(tmp_path)
+    journal.writer(samples.run())(samples.timed(1.0))
+    [path] = journal.files()
+    path.write_text(path.read_text() + "<<<<<<<\n" * 500)
+    assert len(records_in(journal)) == 1
+    assert len(warnings) == 4 and warnings[-1].startswith("500 lines of")
 
 
 def test_the_later_run_wins_but_only_within_one_setup(tmp_path):

@@ -39,11 +39,13 @@ class Change:
     confounders: tuple[str, ...]
     """What else differed between the two runs. If anything did, the build is not to blame."""
     sure: bool = True
-    """False for a step in time that too few builds have shown."""
+    """False for a step in time that too few builds have shown, or that a busy machine explains."""
     moves: tuple[Move, ...] = ()
     """The best example first."""
     unresolved: int = 0
     """Of a fix, the finding's cases that still fail or were not measured again."""
+    rare: bool = False
+    """Of a break, whether each failure might have been a pass."""
 
     @property
     def of_speed(self) -> bool:

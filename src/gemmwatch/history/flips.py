@@ -1,8 +1,9 @@
 """Where verdicts changed: breaks, fixes, and faults that come and go."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 
 from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
 from gemmwatch.history.topics import Topics, smallest_first
@@ -13,6 +14,8 @@ from gemmwatch.results.records import Record, Status
 
 SETTLED = 5
 """The builds in a row after which a verdict is no longer put down to chance."""
+_STRAYS = 3  # times the cases of an episode; more than that at once is a change of its own
+_COMES_AND_GOES = "comes and goes from build to build"
 
 
 def unsteady(failed: Sequence[bool], rare: Sequence[bool]) -> list[range]:
@@ -42,9 +45,31 @@ def verdict_changes(snapshots: Sequence[Snapshot], topics: Topics, strips: Strip
     examples = {id: each.records[id, ""] for each in snapshots for id in topics.of(each)}
     ids = (record.id for record in smallest_first(examples.values()))
     changes = gather(pair for id in ids for pair in _of_case(id, snapshots, topics, strips))
-    chance = [change for change in changes if change.direction is Direction.INTERMITTENT]
-    steady = [change for change in changes if change.direction is not Direction.INTERMITTENT]
-    return [*(_with_rest(change, strips) for change in steady), *_episodes(chance)]
+    chance = defaultdict(list)
+    for change in changes:
+        if change.direction is Direction.INTERMITTENT:
+            chance[change.topic].append(change)
+    steady, stray = [], []
+    for change in changes:
+        if change.direction is not Direction.INTERMITTENT:
+            if _is_stray(change, chance.get(change.topic, ())):
+                shown = change.after if change.direction is Direction.BROKEN else change.before
+                moves = tuple(Move(move.id, "", _COMES_AND_GOES) for move in change.moves)
+                stray.append(
+                    Change(Direction.INTERMITTENT, change.topic, shown, shown, (), moves=moves)
+                )
+            else:
+                steady.append(_qualified(change, strips))
+    return [*steady, *_episodes([*chain(*chance.values()), *stray])]
+
+
+def _is_stray(change: Change, episodes: Iterable[Change]) -> bool:
+    """A few more cases that flip while their finding comes and goes are more of the same."""
+    return change.direction is not Direction.CHANGED and any(
+        episode.before.place - SETTLED < change.after.place < episode.after.place + SETTLED
+        and len(change.moves) <= _STRAYS * len(episode.moves)
+        for episode in episodes
+    )
 
 
 def _of_case(
@@ -60,9 +85,8 @@ def _of_case(
     for stretch in stretches:
         failing = [at for at in stretch if named[at]]
         first, last = seen[failing[0]][0], seen[failing[-1]][0]
-        share = f"fails on {len(failing)} of {len(seen) - failing[0]} builds"
         change = Change(Direction.INTERMITTENT, named[failing[-1]][0], first, last, ())
-        yield change, Move(id, "", share)
+        yield change, Move(id, "", _COMES_AND_GOES)
 
     by_chance = {at for stretch in stretches for at in stretch}
     for at in range(1, len(seen)):
@@ -95,10 +119,11 @@ def _direction(was: Record, now: Record) -> Direction:
     return Direction.BROKEN if not was.failed or graver or wider else Direction.CHANGED
 
 
-def _with_rest(change: Change, strips: Strips) -> Change:
-    if change.direction is not Direction.FIXED:
-        return change
-    return replace(change, unresolved=strips[change.topic][change.after].unresolved)
+def _qualified(change: Change, strips: Strips) -> Change:
+    mark = strips[change.topic][change.after]
+    if change.direction is Direction.FIXED:
+        return replace(change, unresolved=mark.unresolved)
+    return replace(change, rare=mark.rare)
 
 
 def _episodes(changes: list[Change]) -> Iterator[Change]:

@@ -1,5 +1,6 @@
 """Each track's newest build, op by op, and what has changed lately."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from gemmwatch.history.flips import SETTLED, verdict_changes
 from gemmwatch.history.steps import HELD, speed_changes, timed_series
 from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Snapshot, Track
-from gemmwatch.history.verdicts import Strips, Verdict, of_op, strips_of
+from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
 from gemmwatch.ops.cases import OPS
 from gemmwatch.results.records import Status
 
@@ -26,7 +27,7 @@ class Cell:
     verdict: Verdict
     cases: int
     """Those that could run."""
-    failed: int
+    failed: Counter[Verdict]
     emulated: bool
     whole: bool
     findings: tuple[Topic, ...]
@@ -64,12 +65,18 @@ def summarise(track: Track, topics: Topics) -> Summary:
     strips = strips_of(window, topics)
     changes = [*verdict_changes(window, topics, strips), *speed_changes(window)]
     changes = [change for change in changes if change.after.place >= recent]
-    news = [change for change in standing(changes) if change.direction is not Direction.CHANGED]
+    news = [change for change in standing(changes) if _is_news(change)]
+    steps = tuple(change for change in changes if change.of_speed)
     points = {id: len(series) for id, series in timed_series(window).items()}
     ops = ordered({op for snapshot in window for op in snapshot.by_op})
-    cells = {op: _cell(op, window, strips, news, points) for op in ops}
-    steps = tuple(change for change in changes if change.of_speed)
+    cells = {op: _cell(op, window, strips, news, standing(steps), points) for op in ops}
     return Summary(track, window, recent, steps, tuple(news), cells)
+
+
+def _is_news(change: Change) -> bool:
+    """A doubtful slowdown is worth a comparison; a doubtful gain can wait."""
+    doubtful_gain = change.direction is Direction.FASTER and not change.sure
+    return change.direction is not Direction.CHANGED and not doubtful_gain
 
 
 def ordered(ops: set[str]) -> list[str]:
@@ -99,6 +106,7 @@ def _cell(
     window: Sequence[Snapshot],
     strips: Strips,
     news: list[Change],
+    steps: list[Change],
     points: dict[str, int],
 ) -> Cell:
     newest, changes = window[-1], [change for change in news if change.topic.op == op]
@@ -112,7 +120,7 @@ def _cell(
         op=op,
         verdict=verdict,
         cases=len(records),
-        failed=sum(record.failed for record in records),
+        failed=Counter(of_case(record) for record in records if record.failed),
         emulated=any(record.emulated for record in records),
         whole=op in newest.whole,
         findings=tuple(topic for topic, mark in marks.items() if mark.failed),
@@ -120,7 +128,7 @@ def _cell(
         last_whole=next((snapshot for snapshot in reversed(window) if op in snapshot.whole), None),
         timed=bool(timed),
         comparable=any(points[id] >= HELD for id in timed),
-        steps=tuple(change for change in changes if change.of_speed),
+        steps=tuple(change for change in steps if change.topic.op == op),
     )
 
 

@@ -21,6 +21,7 @@ HELD = 3
 """The builds on each side of a step that make it sure. One or two may have met a busy machine."""
 _UNHELD_THRESHOLD = 1.25
 _NOISES = 3  # by how many times the two sides' scatter their levels must differ
+_BUSY = 12  # a shared core doubles the time (a step of 0.7) and widens the interval by 6% or more
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,7 @@ def _of_series(points: list[Timed], fit: Fit) -> Iterator[tuple[Change, Move]]:
             before,
             after,
             confounders(record.id, before, after),
-            sure=min(len(earlier), len(later)) >= HELD,
+            sure=min(len(earlier), len(later)) >= HELD and not _disturbed(earlier, later),
         )
         if change.sure or max(now / was, was / now) >= _UNHELD_THRESHOLD:
             yield change, Move(record.id, duration(was), duration(now), now / was)
@@ -102,12 +103,22 @@ def _differ(first: list[Timed], second: list[Timed]) -> bool:
     return step >= max(math.log(THRESHOLD), _NOISES * math.hypot(_scatter(first), _scatter(second)))
 
 
+def _disturbed(first: list[Timed], second: list[Timed]) -> bool:
+    """Whether the slower side's intervals are so much wider that a busy machine explains it."""
+    fast, slow = sorted((first, second), key=_time)
+    return math.log(_time(slow) / _time(fast)) < _BUSY * (_width(slow) - _width(fast))
+
+
+def _width(level: list[Timed]) -> float:
+    return median((point.timing.high - point.timing.low) / point.timing.median for point in level)
+
+
 def _time(level: list[Timed]) -> float:
     return median(point.timing.median for point in level)
 
 
 def _scatter(level: list[Timed]) -> float:
     """Relative: between its builds or within them, whichever is more."""
-    middle, timings = _time(level), [point.timing for point in level]
-    between = fmean(abs(math.log(timing.median / middle)) for timing in timings)
-    return max(between, median((timing.high - timing.low) / 2 / middle for timing in timings))
+    middle = _time(level)
+    between = fmean(abs(math.log(point.timing.median / middle)) for point in level)
+    return max(between, _width(level) / 2)

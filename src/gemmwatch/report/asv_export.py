@@ -1,26 +1,36 @@
 """Write the journal as the result files that asv reads."""
 
 import hashlib
+import html
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.benchmarks import Benchmarks
 from asv.machine import Machine
-from asv.results import Results
-from asv.runner import BenchmarkResult
+from asv_runner.statistics import quantile_ci  # type: ignore[import-untyped]
 
-from gemmwatch.builds.build import line_of, order_of
+from gemmwatch.builds.build import line_of
+from gemmwatch.history.tracks import is_finished, weight
+from gemmwatch.ops.cases import OPS
 from gemmwatch.results.journal import Measured, Run
 from gemmwatch.results.metrics import METRICS, TIME, VERDICT, Metric
-from gemmwatch.results.records import Record, Role, Status
+from gemmwatch.results.records import Record, Role, Status, Timing
 
-Values = dict[str, dict[str, tuple[float | None, Record | None]]]
-"""By benchmark and parameter, a value and the record whose samples go with it."""
+Values = dict[str, dict[str, float | Timing | None]]
+"""By benchmark and parameter."""
+
+# Version 2 of asv's result files. Its own writer would take longer than all the rest.
+_FORMAT = 2
+_STATISTICS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]
+_COLUMNS = ["result", "params", "version", "started_at"]
+_COLUMNS += [*(f"stats_{name}" for name in _STATISTICS), "samples"]
 
 _FAILURES = VERDICT.attributes | {
     "unit": "failed cases",
@@ -65,69 +75,66 @@ def export(history: Iterable[Measured], folder: Path) -> None:
     benchmarks = {name: _benchmark(name, labels) for name, labels in parameters.items()}
     util.write_json(str(folder / "benchmarks.json"), benchmarks, Benchmarks.api_version)
 
-    dates: dict[tuple[str, str], int] = {}
-    for run, _ in points:
-        dates.setdefault((run.platform.package, run.build), _timestamp(run.released or run.started))
-    for run, values in points:
-        about = {"machine": run.machine, "cpu": run.platform.device, "os": run.platform.os}
-        util.write_json(str(folder / run.machine / "machine.json"), about, Machine.api_version)
-        results = _results(run, dates[run.platform.package, run.build])
-        for name, by_parameter in values.items():
-            found = [by_parameter.get(label, (math.nan, None)) for label in parameters[name]]
-            timings = [record.timing if record else None for _, record in found]
-            result = BenchmarkResult(
-                result=[value for value, _ in found],
-                samples=[list(timing.samples) if timing else None for timing in timings],
-                number=[timing.number if timing else None for timing in timings],
-                errcode=0,
-                stderr="",
-                profile=None,
-            )
-            started = datetime.fromisoformat(run.started)
-            results.add_result(benchmarks[name], result, started, record_samples=True)
-        results.save(str(folder))
+    for name, run in {run.machine: run for run, _ in points}.items():
+        # asv's pages show these as markup.
+        about = {"cpu": html.escape(run.platform.device), "os": html.escape(run.platform.os)}
+        path = folder / name / "machine.json"
+        util.write_json(str(path), {"machine": name} | about, Machine.api_version)
 
-    orders = {
-        (run.platform.package, run.build): order_of(
-            run.build, run.depth, run.released or run.started
-        )
-        for run, _ in points
-    }
-    ordered = sorted(dates, key=lambda build: (build[0], orders[build]))
-    builds = [[package, version, dates[package, version]] for package, version in ordered]
+    firsts = {(run.platform.package, run.build): run for run, _ in reversed(points)}
+    dates = {build: _timestamp(run.released or run.started) for build, run in firsts.items()}
+    for run, values in points:
+        rows = {
+            name: _row(
+                benchmarks[name], [found.get(each, math.nan) for each in parameters[name]], run
+            )
+            for name, found in values.items()
+        }
+        _save(run, dates[run.platform.package, run.build], rows, folder)
+
+    ordered = sorted(firsts, key=lambda build: (build[0], firsts[build].order))
+    builds = [[*build, dates[build]] for build in ordered]
     util.write_json(str(folder / "builds.index"), {"builds": builds})  # asv parses every *.json
 
 
 def _values(records: Iterable[Record]) -> Values:
-    values: Values = defaultdict(dict)
+    cases: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     sweeps: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
-    # A case that is both a report's and timed has one series, from the timed record.
-    for record in sorted(records, key=lambda record: record.role is Role.TIMED):
+    for record in records:
         if record.role is Role.SWEEP:
             sweeps[record.op, record.sweep, record.workaround].append(record)
         elif record.status is not Status.UNSUPPORTED:
-            for metric in METRICS if record.role is Role.TIMED else (VERDICT,):
-                sampled = record if metric is TIME else None
-                name = benchmark_of(record.op, metric)
-                values[name][label_of(record)] = (metric.value(record), sampled)
+            cases[record.op][label_of(record)].append(record)
+
+    values: Values = defaultdict(dict)
+    for op, by_label in cases.items():
+        names = {metric.name: benchmark_of(op, metric) for metric in METRICS}
+        for label, each in by_label.items():
+            record = max(each, key=weight)
+            for metric in METRICS if any(r.role is Role.TIMED for r in each) else (VERDICT,):
+                value = metric.value(record)
+                timed = metric is TIME and value and record.timing
+                values[names[metric.name]][label] = timed or value
     for (op, sweep, workaround), members in sweeps.items():
-        finished = len(members) == int(sweep.partition("-")[0])
-        if finished and any(record.status is not Status.UNSUPPORTED for record in members):
+        ran = any(record.status is not Status.UNSUPPORTED for record in members)
+        if ran and is_finished(sweep, len(members)):
             label = _label(sweep, any(record.emulated for record in members), workaround)
-            failures = sum(record.failed for record in members)
-            values[f"{op}.track_sweep_failures"][label] = (failures, None)
-    return values
+            values[f"{op}.track_sweep_failures"][label] = sum(record.failed for record in members)
+    # A benchmark's name becomes a file's, and markup.
+    return {name: each for name, each in values.items() if name.rpartition(".")[0] in OPS}
 
 
 def _parameters(history: Iterable[Values]) -> dict[str, list[str]]:
     """By benchmark. asv opens a graph on the first eight, so those that moved most come first."""
-    series: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    series: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for values in history:
         for name, by_parameter in values.items():
-            for label, (value, _) in by_parameter.items():
-                series[name][label] += [value] if value and not math.isnan(value) else []
+            by_label = series[name]
+            for label, value in by_parameter.items():
+                by_label[label].append(value.median if isinstance(value, Timing) else value)
 
-    def steadiness(points: list[float]) -> float:
+    def steadiness(values: list[Any]) -> float:
+        points: list[float] = [value for value in values if value and not math.isnan(value)]
         return min(points, default=1) / max(points, default=1)
 
     return {
@@ -142,11 +149,46 @@ def _benchmark(name: str, labels: list[str]) -> dict[str, Any]:
     return attributes | {"name": name, "code": attributes["pretty_source"], "params": params}
 
 
-def _results(run: Run, date: int) -> Any:
-    commit = build_id(run.platform.package, run.build)
-    return Results(
-        params_of(run), {}, commit, date, run.platform.python, f"{run.host}-{run.setup.label}", {}
-    )
+def _row(benchmark: dict[str, Any], found: list[float | Timing | None], run: Run) -> list[Any]:
+    """In the order of `_COLUMNS`."""
+    results = [each.median if isinstance(each, Timing) else each for each in found]
+    row = [results, benchmark["params"], benchmark["version"], _timestamp(run.started)]
+    if not any(isinstance(each, Timing) for each in found):
+        return row
+    nothing = (None,) * (len(_STATISTICS) + 1)
+    sampled = (_statistics(each) if isinstance(each, Timing) else nothing for each in found)
+    return [*row, *zip(*sampled, strict=True)]
+
+
+def _statistics(timing: Timing) -> tuple[Any, ...]:
+    ordered = sorted(timing.samples)
+    picked = (ordered[rank] for rank in _ranks(len(ordered)))
+    return *picked, timing.number, len(ordered), timing.samples
+
+
+@cache
+def _ranks(samples: int) -> tuple[int, ...]:
+    """Of the ends of asv's 99% interval, which fewer than 8 samples fill, and of the quartiles."""
+    _, (low, high) = quantile_ci(list(range(samples)), 0.5, alpha_min=0.99)
+    last = samples - 1
+    return max(low, 0), min(high, last), round(last / 4), round(3 * last / 4)
+
+
+def _save(run: Run, date: int, rows: dict[str, list[Any]], folder: Path) -> None:
+    commit, environment = build_id(run.platform.package, run.build), f"{run.host}-{run.setup.label}"
+    document = {
+        "version": _FORMAT,
+        "commit_hash": commit,
+        "env_name": environment,
+        "date": date,
+        "params": params_of(run),
+        "python": run.platform.python,
+        "requirements": {},
+        "result_columns": _COLUMNS,
+        "results": rows,
+    }
+    text = json.dumps(document, separators=(",", ":"), check_circular=False)
+    (folder / run.machine / f"{commit}-{environment}.json").write_text(text, "ascii")
 
 
 def _timestamp(moment: str) -> int:

@@ -17,7 +17,7 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.report import asv_export, asv_repo
 from gemmwatch.report.board import site
 from gemmwatch.report.board.asv_graphs import AsvGraphs
-from gemmwatch.results import metrics
+from gemmwatch.results import journal, metrics
 from gemmwatch.results.journal import Entry, Journal, by_point
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.location import results_folder, suite_root
@@ -65,7 +65,7 @@ def _entries() -> list[Entry]:
     return _journal().entries()
 
 
-_EXPORTERS = [Path(str(module.__file__)) for module in (asv_export, asv_repo, metrics)]
+_EXPORTERS = [Path(str(module.__file__)) for module in (asv_export, asv_repo, journal, metrics)]
 
 
 def _derived_state() -> str:

@@ -13,6 +13,7 @@ from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.machine import machine_name
 from gemmwatch.report.wording import count
 from gemmwatch.results.journal import Run
+from gemmwatch.results.records import Status
 
 NO_RESULTS = "There are no results yet; `nox -s bench-cpu` records some."
 
@@ -35,7 +36,7 @@ SECTIONS = {
     "Newly fixed": (Direction.FIXED,),
     "Newly faster": (Direction.FASTER,),
 }
-UNCONFIRMED = "Unconfirmed steps in time"
+UNCONFIRMED = "Perhaps slower"
 
 
 def section_of(change: Change) -> str:
@@ -84,7 +85,8 @@ def cell_text(cell: Cell) -> CellText:
         notes.append("no full sweep")
     if cell.unchecked:
         notes.append(f"{count(len(cell.unchecked), 'earlier finding')} not rechecked")
-    failed = f"{cell.failed:,} of " * bool(cell.failed)
+    failed = ", ".join(f"{cell.failed[each]:,} {each}" for each in Verdict if cell.failed[each])
+    failed += " of " * bool(failed)
     return CellText(
         cell.verdict, findings, bool(new), failed + cases, cell.emulated, (*notes,), *_trend(cell)
     )
@@ -102,7 +104,7 @@ def _trend(cell: Cell) -> tuple[str, str]:
         return ", ".join(parts.values()), next(iter(parts))
     if cell.steps:
         cases = count(len({move.id for change in cell.steps for move in change.moves}), "case")
-        return f"time unsettled in {cases}", ""
+        return f"speed unclear in {cases}", ""
     if not cell.timed:
         return "", ""
     return "speed steady" if cell.comparable else "too few builds for a trend", ""
@@ -143,7 +145,7 @@ def change_text(change: Change) -> ChangeText:
     blamed = not (chance or change.confounders)
     return ChangeText(
         direction=direction,
-        label="partly fixed" if change.unresolved else str(direction),
+        label=_label(change),
         op=change.topic.op + emulated,
         title=title,
         report=change.topic.report,
@@ -157,11 +159,20 @@ def change_text(change: Change) -> ChangeText:
     )
 
 
+def _label(change: Change) -> str:
+    unborn = all(move.was == Status.UNSUPPORTED for move in change.moves)
+    if change.direction is Direction.BROKEN and unborn:
+        return "arrived broken"
+    return "partly fixed" if change.unresolved else str(change.direction)
+
+
 def _caveats(change: Change) -> Iterable[str]:
     if change.confounders:
         yield f"the {' and '.join(change.confounders)} changed too, so the build may not be why"
     if not change.sure:
-        yield "too few builds show it to rule out noise"
+        yield "it may be noise: too few builds show it, or the machine was busy"
+    if change.rare:
+        yield "only some calls fail, so earlier builds may have passed by chance"
     if change.unresolved:
         yield f"not cleared in {count(change.unresolved, 'other case')}"
 

@@ -106,12 +106,12 @@ def _verdict(cell: CellText) -> str:
 
 
 def _facts(cell: CellText) -> list[str]:
-    found = " in ".join(filter(None, (cell.findings, cell.cases)))
+    found = ": ".join(filter(None, (cell.findings, cell.cases)))
     return list(filter(None, (found, *cell.notes, cell.trend)))
 
 
 def _headline(track: Track, text: ChangeText) -> str:
-    notes = [text.label] * (text.label in ("intermittent", "partly fixed"))
+    notes = [text.label] * (text.label not in ("broken", "fixed", "slower", "faster"))
     notes += [text.cases, *([f"known: {text.report}"] if text.report else [])]
     return f"{text.op}: {text.title} ({', '.join(notes)}), {text.span} on {words.track_name(track)}"
 

@@ -25,6 +25,7 @@ JUDGE = 1  # raise it when probes or bounds change
 TIMER = 1  # raise it when the way of timing changes
 
 _MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+_NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
 _NAMED_LINES = 3  # of one file
 _AGES = 1e9  # seconds
 
@@ -206,12 +207,12 @@ def _newer(error: Exception) -> str:
 
 
 def _sound_run(run: Run) -> Run:
-    """Its names become paths, and it must have a place in history."""
+    """It must have a place in history."""
     names = (run.machine, run.host, run.build, run.setup.label)
     platform = run.platform
     texts = (run.commit, run.repository, platform.package, platform.version, platform.device)
     if not (
-        all(re.fullmatch(r"[^./\0][^/\0]*", name) for name in names)
+        all(re.fullmatch(_NAME, name) for name in names)
         and all(isinstance(text, str) for text in (*texts, platform.driver, platform.os))
         and isinstance(run.depth, int)
         and run.order

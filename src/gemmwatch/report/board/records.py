@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gemmwatch.history.topics import Topics
+from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Series, Snapshot, conditions
 from gemmwatch.history.verdicts import of_case
 from gemmwatch.report import wording
@@ -93,25 +93,35 @@ class Tables:
             )
             for entry in snapshot.entries
         }
-        cells = {}
+        cells, topics = {}, self._topics.of(snapshot)
         for series, record in snapshot.records.items():
             error = max(record.errors.values(), default=None)
+            named = () if record.workaround else topics.get(record.id, ())
             where = numbers[id(snapshot.origin(series))]
-            cell: Cell = (CODES[of_case(record)], self._note(record), where, error)
+            cell: Cell = (CODES[of_case(record)], self._note(record, named), where, error)
             if (timing := record.timing) and record.status is Status.OK:
                 cell += (timing.median, timing.low, timing.high, timing.tflops)
             cells[series] = cell
         return cells
 
-    def _note(self, record: Record) -> int:
+    def _note(self, record: Record, topics: tuple[Topic, ...]) -> int:
         """The number of the record's text, which most builds repeat."""
         kernels = record.timing.kernels if record.timing else ()
         failure = record.faults, record.reason, record.stderr, record.alone, len(record.after)
-        key = record.status, failure, kernels, record.cliff, record.emulated, "/" in record.id
+        key = (
+            record.status,
+            failure,
+            kernels,
+            record.cliff,
+            record.emulated,
+            topics,
+            "/" in record.id,
+        )
         if key not in self._note_numbers:
             self._note_numbers[key] = len(self._notes)
             lines = wording.failure_lines(record, _STDERR_LINES) or [record.reason]
             note = {
+                "reports": [[topic.report, topic.title] for topic in topics if topic.report],
                 "lines": list(filter(None, lines)),
                 "maps": [[fault.output, fault.map] for fault in record.faults if fault.map],
                 "kernels": kernels,

@@ -32,8 +32,9 @@ async function buildView(params) {
   const neighbour = (at, text) => track.builds[at] && link("build", { track: track.id, build: track.builds[at].name }, text(track.builds[at].name));
   const tally = (op) => {
     const ran = rows.filter((row) => row.op === op && !row.workaround && verdictOf(row.verdict).name !== "unsupported");
-    const failed = ran.filter(({ verdict }) => verdictOf(verdict).failed).length;
-    return [el("span.muted", failed > 0 && `${failed} of `, count(ran.length, "case")), ran.some(({ emulated }) => emulated) && tag("emulated")];
+    const failed = site.verdicts.map(([kind], code) => [kind, verdictOf(code).failed && ran.filter(({ verdict }) => verdict === code).length])
+      .filter(([, number]) => number).map(([kind, number]) => `${number} ${kind}`).join(", ");
+    return [el("span.muted", failed && `${failed} of `, count(ran.length, "case")), ran.some(({ emulated }) => emulated) && tag("emulated")];
   };
   const findings = build.findings.map(([number, series]) => [track.findings[number], series.map((each) => build.rows.get(each))])
     .sort(([a], [b]) => Boolean(a.report) - Boolean(b.report) || a.verdicts[place] - b.verdicts[place]);

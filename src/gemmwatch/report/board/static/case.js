@@ -86,7 +86,7 @@ function shifts(track, cells) {
 
 function wrongMap([output, text]) {
   const rows = text.split("/");
-  const side = 112 / Math.max(rows.length, rows[0].length, 8);
+  const side = 88 / Math.max(rows.length, rows[0].length, 8);
   const [width, height] = [side * rows[0].length, side * rows.length];
   const squares = rows.map((row, y) => [...row].map((digit, x) => digit > 0 && shape("rect",
     { class: "wrong-share", x: x * side, y: y * side, width: side, height: side, "fill-opacity": 0.25 + digit / 12 })));
@@ -112,6 +112,7 @@ function cellDetails(track, line, cell, named) {
   return el("div.details",
     el("div",
       el("p.line", named && lineName(line), badge(cell?.verdict ?? "unmeasured"), cell?.emulated && tag("emulated"), el("span", joined(facts ?? []))),
+      cell?.reports?.map(([name, title]) => el("p.muted", "known: ", link("known", {}, name), `, ${title}`)),
       cell?.lines && el("pre", cell.lines.join("\n")),
       cell?.kernels && el("p.muted", "launches ", el("code", cell.kernels.join(", "))),
       cell?.cliff && el("p.caveat", `${figure(cell.cliff.ratio)}× the time of an equal form (${cell.cliff.how}): `, caseId(cell.cliff.equal))),

@@ -8,8 +8,8 @@ function overviewCell(track, op) {
   if (!cell) return el("td", el("div.cell.unmeasured", el("span.op", op), badge("unmeasured")));
   const arrow = DIRECTION_SIGNS[cell.direction];
   const strip = shape("svg", { width: 7 * cell.strip.length, height: 14, "aria-hidden": "true" },
-    cell.strip.map((code, at) => verdictBar(code, 7 * at, 7, 14)));
-  return el("td", el("a.cell", { class: cell.verdict, href: address("history", { track: track.id, op }) },
+    cell.strip.map((code, at) => verdictBar(code, 7 * at, 7, 14, "", !at || code === cell.strip[at - 1])));
+  return el("td", el("a.cell", { class: `${cell.verdict}${cell.new ? " new" : ""}`, href: address("history", { track: track.id, op }) },
     el("span.op", op),
     el("span.lead", badge(cell.verdict), cell.emulated && tag("emulated")),
     cell.findings && el(cell.new ? "strong" : "span", cell.findings),

@@ -114,7 +114,7 @@ const DIRECTION_SIGNS = { broken: "✕", intermittent: "?", slower: "▲", fixed
 function changeLabel(change) {
   const kind = change.sure ? change.direction : "changed";
   return el("span.direction", { class: kind },
-    el("span", { "aria-hidden": "true" }, DIRECTION_SIGNS[change.direction]), " ", change.label, !change.sure && "?");
+    el("span", { "aria-hidden": "true" }, DIRECTION_SIGNS[change.direction]), " ", change.label[0].toUpperCase() + change.label.slice(1), !change.sure && "?");
 }
 
 function nextSteps(change) {

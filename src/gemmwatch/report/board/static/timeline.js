@@ -6,16 +6,17 @@ const GAP_WIDTH = 0.7; // of a build's
 const LETTER = 6.7; // pixels, at the size of a label
 
 // Height tells verdicts apart where a column is too narrow for a sign.
-const BAR_HEIGHTS = { wrong: 1, crashed: 1, imprecise: 0.75, partial: 0.4, right: 0.4, masked: 0.15, unsupported: 0.08 };
+const BAR_HEIGHTS = { wrong: 1, crashed: 0.8, imprecise: 0.62, partial: 0.35, right: 0.35, masked: 0.15, unsupported: 0.08 };
 
-function verdictBar(code, x, width, height, title) {
+// A failure that the build before had too is drawn paler, so that breaks stand out.
+function verdictBar(code, x, width, height, title, repeated) {
   const { name, sign, failed } = verdictOf(code);
   const tall = height * (BAR_HEIGHTS[name] ?? 0);
   const inset = width > 5 ? 1 : 0;
   return tall > 0 && [
-    shape("rect", { class: `bar ${name}`, x: x + inset, y: (height - tall) / 2, width: Math.max(width - 2 * inset, failed ? 2 : 0), height: tall, rx: inset * 2 },
+    shape("rect", { class: `bar ${name}${failed && repeated ? " repeated" : ""}`, x: x + inset, y: (height - tall) / 2, width: Math.max(width - 2 * inset, failed ? 2 : 0), height: tall, rx: inset * 2 },
       title && shape("title", {}, title)),
-    failed && width >= 12 && height >= 16 && shape("text", { class: "on-bar", x: x + width / 2, y: height / 2 }, sign),
+    failed && width >= 12 && height >= 16 && shape("text", { class: `on-bar ${name}${repeated ? " repeated" : ""}`, x: x + width / 2, y: height / 2 }, sign),
   ];
 }
 
@@ -25,7 +26,7 @@ function stripLane(label, codes, describe = () => "", kind = "") {
     .filter((place) => codes[place] !== undefined)
     .sort((a, b) => verdictOf(codes[a]).failed - verdictOf(codes[b]).failed)
     .map((place) => verdictBar(codes[place], axis.left(place), axis.step, 20,
-      `${axis.builds[place].name}: ${verdictOf(codes[place]).label}${describe(place)}`));
+      `${axis.builds[place].name}: ${verdictOf(codes[place]).label}${describe(place)}`, !place || codes[place] === codes[place - 1]));
   return { label, kind, height: 20, draw };
 }
 
@@ -59,7 +60,7 @@ function axisOver(builds, first, width) {
     }
     lefts[place] = used++;
   }
-  const step = Math.min(width / used, 160);
+  const step = Math.min(width / used, 120);
   const left = (place) => lefts[place] * step;
   return {
     builds, step, left, width: used * step, room: width,
