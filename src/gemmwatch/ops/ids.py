@@ -15,6 +15,8 @@ _SPELLINGS = {
     "float32": "fp32",
     "bfloat16": "bf16",
     "float16": "fp16",
+    "float": "fp32",
+    "half": "fp16",
     "true": "1",
     "false": "0",
 }
@@ -103,7 +105,7 @@ def _parse_case(text: str) -> Case:
             raise unknown(f"field of {op}", name, _FIELDS[kind])
         if name in given:
             raise CannotRun(f"{name} is given twice")
-        given[name] = _SPELLINGS.get(value, value)
+        given[name] = _SPELLINGS.get(value.removeprefix("torch."), value)
     required = [name for name, field in _FIELDS[kind].items() if field.default is MISSING]
     if missing := [name for name in required if name not in given]:
         raise CannotRun(f"it lacks {' and '.join(missing)}; {op} needs {', '.join(required)}")
