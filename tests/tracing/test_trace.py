@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from gemmwatch.ops.ids import parse_id
+from gemmwatch.report.trace import as_text
+from gemmwatch.tracing.trace import Trace
 from waiting import until
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -164,11 +167,13 @@ def test_endless_new_sizes_give_a_bounded_file_that_keeps_late_extremes(gemmwatc
 
 def test_no_file_is_lost_and_a_missing_program_is_named(gemmwatch):
     path = gemmwatch.folder / "cases.txt"
-    path.write_text(ONE_CASE)
-    refused = gemmwatch("trace", "--", sys.executable, "-c", "print('ran')")
-    assert (refused.code, refused.out, path.read_text()) == (2, "", ONE_CASE)
-    assert "is not a trace" in refused.err
-    path.write_text(earlier := f"# Written by gemmwatch trace\n{ONE_CASE}\n")
+    earlier = as_text(Trace({parse_id(ONE_CASE): ""}))
+    for typed in (ONE_CASE, earlier.replace("m=2", "m=7")):
+        path.write_text(typed)
+        refused = gemmwatch("trace", "--", sys.executable, "-c", "print('ran')")
+        assert (refused.code, refused.out, path.read_text()) == (2, "", typed)
+        assert "is not an unedited trace" in refused.err
+    path.write_text(earlier)
     assert "is left as it was" in gemmwatch("trace", "--", sys.executable, "-c", "1 / 0").err
     missing = gemmwatch("trace", "--", "train.py")
     assert missing.code == 2 and "try: python train.py" in missing.err

@@ -19,7 +19,7 @@ def kernels(
     ] = None,
     op: options.Ops = None,
     results: options.Results = None,
-    json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every case.")] = None,
+    json: options.Json = None,
 ) -> None:
     """Show which kernels give other bits on two machines, backends or builds."""
     from gemmwatch.investigate.drift_kernels import Verdict, compare_sides

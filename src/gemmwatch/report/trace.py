@@ -1,6 +1,7 @@
 """A trace as a case file, and as a few lines for the terminal."""
 
 import shlex
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from gemmwatch.ops.ids import format_id
 from gemmwatch.report.wording import count
 from gemmwatch.tracing.trace import Trace
 
-_MARK = "# Written by gemmwatch trace"
+_LARGEST_FILE = 1 << 26  # bytes; no trace comes near it
 _SCOPE = "never traced: matmul, addmm, bmm, einsum, convolutions, and all under torch.func"
 _LISTED_CASES = 5
 
@@ -22,7 +23,7 @@ class CaseFile:
         self.trace, self._written = Trace(), ""
         self._problem: OSError | None = None
         if path.exists() and not (path.is_file() and _is_replaceable(path)):
-            raise CannotRun(f"{path} exists and is not a trace; give another file with --out")
+            raise CannotRun(f"{path} exists and is not an unedited trace; choose another --out")
 
     def update(self, trace: Trace) -> None:
         """An earlier trace stays until there is something to put in its place."""
@@ -46,18 +47,26 @@ class CaseFile:
 
 
 def _is_replaceable(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_MARK)) in (b"", _MARK.encode())
+    if path.stat().st_size > _LARGEST_FILE:
+        return False
+    heading, _, body = path.read_bytes().partition(b"\n")
+    return heading == _heading(body).encode() or not (heading or body)
+
+
+def _heading(body: bytes) -> str:
+    """Its checksum shows whether someone has edited the file since."""
+    return f"# Written by gemmwatch trace ({zlib.crc32(body):08x})"
 
 
 def as_text(trace: Trace) -> str:
     where = f" on {' and '.join(trace.devices)}" * bool(trace.devices)
-    lines = [f"{_MARK}, from torch {' and '.join(trace.versions)}{where}.", f"# {_SCOPE}"]
+    lines = [f"# torch {' and '.join(trace.versions)}{where}", f"# {_SCOPE}"]
     lines += [f"# left out: {' '.join(what.split())}" for what in trace.left_out]
     lines += [
         format_id(case) + f"  # not exact: {how}" * bool(how) for case, how in trace.cases.items()
     ]
-    return "\n".join(lines) + "\n"
+    body = "\n".join(lines) + "\n"
+    return f"{_heading(body.encode())}\n{body}"
 
 
 def _summary(trace: Trace, path: Path) -> list[str]:

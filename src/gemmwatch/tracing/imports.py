@@ -50,10 +50,10 @@ class _Finder:
             execute = loader.exec_module
 
             def execute_then_act(module: ModuleType) -> None:
-                del loader.exec_module
                 execute(module)
-                self._name = ""
-                self._action()
+                if module.__name__ == self._name:  # a loader may serve other modules too
+                    self._name = ""
+                    self._action()
 
             loader.exec_module = execute_then_act
         return spec
