@@ -11,7 +11,10 @@ from gemmwatch.report.wording import count
 from gemmwatch.tracing.trace import Trace
 
 _LARGEST_FILE = 1 << 26  # bytes; no trace comes near it
-_SCOPE = "never traced: matmul, addmm, bmm, einsum, convolutions, and all under torch.func"
+_SCOPE = (
+    "never traced: matmul, addmm, bmm, einsum, convolutions, torch.func, "
+    "and calls that a quantised weight or a dispatch mode takes over"
+)
 _LISTED_CASES = 5
 
 
