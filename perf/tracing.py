@@ -29,7 +29,7 @@ def figures() -> Iterator[Figure]:
     for task in ("infer", "train"):
         plain, traced = _both(_MODELS, "dense", task)
         slower = 100 * (_own(traced) / _own(plain) - 1)
-        yield Figure(f"trace, added to SmolLM2-135M's CPU time, {task}", slower, "%", at_most=10)
+        yield Figure(f"trace, added to SmolLM2-135M's user time, {task}", slower, "%", at_most=10)
 
 
 def _both(*arguments: object) -> tuple[Ran, Ran]:

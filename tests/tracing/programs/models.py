@@ -1,8 +1,8 @@
 """`python models.py dense|moe infer|train`: a transformers model, and a digest of its results."""
 
 import hashlib
+import os
 import sys
-import time
 
 import torch
 from transformers import AutoModelForCausalLM, Qwen3MoeConfig
@@ -26,7 +26,7 @@ else:
     )
     model = AutoModelForCausalLM.from_config(config, experts_implementation="grouped_mm")
 
-start = time.process_time()
+start = os.times().user  # page faults make system time erratic
 if task == "infer":
     prompt = torch.randint(3, 500, (1, 12))
     options = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
@@ -39,7 +39,7 @@ else:
         optimizer.step()
         optimizer.zero_grad()
     results = list(model.parameters())
-print(f"model seconds: {time.process_time() - start}", file=sys.stderr)
+print(f"model seconds: {os.times().user - start}", file=sys.stderr)
 digest = hashlib.sha256()
 for tensor in results:
     digest.update(tensor.detach().numpy().tobytes())
