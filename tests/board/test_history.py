@@ -271,6 +271,11 @@ def test_a_blip_or_a_small_drift_is_steady(journal, times):
     assert (told(journal), cell_of(journal).trend) == ([], "speed steady")
 
 
+def test_times_that_jump_about_are_not_called_steady(journal):
+    add_times(journal, [1, 1.3, 1.1, 1.4, 0.9, 1.2, 1, 1.3, 1.1])
+    assert cell_of(journal).trend == "too noisy for a trend"
+
+
 def test_a_slowdown_that_was_undone_is_not_newly_slower(journal):
     add_times(journal, [1, 1, 1, 2, 2, 2, 1, 1, 1])
     assert told(journal) == [("faster", "1.5 → 1.6")]

@@ -11,7 +11,7 @@ from board.visiting import Visitor, install_libraries, served
 from command import Command
 from gemmwatch.results.records import Cliff, Record, Role, Status
 
-HOSTILE = "</script><img src=x onerror=window.struck=1>"
+HOSTILE = "<img src=x onerror=window.struck=1>"
 TRACK, IDLE = "test/mlx/mlx/nightly", "idle/mlx/mlx/release"
 NIGHTS = [number for number in range(82) if number not in (70, 71)]
 VIEWS = [
@@ -40,7 +40,10 @@ def site(tmp_path_factory, shared_cache):
         driver = "590" if number >= 50 else "580"
         add(site.journal, night(number), a, b, c, patched, platform={"driver": driver})
     odd = f"linear:{HOSTILE}"
-    failures = wrong(odd, detail=HOSTILE), Record(B, Status.CRASHED, reason=HOSTILE, stderr=HOSTILE)
+    failures = (
+        wrong(odd, detail=f"</script>{HOSTILE}"),
+        Record(B, Status.CRASHED, reason=f"</script>{HOSTILE}", stderr=HOSTILE),
+    )
     for build, records in (("1.0", (timed(1.0, odd), right(B))), ("1.1", failures)):
         old = {"started": "2025-01-01T00:00:00+00:00", "repository": "javascript:window.struck=1"}
         about = dict.fromkeys(("device", "os", "driver"), HOSTILE)
@@ -219,6 +222,7 @@ def test_the_board_and_asv_link_to_each_other_under_a_sub_path(browser, site, tm
 
         page.goto(f"{root}/index.html#linear.track_time")  # as in asv's feed
         page.wait_for_selector("#main-graph canvas")
+        assert HOSTILE in page.inner_text("#graphdisplay-navigation")
         for name, shown in (("Benchmark list", "summarylist"), ("Regressions", "regressions")):
             page.get_by_role("link", name=name).click()
             page.wait_for_selector(f"#{shown}-body td:has-text('{B}')")

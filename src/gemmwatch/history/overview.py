@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gemmwatch.builds.build import Line
 from gemmwatch.history.changes import Change, Direction, standing
 from gemmwatch.history.flips import SETTLED, verdict_changes
-from gemmwatch.history.steps import HELD, speed_changes, timed_series
+from gemmwatch.history.steps import HELD, Timed, is_noisy, speed_changes, timed_series
 from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Snapshot, Track
 from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
@@ -37,6 +37,7 @@ class Cell:
     timed: bool
     comparable: bool
     """Whether enough builds have timed it to call its speed steady."""
+    noisy: bool
     steps: tuple[Change, ...]
 
 
@@ -67,7 +68,7 @@ def summarise(track: Track, topics: Topics) -> Summary:
     changes = [change for change in changes if change.after.place >= recent]
     news = [change for change in standing(changes) if _is_news(change)]
     steps = tuple(change for change in changes if change.of_speed)
-    points = {id: len(series) for id, series in timed_series(window).items()}
+    points = timed_series(window)
     ops = ordered({op for snapshot in window for op in snapshot.by_op})
     cells = {op: _cell(op, window, strips, news, standing(steps), points) for op in ops}
     return Summary(track, window, recent, steps, tuple(news), cells)
@@ -107,12 +108,13 @@ def _cell(
     strips: Strips,
     news: list[Change],
     steps: list[Change],
-    points: dict[str, int],
+    points: dict[str, list[Timed]],
 ) -> Cell:
     newest, changes = window[-1], [change for change in news if change.topic.op == op]
     records = [r for r in newest.by_op.get(op, ()) if r.status is not Status.UNSUPPORTED]
     marks = {topic: strip[newest] for topic, strip in strips.items() if topic.op == op}
     timed = [record.id for record in records if record.timing and not record.failed]
+    lasting = [points[id][-RECENT:] for id in timed if len(points[id]) >= HELD]
     verdict = of_op(newest, op)
     if verdict is Verdict.RIGHT and any(is_unsettled(change, newest) for change in changes):
         verdict = Verdict.INTERMITTENT
@@ -127,7 +129,8 @@ def _cell(
         unchecked=tuple(t for t, mark in marks.items() if mark.unresolved and not mark.failed),
         last_whole=next((snapshot for snapshot in reversed(window) if op in snapshot.whole), None),
         timed=bool(timed),
-        comparable=any(points[id] >= HELD for id in timed),
+        comparable=bool(lasting),
+        noisy=2 * sum(map(is_noisy, lasting)) > len(lasting),
         steps=tuple(change for change in steps if change.topic.op == op),
     )
 

@@ -88,6 +88,12 @@ def _of_series(points: list[Timed], fit: Fit) -> Iterator[tuple[Change, Move]]:
             yield change, Move(record.id, duration(was), duration(now), now / was)
 
 
+def is_noisy(points: list[Timed]) -> bool:
+    """Whether it moves from one build to the next by as much as a step would."""
+    moves = [abs(math.log(b.timing.median / a.timing.median)) for a, b in pairwise(points)]
+    return median(moves) > math.log(THRESHOLD)
+
+
 def _joined(levels: list[list[Timed]]) -> list[list[Timed]]:
     """With neighbours that cannot be told apart made one."""
     kept = levels[:1]

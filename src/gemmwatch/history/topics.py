@@ -12,6 +12,8 @@ from gemmwatch.results.findings import Finding, fold, size
 from gemmwatch.results.records import Record, Status
 from gemmwatch.suite.reports import Report
 
+_REASON_LETTERS = 160
+
 
 @dataclass(frozen=True, order=True)
 class Topic:
@@ -91,6 +93,6 @@ def _name(finding: Finding, record: Record) -> tuple[Topic, ...]:
     if finding.known:
         return tuple(Topic(record.op, report.name, report.title) for report in finding.known)
     if record.status is Status.CRASHED:
-        return (Topic(record.op, "", f"crashes: {record.symptom[1]}"),)
+        return (Topic(record.op, "", f"crashes: {record.symptom[1][:_REASON_LETTERS]}"),)
     fault = record.faults[0]
     return (Topic(record.op, "", f"{fault.output} has wrong {fault.kind}"),)

@@ -65,6 +65,10 @@ class Snapshot:
         return self.run.build
 
     @property
+    def date(self) -> str:
+        return (self.run.released or self.run.started)[:10]
+
+    @property
     def size(self) -> int:
         return sum(entry.size for entry in self.entries)
 

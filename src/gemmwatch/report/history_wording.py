@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gemmwatch.builds.build import Line, line_of
 from gemmwatch.builds.upstream import compare_url
 from gemmwatch.history.changes import Change, Direction
-from gemmwatch.history.overview import Cell
+from gemmwatch.history.overview import Cell, Summary
 from gemmwatch.history.tracks import Track
 from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.machine import machine_name
@@ -30,19 +30,25 @@ VERDICTS = {
 }
 """A sign and a name for each."""
 
-SECTIONS = {
-    "Newly wrong": (Direction.BROKEN, Direction.INTERMITTENT),
-    "Newly slower": (Direction.SLOWER,),
-    "Newly fixed": (Direction.FIXED,),
-    "Newly faster": (Direction.FASTER,),
+_SECTIONS = {
+    Direction.BROKEN: "Newly wrong",
+    Direction.INTERMITTENT: "Newly wrong",
+    Direction.SLOWER: "Newly slower",
+    Direction.FIXED: "Newly fixed",
+    Direction.FASTER: "Newly faster",
 }
-UNCONFIRMED = "Perhaps slower"
+_DOUBTFUL = "Perhaps slower"
 
 
-def section_of(change: Change) -> str:
-    if not change.sure:
-        return UNCONFIRMED
-    return next(name for name, directions in SECTIONS.items() if change.direction in directions)
+def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Track, Change]]]:
+    """All tracks' news under its headings, the latest builds first."""
+    found: dict[str, list[tuple[Track, Change]]] = {
+        heading: [] for heading in (*_SECTIONS.values(), _DOUBTFUL)
+    }
+    news = [(summary.track, change) for summary in summaries for change in summary.news]
+    for track, change in sorted(news, key=lambda item: item[1].after.date, reverse=True):
+        found[_SECTIONS[change.direction] if change.sure else _DOUBTFUL].append((track, change))
+    return found
 
 
 def track_name(track: Track) -> str:
@@ -107,6 +113,8 @@ def _trend(cell: Cell) -> tuple[str, str]:
         return f"speed unclear in {cases}", ""
     if not cell.timed:
         return "", ""
+    if cell.noisy:
+        return "too noisy for a trend", ""
     return "speed steady" if cell.comparable else "too few builds for a trend", ""
 
 

@@ -7,7 +7,6 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from gemmwatch.history.changes import Change
 from gemmwatch.history.overview import RECENT, Summary, ordered
 from gemmwatch.history.tracks import Track
 from gemmwatch.history.verdicts import Verdict
@@ -82,14 +81,11 @@ def _sections(
     summaries: Sequence[Summary],
 ) -> Iterator[tuple[str, list[tuple[Track, ChangeText]], str]]:
     """Each with its first few changes, and a line for the rest."""
-    found: dict[str, list[tuple[Track, Change]]] = {}
-    for summary in summaries:
-        for change in summary.news:
-            found.setdefault(words.section_of(change), []).append((summary.track, change))
-    for heading in filter(found.__contains__, (*words.SECTIONS, words.UNCONFIRMED)):
-        listed, rest = found[heading][:_LISTED], len(found[heading][_LISTED:])
-        more = f"and {count(rest, 'more change')}, which the board lists" if rest else ""
-        yield heading, [(track, words.change_text(change)) for track, change in listed], more
+    for heading, news in words.sections(summaries).items():
+        listed = [(track, words.change_text(change)) for track, change in news[:_LISTED]]
+        rest = len(news) - len(listed)
+        if listed:
+            yield heading, listed, f"and {count(rest, 'more change')} on the board" * bool(rest)
 
 
 def _build(summary: Summary) -> str:

@@ -18,7 +18,7 @@ from typing import Any
 
 from gemmwatch.builds.build import Order, order_of
 from gemmwatch.errors import CannotRun
-from gemmwatch.results.records import Key, Platform, Record, Role, Status, to_json
+from gemmwatch.results.records import Key, Platform, Record, Role, Status, Timing, to_json
 
 FORMAT = 1
 JUDGE = 1  # raise it when probes or bounds change
@@ -27,7 +27,7 @@ TIMER = 1  # raise it when the way of timing changes
 _MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
 _NAMED_LINES = 3  # of one file
-_AGES = 1e9  # seconds
+_HUGE = 1e15
 
 
 @dataclass(frozen=True)
@@ -208,12 +208,13 @@ def _newer(error: Exception) -> str:
 
 def _sound_run(run: Run) -> Run:
     """It must have a place in history."""
-    names = (run.machine, run.host, run.build, run.setup.label)
-    platform = run.platform
-    texts = (run.commit, run.repository, platform.package, platform.version, platform.device)
+    platform, names = run.platform, (run.machine, run.host, run.build, run.setup.label)
+    texts = [run.released, run.commit, run.repository, *run.setup.pins.values()]
+    texts += [platform.package, platform.version, platform.device, platform.driver, platform.os]
     if not (
         all(re.fullmatch(_NAME, name) for name in names)
-        and all(isinstance(text, str) for text in (*texts, platform.driver, platform.os))
+        and all(isinstance(text, str) for text in texts)
+        and isinstance(platform.switches, dict)
         and isinstance(run.depth, int)
         and run.order
         and all(map(datetime.fromisoformat, (run.started, run.released or run.started)))
@@ -225,13 +226,21 @@ def _sound_run(run: Run) -> Run:
 def _sound(record: Record) -> Record:
     """JSON can hold much that no run writes, and infinity would make asv eat all memory."""
     timing = record.timing
+    if timing and not (timing.median > 0 and timing.samples and _is_finite(timing)):
+        raise ValueError(timing)
+    hash((record.faults, record.cliff, record.alone, timing and timing.kernels))  # holds no list
     if not (
         type(record.id) is type(record.workaround) is type(record.reason) is str
-        and (record.status is Status.WRONG) <= bool(record.faults)
-        and (record.role is not Role.SWEEP or record.sweep.partition("-")[0].isdecimal())
+        and isinstance(record.stderr, str)
+        and isinstance(record.emulated, bool)
+        and (record.status is not Status.WRONG or record.faults)
+        and all(min(each.step, each.calls, each.failed_calls) >= 0 for each in record.faults)
+        and (not (record.sweep or record.role is Role.SWEEP) or re.match(r"\d+-", record.sweep))
         and math.isfinite(sum(record.errors.values()))
-        and (not timing or (timing.median > 0 and timing.median + timing.low + timing.high < _AGES))
-        and (not timing or 0 < sum(timing.samples) < _AGES)
     ):
         raise ValueError(record.id)
     return record
+
+
+def _is_finite(timing: Timing) -> bool:
+    return sum(timing.samples, timing.median + timing.low + timing.high + timing.tflops) < _HUGE

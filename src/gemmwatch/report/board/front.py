@@ -16,7 +16,7 @@ from gemmwatch.history.overview import RECENT, ordered, tracked
 from gemmwatch.history.topics import Topics
 from gemmwatch.history.verdicts import of_op
 from gemmwatch.report import history_wording as words
-from gemmwatch.report.board.story import CODES, Story, change_as_json, date_of
+from gemmwatch.report.board.story import CODES, Story, change_as_json
 from gemmwatch.report.wording import count
 from gemmwatch.results import remedies
 
@@ -26,19 +26,18 @@ _LISTED = 60  # changes in a section, and problems; a track's own page has every
 
 def overview(stories: Sequence[Story], problems: Sequence[str], now: datetime) -> dict[str, Any]:
     main = _main(stories)
-    news: dict[str, list[dict[str, Any]]] = {
-        each: [] for each in (*words.SECTIONS, words.UNCONFIRMED)
-    }
-    for number, story in main.items():
-        for change in story.summary.news:
-            news[words.section_of(change)].append(change_as_json(change) | {"track": number})
+    numbers = {story.track: number for number, story in main.items()}
+    news = [
+        [name, [change_as_json(c) | {"track": numbers[t]} for t, c in found[:_LISTED]], len(found)]
+        for name, found in words.sections(story.summary for story in main.values()).items()
+    ]
     return {
         "published": f"{now:%Y-%m-%d %H:%M} UTC",
         "recent": RECENT,
         "verdicts": [[verdict, *words.VERDICTS[verdict]] for verdict in CODES],
         "ops": ordered({op for story in main.values() for op in story.summary.cells}),
         "tracks": [_track(story) | {"main": at in main} for at, story in enumerate(stories)],
-        "news": [[name, changes[:_LISTED], len(changes)] for name, changes in news.items()],
+        "news": news,
         "problems": [problems[:_LISTED], len(problems)],
     }
 
@@ -59,7 +58,7 @@ def _track(story: Story) -> dict[str, Any]:
         "line": track.line,
         "device": newest.run.platform.device,
         "build": newest.build,
-        "date": date_of(newest),
+        "date": newest.date,
         "overdue": track.overdue and track.overdue.isoformat(),
         "silence": words.silence(track),
         "lag": words.lag(track),

@@ -47,7 +47,7 @@ def as_json(story: Story) -> dict[str, Any]:
         "builds": [
             {
                 "name": snapshot.build,
-                "date": date_of(snapshot),
+                "date": snapshot.date,
                 "gap": snapshot.gap,
                 "changed": differences(before.run, snapshot.run),
             }
@@ -83,7 +83,3 @@ def changes_by_case(story: Story) -> dict[str, list[Change]]:
         for move in change.moves:
             found.setdefault(move.id, []).append(replace(change, moves=(move,), unresolved=0))
     return found
-
-
-def date_of(snapshot: Snapshot) -> str:
-    return (snapshot.run.released or snapshot.run.started)[:10]

@@ -27,7 +27,8 @@ function marker(style, x, y, size) {
 }
 
 // The line stops at every build without a value, at every gap and at every new set-up.
-function curve(track, axis, line, style, scale, { value, interval }) {
+function curve(track, axis, line, scale, { value, interval }) {
+  const { style } = line;
   const setup = (cell) => track.conditions[cell.conditions]["set-up"];
   const size = Math.min(3.5, Math.max(1, axis.step / 3));
   let path = "";
@@ -63,7 +64,7 @@ function plotLane(track, lines, marks, plot) {
         shape("path", { class: "grid", d: `M0 ${scale.y(tick)}h${axis.width}` }),
         shape("text", { x: -8, y: scale.y(tick) + 4, "text-anchor": "end" }, plot.format(tick)),
       ]),
-      scale && lines.map((line) => curve(track, axis, line, line.style, scale, plot)),
+      scale && [...lines].reverse().map((line) => curve(track, axis, line, scale, plot)),
     ];
   };
   const label = [el("b", plot.title), " ", el("span.muted", plot.about)];
