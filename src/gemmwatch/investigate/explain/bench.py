@@ -113,7 +113,11 @@ class Bench:
                 r.status is Status.UNSUPPORTED for r in records[:-1]
             ):
                 return None
-            if symptom.judge(records[-1]) is not False:
+            answer, few = symptom.judge(records[-1]), effort.calls < _TINY_CALLS
+            if answer is False and few and symptom.replaced_in(records[-1]):
+                # One wrong term can pass a few exact probes by luck, and then looks imprecise.
+                return self.record(steps, symptom, replace(effort, calls=_TINY_CALLS), workaround)
+            if answer is not False:
                 break
         return records[-1]
 

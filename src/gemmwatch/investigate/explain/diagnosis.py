@@ -8,6 +8,7 @@ import math
 import random
 import time
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 
 from gemmwatch.errors import CannotRun
@@ -328,10 +329,10 @@ def _moved(steps: Steps, case: Case) -> Steps:
     changed = [name for name in names if getattr(own, name) != getattr(case, name)]
 
     def follow(cause: Case) -> Case:
-        shared = (name for name in changed if getattr(cause, name, None) == getattr(own, name))
-        try:
-            return replace(cause, **{name: getattr(case, name) for name in shared})
-        except CannotRun:
-            return cause
+        for name in changed:
+            if getattr(cause, name, None) == getattr(own, name):
+                with suppress(CannotRun):
+                    cause = replace(cause, **{name: getattr(case, name)})
+        return cause
 
     return (*map(follow, steps[:-1]), case)
