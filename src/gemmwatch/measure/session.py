@@ -75,10 +75,13 @@ class Session:
         self._cancelled = True
         self._worker.interrupt()
 
-    def trial(self, job: Job, fresh: bool = False) -> Record:
-        """Measure once, and take a failure as it comes."""
+    def trial(self, job: Job, fresh: bool = False, derive: bool = True) -> Record:
+        """Measure once, and take a failure as it comes.
+
+        Without `derive`, no row is multiplied in a batch of another size to compare its bits.
+        """
         self._ready(job, fresh or isinstance(job.subject, Sequence))
-        return self._run(job)
+        return self._run(job, derive)
 
     def traits(self, job: Job) -> Traits:
         self._ready(job, fresh=False)
@@ -157,10 +160,10 @@ class Session:
             self._worker.close()
             self._worker = Worker(replace(self._target, backend=self.platform.backend))
 
-    def _run(self, job: Job) -> Record:
+    def _run(self, job: Job, derive: bool = True) -> Record:
         self._patch(job)
         timed = job.role is Role.TIMED
-        record = self._worker.measure(job.id, timed, self._patience(job), job.calls)
+        record = self._worker.measure(job.id, timed, self._patience(job), job.calls, derive)
         if self._cancelled:
             raise CancelledError
         return job.stamp(record)

@@ -106,9 +106,12 @@ class Worker:
             )
         self.workaround = workaround
 
-    def measure(self, id: str, timed: bool, timeout: float, calls: int = 0) -> Record:
+    def measure(
+        self, id: str, timed: bool, timeout: float, calls: int = 0, derive: bool = True
+    ) -> Record:
         try:
-            message = self.ask({"id": id, "timed": timed, "calls": calls}, timeout)
+            request = {"id": id, "timed": timed, "calls": calls, "derive": derive}
+            message = self.ask(request, timeout)
             record, tainted = Record.from_json(message["record"]), message["tainted"]
         except Lost as lost:
             record, tainted = Record(id, Status.CRASHED, reason=str(lost)), True

@@ -4,6 +4,7 @@ It sends {"platform"} or {"error"} once. Then it answers each request, with a {"
 while it works:
 
     {"id", "timed", "calls"}   {"record", "tainted"}   measure a case
+    {..., "derive": false}                             and make no call at any other size
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load"}                   {"number"}              get a case ready for sampling
@@ -20,7 +21,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from gemmwatch import machine
 from gemmwatch.backends.base import Backend, declining
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.errors import CannotRun, Unsupported
-from gemmwatch.ops.cases import steps_of
+from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.results.records import Record, Status, to_json
 from gemmwatch.worker.caller import Caller
@@ -77,14 +78,18 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
         elif "sample" in request:
             send(seconds=sampler.sample(request["sample"]))
         else:
-            record, tainted = measure(
-                backend, request["id"], request["timed"], request["calls"], beat
-            )
+            asked = request["id"], request["timed"], request["calls"]
+            record, tainted = measure(backend, *asked, beat, request["derive"])
             send(record=to_json(record), tainted=tainted)
 
 
 def measure(
-    backend: Backend, id: str, timed: bool, calls: int, beat: Callable[[], None]
+    backend: Backend,
+    id: str,
+    timed: bool,
+    calls: int,
+    beat: Callable[[], None],
+    derive: bool = True,
 ) -> tuple[Record, bool]:
     """The record of a case or a sequence, and whether it has left the worker unfit."""
     steps = steps_of(parse_id(id))
@@ -96,9 +101,10 @@ def measure(
     except Unsupported as reason:
         return replace(record, status=Status.UNSUPPORTED, reason=str(reason)), False
     try:
+        caller = Caller(backend if derive else cast(Backend, _Refusing(backend)), beat)
         for step, case in enumerate(steps):
             with declining(backend, case):
-                found = check(Caller(backend, beat), replace(case, calls=max(case.calls, calls)))
+                found = check(caller, replace(case, calls=max(case.calls, calls)))
             faults = (*record.faults, *(replace(fault, step=step) for fault in found.faults))
             total = record.calls + found.calls
             record = replace(found, id=id, faults=faults, calls=total, emulated=record.emulated)
@@ -115,6 +121,19 @@ def measure(
         crashed = replace(record, status=Status.CRASHED, reason=_summary(error))
         return crashed, not backend.survives_errors()
     return record, False
+
+
+class _Refusing:
+    """A backend that supports no further case, so that a check derives none from its own."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def require(self, case: Case) -> None:
+        raise Unsupported("only the case itself is wanted")
 
 
 def _summary(error: BaseException) -> str:

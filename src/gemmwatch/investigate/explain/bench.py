@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from gemmwatch.backends.traits import Traits
 from gemmwatch.investigate.explain.symptom import Symptom
 from gemmwatch.measure.session import Session
+from gemmwatch.measure.worker import Lost
 from gemmwatch.ops.cases import Case, Gemm
 from gemmwatch.oracle.nvfp4 import BLOCK
 from gemmwatch.results.records import Record, Status
@@ -58,6 +59,7 @@ class Bench:
         self.cut_short = False
         self.killed = False
         """Whether any case has ended its worker."""
+        self._derive = True
         self._answers: dict[tuple[Steps, Effort], Record | None] = {}
 
     def close(self) -> None:
@@ -65,7 +67,10 @@ class Bench:
         self._spare.close()
 
     def traits(self, case: Case) -> Traits:
-        return self._ready(fresh=False).traits(Job(case))
+        try:
+            return self._ready(fresh=False).traits(Job(case))
+        except Lost:  # an earlier case had damaged the worker
+            return self._ready(fresh=True).traits(Job(case))
 
     def run(
         self,
@@ -86,7 +91,8 @@ class Bench:
         try:
             for place, case in enumerate(steps, 1):
                 calls = effort.calls_for(case) if place == len(steps) else 0
-                records.append(session.trial(Job(case, calls=calls, workaround=workaround)))
+                job = Job(case, calls=calls, workaround=workaround)
+                records.append(session.trial(job, derive=self._derive))
                 if not session.alive:
                     self.killed |= records[-1].failed
                     break
@@ -136,6 +142,18 @@ class Bench:
         """What `ask` saw, in a fresh worker if it used one."""
         efforts = (replace(effort, fresh=True), effort)
         return next(filter(None, (self._answers.get((steps, each)) for each in efforts)), None)
+
+    def isolate(self, steps: Steps, symptom: Symptom, effort: Effort) -> None:
+        """A check also calls with fewer rows, which would blame every M for a crash at one.
+
+        Those calls end here, if `steps` fails without them.
+        """
+        self._derive = False
+        record = self.record(steps, symptom, effort)
+        if record and symptom.shown_by(record):
+            self._answers = {(steps, effort): record}
+        else:
+            self._derive = True
 
     def expect_hangs(self) -> None:
         self._session.expect_hangs()

@@ -125,6 +125,8 @@ class Search:
         small = self._shrunk(start)
         if self._afresh(small):
             start = small
+        if self._symptom.crash:
+            self._bench.isolate(start, self._symptom, replace(self._effort, fresh=True))
         self._effort = self._calibrated(start)
         if self._needs_gradients:  # the first answer may have been luck
             start = self._without_gradients(self._roomy(start))
@@ -276,6 +278,11 @@ class Search:
         small = wide if self._needs_room(minimal) else minimal[-1]
         boundary = map_boundary(small, wide, fails, chance)
         self._allow(1)
+        # A rule with a period can show a smaller size than halving does.
+        sized = (each for each in boundary.conditions if not each.factor.choices)
+        least = (each.case_at(each.rule.wrong[0]) for each in sized)
+        if len(minimal) == 1:
+            minimal = (min([minimal[0], *filter(None, least)], key=lambda case: case.elements),)
         return minimal, _moved(minimal, wide), challenge(boundary, fails, chance)
 
     def _needs_room(self, steps: Steps) -> bool:
