@@ -11,10 +11,12 @@ from gemmwatch.history.changes import Direction
 from gemmwatch.history.flips import verdict_changes
 from gemmwatch.history.known import remedy_standings, report_standings
 from gemmwatch.history.overview import summarise, tracked
+from gemmwatch.history.steps import detect
 from gemmwatch.history.topics import Topics
 from gemmwatch.history.tracks import tracks_of
 from gemmwatch.history.verdicts import strips_of
 from gemmwatch.ops.ids import parse_id
+from gemmwatch.report.board.story import changes_by_case, tell
 from gemmwatch.report.history_wording import cell_text, change_text
 from gemmwatch.results.journal import Setup
 from gemmwatch.results.records import Kind, Record, Role, Status
@@ -180,6 +182,14 @@ def test_a_case_that_joins_an_intermittent_finding_is_no_break_but_a_flood_of_th
     assert told(journal) == [("intermittent", "1.1 … 1.2")]
     add(journal, "1.3", *map(wrong, ids))
     assert ("broken", "1.2 → 1.3") in told(journal)
+
+
+def test_each_case_of_an_episode_can_be_told_though_it_ends_on_a_partial_build(journal):
+    rare = {id: wrong(id, failed_calls=1) for id in (A, B)}
+    for minor, records in enumerate(([right(A), right(B)], [rare[A]], [right(A)], [rare[B]])):
+        add(journal, f"1.{minor}", *records)
+    story = tell(track_of(journal), Topics(()), detect)
+    assert [change_text(change).span for change in changes_by_case(story)[A]] == ["1.1 … 1.3"]
 
 
 def test_a_break_says_if_it_may_be_older_or_if_the_case_never_ran_before(journal):
@@ -357,6 +367,13 @@ def test_a_reports_standing(journal, pattern, exposure, build):
     changes = verdict_changes(track.snapshots, topics, strips_of(track.snapshots, topics))
     standing = report_standings(track, topics, changes)[REPORT.name]
     assert (standing.exposure, standing.snapshot and standing.snapshot.build) == (exposure, build)
+
+
+def test_a_report_that_goes_with_a_new_driver_says_so(journal):
+    add(journal, "1.0", wrong())
+    add(journal, "1.1", right(), platform={"driver": "590"})
+    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    assert (standing.exposure, standing.confounders) == ("fixed since", ("driver",))
 
 
 @pytest.mark.parametrize(("output", "exposure"), [("y", "affected"), ("dx", "not tested")])

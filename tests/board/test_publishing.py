@@ -9,8 +9,9 @@ import pytest
 from uv import find_uv_bin
 
 from asv_site import Site
-from board.histories import add, timed
+from board.histories import A, add, timed
 from command import ROOT
+from gemmwatch.results.records import Record, Status
 
 # Logs each file that is opened, and dies just before the first that ends with the given text.
 WATCHED = """
@@ -67,6 +68,13 @@ def test_a_damaged_line_is_named_on_every_publish_but_its_path_is_not_published(
         assert "".join(finished.out.split()).count(path.name) == 1
     overview = (site.html / "board/data/overview.js").read_text()
     assert path.name in overview and str(site.journal.folder) not in overview
+
+
+def test_a_journal_in_which_nothing_could_run_still_publishes(gemmwatch):
+    site = Site(gemmwatch)
+    add(site.journal, "1.0", Record(A, Status.UNSUPPORTED, reason="no device"), swept=False)
+    site.publish()
+    assert '"verdict":"partial"' in (site.html / "board/data/overview.js").read_text()
 
 
 def test_the_wheel_holds_the_boards_files(tmp_path):

@@ -1,12 +1,11 @@
 """Where verdicts changed: breaks, fixes, and faults that come and go."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import groupby
 
 from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
-from gemmwatch.history.topics import Topics, smallest_first
+from gemmwatch.history.topics import Topic, Topics, smallest_first
 from gemmwatch.history.tracks import Snapshot
 from gemmwatch.history.verdicts import Strips, Verdict, of_case
 from gemmwatch.investigate.symptoms import symptom
@@ -45,22 +44,25 @@ def verdict_changes(snapshots: Sequence[Snapshot], topics: Topics, strips: Strip
     examples = {id: each.records[id, ""] for each in snapshots for id in topics.of(each)}
     ids = (record.id for record in smallest_first(examples.values()))
     changes = gather(pair for id in ids for pair in _of_case(id, snapshots, topics, strips))
-    chance = defaultdict(list)
+    chance: dict[Topic, list[Change]] = {}
     for change in changes:
         if change.direction is Direction.INTERMITTENT:
-            chance[change.topic].append(change)
+            chance.setdefault(change.topic, []).append(change)
     steady, stray = [], []
     for change in changes:
-        if change.direction is not Direction.INTERMITTENT:
-            if _is_stray(change, chance.get(change.topic, ())):
-                shown = change.after if change.direction is Direction.BROKEN else change.before
-                moves = tuple(Move(move.id, "", _COMES_AND_GOES) for move in change.moves)
-                stray.append(
-                    Change(Direction.INTERMITTENT, change.topic, shown, shown, (), moves=moves)
-                )
-            else:
-                steady.append(_qualified(change, strips))
-    return [*steady, *_episodes([*chain(*chance.values()), *stray])]
+        if change.direction is Direction.INTERMITTENT:
+            stray.append(change)
+        elif _is_stray(change, chance.get(change.topic, ())):
+            stray.append(_by_chance(change))
+        else:
+            steady.append(_qualified(change, strips))
+    return [*steady, *_episodes(stray)]
+
+
+def _by_chance(change: Change) -> Change:
+    shown = change.after if change.direction is Direction.BROKEN else change.before
+    moves = tuple(Move(move.id, "", _COMES_AND_GOES) for move in change.moves)
+    return Change(Direction.INTERMITTENT, change.topic, shown, shown, (), moves=moves)
 
 
 def _is_stray(change: Change, episodes: Iterable[Change]) -> bool:

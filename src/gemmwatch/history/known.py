@@ -1,9 +1,9 @@
 """Where each known report and each workaround stands on a track."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gemmwatch.history.changes import Change
+from gemmwatch.history.changes import Change, confounders
 from gemmwatch.history.overview import is_unsettled
 from gemmwatch.history.topics import Topics, is_readable
 from gemmwatch.history.tracks import Snapshot, Track
@@ -28,6 +28,8 @@ class ReportStanding:
     """The last build that showed it, the first of its fix, or the last that was tested."""
     tested: int = 0
     example: str = ""
+    confounders: tuple[str, ...] = ()
+    """What else changed with the build that has the fix."""
 
 
 def report_standings(
@@ -66,9 +68,10 @@ def _standing(
         elif found.exposure in (Exposure.UNTESTED, Exposure.NEVER_SEEN):
             found = ReportStanding(Exposure.NEVER_SEEN, snapshot, example=ids[0])
         elif found.exposure is Exposure.AFFECTED and not _lucky(found.example, snapshot, changes):
-            found = ReportStanding(Exposure.FIXED, snapshot, example=found.example)
+            also = confounders(found.example, found.snapshot or snapshot, snapshot)
+            found = replace(found, exposure=Exposure.FIXED, snapshot=snapshot, confounders=also)
         tested += 1
-    return ReportStanding(found.exposure, found.snapshot, tested, found.example)
+    return replace(found, tested=tested)
 
 
 def _passed(records: list[Record]) -> bool:

@@ -149,7 +149,8 @@ def change_text(change: Change) -> ChangeText:
     if change.of_speed:
         title = f"{_factors(move.ratio for move in change.moves)} {direction}"
     ends = dict.fromkeys((change.before.build, change.after.build))
-    emulated = " [emulated]" * change.after.records[first.id, ""].emulated
+    shown = change.after.stock(first.id)  # an episode may end on a build without this case
+    emulated = " [emulated]" * bool(shown and shown.emulated)
     blamed = not (chance or change.confounders)
     return ChangeText(
         direction=direction,
@@ -174,9 +175,13 @@ def _label(change: Change) -> str:
     return "partly fixed" if change.unresolved else str(change.direction)
 
 
+def confounded(confounders: Iterable[str]) -> str:
+    return f"the {' and '.join(confounders)} changed too, so the build may not be why"
+
+
 def _caveats(change: Change) -> Iterable[str]:
     if change.confounders:
-        yield f"the {' and '.join(change.confounders)} changed too, so the build may not be why"
+        yield confounded(change.confounders)
     if not change.sure:
         yield "it may be noise: too few builds show it, or the machine was busy"
     if change.rare:

@@ -101,10 +101,10 @@ def known(stories: Sequence[Story], topics: Topics) -> dict[str, Any]:
 def _exposure(standing: ReportStanding) -> dict[str, str]:
     if not standing.snapshot:
         return {"state": standing.exposure, "text": standing.exposure}
-    build = standing.snapshot.build
+    build, others = standing.snapshot.build, standing.confounders
     text, note = {
         Exposure.AFFECTED: ("affected", f"on {build}"),
-        Exposure.FIXED: (f"fixed since {build}", ""),
+        Exposure.FIXED: (f"fixed since {build}", words.confounded(others) if others else ""),
         Exposure.NEVER_SEEN: ("never seen", f"in {count(standing.tested, 'build')}"),
     }[standing.exposure]
     return {"state": standing.exposure, "text": text, "note": note, "example": standing.example}
