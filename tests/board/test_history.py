@@ -369,6 +369,13 @@ def test_a_reports_standing(journal, pattern, exposure, build):
     assert (standing.exposure, standing.snapshot and standing.snapshot.build) == (exposure, build)
 
 
+def test_a_report_is_not_fixed_by_cases_that_never_showed_it(journal):
+    add(journal, "1.0", right(A), wrong("linear:m=1,n=3,k=3,dtype=fp32"))
+    add(journal, "1.1", right(A), swept=False)
+    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    assert (standing.exposure, standing.snapshot.build) == ("affected", "1.0")
+
+
 def test_a_report_that_goes_with_a_new_driver_says_so(journal):
     add(journal, "1.0", wrong())
     add(journal, "1.1", right(), platform={"driver": "590"})

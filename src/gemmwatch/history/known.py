@@ -67,7 +67,7 @@ def _standing(
             continue
         elif found.exposure in (Exposure.UNTESTED, Exposure.NEVER_SEEN):
             found = ReportStanding(Exposure.NEVER_SEEN, snapshot, example=ids[0])
-        elif found.exposure is Exposure.AFFECTED and not _lucky(found.example, snapshot, changes):
+        elif found.exposure is Exposure.AFFECTED and _clears(snapshot, found.example, changes):
             also = confounders(found.example, found.snapshot or snapshot, snapshot)
             found = replace(found, exposure=Exposure.FIXED, snapshot=snapshot, confounders=also)
         tested += 1
@@ -78,9 +78,11 @@ def _passed(records: list[Record]) -> bool:
     return {record.status for record in records} - {Status.UNSUPPORTED} == {Status.OK}
 
 
-def _lucky(id: str, snapshot: Snapshot, changes: Sequence[Change]) -> bool:
+def _clears(snapshot: Snapshot, id: str, changes: Sequence[Change]) -> bool:
+    """Not if the case that showed the fault was left out, or may have passed by luck."""
     unsettled = (change for change in changes if is_unsettled(change, snapshot))
-    return any(move.id == id for change in unsettled for move in change.moves)
+    lucky = any(move.id == id for change in unsettled for move in change.moves)
+    return bool(snapshot.stock(id) or snapshot.whole) and not lucky
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Loaded by asv.conf.json: derives asv's results folder from the journal, and adds the board."""
 
+import gc
 import hashlib
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,7 +37,8 @@ def setup() -> None:
         sources = _state([*_journal().files(), *_EXPORTERS])
         if not _STAMP.exists() or _STAMP.read_text() != sources + _derived_state():
             shutil.rmtree(_RESULTS, ignore_errors=True)
-            asv_export.export(by_point(_entries()).values(), _RESULTS)
+            with _uncollected():
+                asv_export.export(by_point(_entries()).values(), _RESULTS)
             _STAMP.write_text(sources + _derived_state())
         _introduce_machine()
 
@@ -51,7 +55,19 @@ class Board(OutputPublisher):  # type: ignore[misc]
         except CannotRun as error:
             raise util.UserError(str(error)) from error
         theirs = AsvGraphs(repo, benchmarks, graphs)
-        site.write(Path(conf.html_dir), _entries(), _journal().problems, reports, theirs)
+        with _uncollected():
+            site.write(Path(conf.html_dir), _entries(), _journal().problems, reports, theirs)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The records live until asv ends, and the collector would walk them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @cache

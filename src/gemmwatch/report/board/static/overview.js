@@ -8,7 +8,7 @@ function overviewCell(track, op) {
   if (!cell) return el("td", el("div.cell.unmeasured", el("span.op", op), badge("unmeasured")));
   const arrow = DIRECTION_SIGNS[cell.direction];
   const strip = shape("svg", { width: 7 * cell.strip.length, height: 14, "aria-hidden": "true" },
-    cell.strip.map((code, at) => verdictBar(code, 7 * at, 7, 14, "", !at || code === cell.strip[at - 1])));
+    cell.strip.map((code, at) => verdictBar(code, 7 * at, 7, 14, "", isRepeated(cell.strip, at))));
   return el("td", el("a.cell", { class: `${cell.verdict}${cell.new ? " new" : ""}`, href: address("history", { track: track.id, op }) },
     el("span.op", op),
     el("span.lead", badge(cell.verdict), cell.emulated && tag("emulated")),
@@ -60,7 +60,7 @@ function overviewView() {
       el("tbody", tracks.map(overviewRow))),
     el("div.news", site.news.slice(0, MAIN_NEWS).map(([name, changes, total]) => section(
       [name, total > 0 && el("span.number", `${total}`)],
-      total ? newsList(changes, total, 4) : el("p.muted", `Nothing in the newest ${site.recent} builds.`)))),
+      total ? newsList(changes, total, 3) : el("p.muted", `Nothing in the newest ${site.recent} builds.`)))),
     site.news.slice(MAIN_NEWS).map(([name, changes, total]) => total > 0 && folded(
       [name, el("span.number", `${total}`)], () => newsList(changes, total, Infinity))),
   ];

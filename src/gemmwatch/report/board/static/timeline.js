@@ -8,13 +8,16 @@ const LETTER = 6.7; // pixels, at the size of a label
 // Height tells verdicts apart where a column is too narrow for a sign.
 const BAR_HEIGHTS = { wrong: 1, crashed: 0.8, imprecise: 0.62, partial: 0.35, right: 0.35, masked: 0.15, unsupported: 0.08 };
 
-// A failure that the build before had too is drawn paler, so that breaks stand out.
+// Codes put the gravest first. A failure that is no worse than the one before is drawn paler, so
+// that breaks stand out.
+const isRepeated = (codes, place) => !place || codes[place - 1] <= codes[place];
+
 function verdictBar(code, x, width, height, title, repeated) {
   const { name, sign, failed } = verdictOf(code);
   const tall = height * (BAR_HEIGHTS[name] ?? 0);
   const inset = width > 5 ? 1 : 0;
   return tall > 0 && [
-    shape("rect", { class: `bar ${name}${failed && repeated ? " repeated" : ""}`, x: x + inset, y: (height - tall) / 2, width: Math.max(width - 2 * inset, failed ? 2 : 0), height: tall, rx: inset * 2 },
+    shape("rect", { class: `bar ${name}${failed && repeated ? " repeated" : ""}`, x: x + inset, y: (height - tall) / 2, width: Math.max(width - 2 * inset, failed ? 2 : 0), height: tall, rx: inset * 2, "shape-rendering": !inset && "crispEdges" },
       title && shape("title", {}, title)),
     failed && width >= 12 && height >= 16 && shape("text", { class: `on-bar ${name}${repeated ? " repeated" : ""}`, x: x + width / 2, y: height / 2 }, sign),
   ];
@@ -26,7 +29,7 @@ function stripLane(label, codes, describe = () => "", kind = "") {
     .filter((place) => codes[place] !== undefined)
     .sort((a, b) => verdictOf(codes[a]).failed - verdictOf(codes[b]).failed)
     .map((place) => verdictBar(codes[place], axis.left(place), axis.step, 20,
-      `${axis.builds[place].name}: ${verdictOf(codes[place]).label}${describe(place)}`, !place || codes[place] === codes[place - 1]));
+      `${axis.builds[place].name}: ${verdictOf(codes[place]).label}${describe(place)}`, isRepeated(codes, place)));
   return { label, kind, height: 20, draw };
 }
 
