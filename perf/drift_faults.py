@@ -15,7 +15,7 @@ def sums_in_bf16(x, w):
         return right(x, w)
     total = 0
     for k in range(0, w.shape[1], 8):
-        total = total + right(x[..., k : k + 8], w[:, k : k + 8]).bfloat16()
+        total = total + right(x[..., k : k + 8].float(), w[:, k : k + 8].float()).bfloat16()
     return total.to(x.dtype)
 
 

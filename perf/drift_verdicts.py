@@ -26,9 +26,9 @@ PROMPTS = [
 TOKENS = 96
 STUDIES = [  # the model, how many of the prompts, and the dtypes that MLX runs too
     (SMOL, 4, list(Dtype)),
-    ("openai-community/gpt2", 3, list(Dtype)),
-    ("HuggingFaceTB/SmolLM2-360M-Instruct", 2, [Dtype.BF16]),
+    ("openai-community/gpt2", 3, [Dtype.BF16]),
     ("ibm-granite/granite-3.1-1b-a400m-instruct", 2, []),
+    ("HuggingFaceTB/SmolLM2-360M-Instruct", 2, [Dtype.BF16]),
 ]
 
 

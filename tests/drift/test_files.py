@@ -1,4 +1,5 @@
 import json
+import os
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from gemmwatch.drift.checkpoint import public_name
 from gemmwatch.drift.matching import require_comparable
 from gemmwatch.drift.recording import ModelFacts, Token
 from gemmwatch.drift.spelling import speller
-from gemmwatch.drift.storage import load, save
+from gemmwatch.drift.storage import load, require_savable, save
 from gemmwatch.drift.verdict import judge
 from gemmwatch.errors import CannotRun
 from gemmwatch.report import drift as report
@@ -44,6 +45,12 @@ def test_a_recording_is_the_same_however_it_was_saved(text, tmp_path, resave):
     assert replace(back, steps=SAMPLE.steps) == SAMPLE
     assert back.steps.vocabulary == SAMPLE.steps.vocabulary
     assert judge(SAMPLE, back).same_bits
+
+
+def test_a_pipe_is_not_replaced_by_a_recording(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(CannotRun, match="plain file"):
+        require_savable(tmp_path / "pipe")
 
 
 def test_nan_survives_in_strict_json(tmp_path):

@@ -201,6 +201,12 @@ def test_tokens_without_ids_are_matched_by_their_bytes():
     assert against(noisy(BASE, 0.6)).verdict is Verdict.FAULT
 
 
+def test_a_server_that_drops_leading_spaces_is_still_matched():
+    bare = recording(BASE, served=True, spell=lambda id: Token(None, word(id).data.lstrip()))
+    drift = judge(recording(BASE), bare)
+    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 64)
+
+
 def test_a_fork_between_nameless_tokens_is_not_taken_for_a_fault():
     def spell(id):
         return Token(None, word(id).data if id > 1 else b"")

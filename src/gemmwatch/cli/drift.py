@@ -95,6 +95,7 @@ def record(
     from gemmwatch.report import drift as report
 
     _require_output(out, follow, prompt_file)
+    storage.require_savable(out)
     if follow and (prompt is not None or prompt_file or raw):
         raise CannotRun(
             "--follow brings its own prompt; leave out --prompt, --prompt-file and --raw"

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gemmwatch.drift.following import is_legible
-from gemmwatch.drift.recording import NOBODY, Recording, Steps
+from gemmwatch.drift.following import drops_spaces, is_legible
+from gemmwatch.drift.recording import NOBODY, Recording, Steps, Token
 from gemmwatch.drift.spelling import shared_length
 from gemmwatch.oracle.formats import Array
 
@@ -39,7 +39,7 @@ def forks(a: Side, b: Side) -> Array:
 
 def align(a: Recording, b: Recording) -> Alignment:
     """Past a fork, two free runs read different texts, so only a forced run goes on there."""
-    keys = _keys(a.steps, b.steps)
+    keys = _keys(a.steps, b.steps, trim=b" " if drops_spaces(a) or drops_spaces(b) else b"")
     pairs, whole = _walk(a, b, *keys)
     sides = []
     for steps, key, positions in zip((a.steps, b.steps), keys, pairs.T, strict=True):
@@ -52,13 +52,19 @@ def align(a: Recording, b: Recording) -> Alignment:
     return Alignment(sides[0], sides[1], whole)
 
 
-def _keys(*sides: Steps) -> list[Array]:
+def _keys(*sides: Steps, trim: bytes) -> list[Array]:
     """A number for each place in each vocabulary, by id if both have ids, else by bytes."""
     by_id = all(any(token.id is not None for token in steps.vocabulary) for steps in sides)
+
+    def name(token: Token) -> int | bytes | None:
+        if by_id:
+            return token.id
+        return (token.data.lstrip(trim) or None) if is_legible(token) else None
+
     numbers: dict[int | bytes, int] = {}
     keys = []
     for steps in sides:
-        names = [t.id if by_id else t.data if is_legible(t) else None for t in steps.vocabulary]
+        names = [name(token) for token in steps.vocabulary]
         known = [NAMELESS if n is None else numbers.setdefault(n, len(numbers)) for n in names]
         keys.append(np.array([*known, NOBODY]))  # NOBODY is -1, so it finds itself here
     return keys

@@ -14,6 +14,8 @@ def path_of(leader: Recording, ids: Mapping[bytes, int]) -> list[Token]:
     steps, path = leader.steps, []
     if not len(steps):
         raise CannotRun("the recording to follow has only text, as its server gave no logprobs")
+    if drops_spaces(leader):
+        raise CannotRun("the recording to follow does not identify its tokens: they lack spaces")
     for position in range(len(steps)):
         token = steps.token(position)
         id = token.id
@@ -25,6 +27,13 @@ def path_of(leader: Recording, ids: Mapping[bytes, int]) -> list[Token]:
     if not path:
         raise CannotRun("the recording to follow does not say which token it begins with")
     return path
+
+
+def drops_spaces(recording: Recording) -> bool:
+    """A server that decodes SentencePiece tokens one at a time loses the space before each."""
+    steps = recording.steps
+    nameless = all(token.id is None for token in steps.vocabulary)
+    return nameless and " " in recording.text.strip() and b" " not in steps.data()
 
 
 def is_legible(token: Token) -> bool:

@@ -28,6 +28,16 @@ _LARGEST = 128 << 20  # several times the longest recording, however it is inden
 T = TypeVar("T")
 
 
+def require_savable(path: Path) -> None:
+    """Before the run, so that it is not lost afterwards."""
+    if (path.exists() and not path.is_file()) or not os.access(_draft(path).parent, os.W_OK):
+        raise CannotRun(f"cannot write {path}; give a plain file in a folder that you may change")
+
+
+def _draft(path: Path) -> Path:
+    return path.resolve().parent / f".gemmwatch-{os.getpid()}"
+
+
 def save(recording: Recording, path: Path) -> None:
     """A file that is there already stays whole until the new one is."""
     steps = recording.steps
@@ -52,11 +62,10 @@ def save(recording: Recording, path: Path) -> None:
         f'"{key}":{json.dumps(value, separators=(",", ":"), allow_nan=False)}'
         for key, value in document.items()
     )
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    draft = _draft(path)
     try:
         draft.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="ascii")
-        draft.replace(target)
+        draft.replace(path.resolve())
     finally:
         draft.unlink(missing_ok=True)
 
