@@ -22,7 +22,7 @@ drift = typer.Typer(
     rich_markup_mode=None,
 )
 
-_PROMPT = "Explain in detail why the sky is blue, and why sunsets are red."
+_PROMPT = "List ten facts about the Roman Empire."
 _TOKENS, _MOST_TOKENS = 128, 65_536
 _LONGEST_PROMPT = 4 << 20
 _MODEL = "A folder, a name on the Hugging Face hub, or the server's name for it."
@@ -38,7 +38,7 @@ DtypeName = Annotated[
     typer.Option("--dtype", metavar="DTYPE", help="fp32, bf16 or fp16. Default: the weights' own."),
 ]
 PromptText = Annotated[
-    str | None, typer.Option("--prompt", metavar="TEXT", help="Default: why the sky is blue.")
+    str | None, typer.Option("--prompt", metavar="TEXT", help="Default: one about Rome.")
 ]
 PromptFile = Annotated[
     Path | None, typer.Option("--prompt-file", metavar="FILE", help="The prompt, in UTF-8.")
