@@ -1,6 +1,7 @@
 """False alarms and detection of `gemmwatch drift`, on real models. About 15 minutes on one core.
 
-The limits were set on other prompts, and without the models after the first.
+The limits were set on other prompts, and without the models after the first; but the measure of
+the best logit became a median because of GPT-2.
 """
 
 from collections import defaultdict
@@ -24,19 +25,21 @@ PROMPTS = [
     "Give me a JSON object that describes a bicycle, with at least twelve fields.",
 ]
 TOKENS = 96
-STUDIES = [  # the model, how many of the prompts, and the dtypes that MLX runs too
-    (SMOL, 4, list(Dtype)),
-    ("openai-community/gpt2", 3, [Dtype.BF16]),
-    ("ibm-granite/granite-3.1-1b-a400m-instruct", 2, []),
-    ("HuggingFaceTB/SmolLM2-360M-Instruct", 2, [Dtype.BF16]),
+STUDIES = [  # the model, how many of the prompts, and the dtypes on torch and on MLX
+    (SMOL, 4, list(Dtype), list(Dtype)),
+    ("openai-community/gpt2", 3, list(Dtype), [Dtype.BF16]),
+    ("ibm-granite/granite-3.1-1b-a400m-instruct", 2, [Dtype.BF16, Dtype.FP32], []),
+    ("HuggingFaceTB/SmolLM2-360M-Instruct", 1, [Dtype.BF16, Dtype.FP32], [Dtype.BF16]),
 ]
 
 
-def right_runs(name: str, prompts: int, on_mlx: list[Dtype]) -> list[list[Recording]]:
+def right_runs(
+    name: str, prompts: int, on_torch: list[Dtype], on_mlx: list[Dtype]
+) -> list[list[Recording]]:
     """For each prompt, one text decoded in bf16 and then verified in every other way."""
     model = LocalModel(Setup(name, "torch-cpu", Dtype.BF16))
     runs = [[model.decode(Prompt(text, chat=True), TOKENS)] for text in PROMPTS[:prompts]]
-    for dtype in Dtype:
+    for dtype in on_torch:
         model = LocalModel(Setup(name, "torch-cpu", dtype))
         for each in runs:
             each += [model.verify(each[0]), model.verify(each[0], 16)]
@@ -84,8 +87,8 @@ def detection(runs: list[list[Recording]]) -> Iterator[Figure]:
 
 
 def figures() -> Iterator[Figure]:
-    for name, prompts, on_mlx in STUDIES:
-        runs = right_runs(name, prompts, on_mlx)
+    for name, *sizes in STUDIES:
+        runs = right_runs(name, *sizes)
         yield from false_alarms(name, runs)
         if name == SMOL:
             yield from detection(runs)

@@ -120,6 +120,13 @@ def test_unlike_recordings_are_refused_with_the_difference(changes, message):
         require_comparable(recording(BASE), recording(BASE, **changes))
 
 
+@pytest.mark.parametrize("name", ["Model-F16.gguf", "org/model@main"])
+def test_a_servers_way_of_naming_the_model_is_accepted(name):
+    served = recording(BASE, served=True, model=ModelFacts(name))
+    require_comparable(recording(BASE), served)
+    assert judge(recording(BASE), served).verdict == "identical"
+
+
 def test_vouching_for_a_name_does_not_overrule_the_weights():
     require_comparable(SAMPLE, replace(SAMPLE, model=ModelFacts("alias")), same_model=True)
     with pytest.raises(CannotRun, match="different weights"):

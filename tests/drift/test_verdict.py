@@ -60,6 +60,13 @@ def test_logits_that_move_far_are_a_fault_without_a_fork(wrong):
     assert (drift.verdict, drift.fork) == (Verdict.FAULT, None)
 
 
+@pytest.mark.parametrize("positions", [1, 64])
+def test_all_logits_may_move_together_at_a_few_positions(positions):
+    moved = BASE[:positions].copy()
+    moved[::10] += 40
+    assert forced(BASE[:positions], moved).verdict is Verdict.IDENTICAL
+
+
 def test_one_wrong_position_among_many_is_a_fault():
     wrong = BASE.copy()
     wrong[30, wrong[30].argmax()] += 5

@@ -31,7 +31,7 @@ _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 def public_name(name: str) -> str:
     """A hub's name as it is, and of a path only the last part."""
-    if re.fullmatch(r"\w[\w.-]*(/[\w.:-]+)?", name):
+    if re.fullmatch(r"\w[\w.-]*(/[\w.:@-]+)?", name):
         return name
     return re.split(r"[/\\]", name.rstrip("/\\"))[-1]
 

@@ -18,6 +18,7 @@ from gemmwatch.words import Word
 _FP32_UNIT = 2.0**-16
 _TF32_UNIT = 2.0**-10  # 11 bits, truncated
 _WINDOW = 256  # so that a long right stretch does not dilute a wrong one
+_FEW = 16  # below this many positions, a median is no safer than one of them
 _SMALL_LOGITS = 48  # beyond this size, their own rounding outweighs that of the layers
 
 
@@ -29,12 +30,15 @@ class Measure(Word):
     PEAK = "peak"
     """That change at one position."""
     LEVEL = "level"
-    """How far the best logit moved, which shows a shift of them all."""
+    """How far the best logit moved, which shows a shift of them all.
+
+    The median, as in right bf16 runs of GPT-2 they all move by up to 40 at a few positions.
+    """
 
 
-# In units. Each is about twice the most that right runs gave; single positions get twice that
-# again, as a long recording has many more of them than were measured.
-_LIMITS = {Measure.FORK: 384, Measure.MEAN: 160, Measure.PEAK: 1024, Measure.LEVEL: 2048}
+# In units. The mean is about twice the most that right runs of dense models gave, and the others
+# about three times or more, as they have longer tails.
+_LIMITS = {Measure.FORK: 384, Measure.MEAN: 160, Measure.PEAK: 1024, Measure.LEVEL: 1024}
 
 
 @dataclass(frozen=True)
@@ -105,8 +109,9 @@ def read(a: Side, b: Side, units: Array, logits: bool) -> list[Reading]:
         leads = np.full(len(units), -np.inf)
         leads[forked] = over[forked, 0] + under[forked, 0]
         readings.insert(0, _worst(Measure.FORK, leads, units))
-    if logits:
-        readings.append(_worst(Measure.LEVEL, np.abs(a.scores[:, 0] - b.scores[:, 0]), units))
+    if logits and len(units) >= _FEW:
+        moved = np.median(np.abs(a.scores[:, 0] - b.scores[:, 0]), keepdims=True)
+        readings.append(_worst(Measure.LEVEL, moved, np.median(units, keepdims=True)))
     return readings
 
 

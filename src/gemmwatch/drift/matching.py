@@ -8,6 +8,8 @@ from gemmwatch.drift.spelling import printable, quoted, shared_length
 from gemmwatch.errors import CannotRun
 
 _SHOWN = 30
+# What llama.cpp's unquantised files and `transformers serve` add to a model's name.
+_DECORATION = r"([-.](bf16|fp?16|fp?32))?(\.gguf|@main)?$"
 
 
 def require_comparable(a: Recording, b: Recording, same_model: bool = False) -> None:
@@ -52,7 +54,7 @@ def _models(a: ModelFacts, b: ModelFacts) -> Iterator[str]:
 
 def _names(a: ModelFacts, b: ModelFacts) -> Iterator[str]:
     def bare(name: str) -> str:
-        return re.sub(r"([-.](bf16|fp?16|fp?32))?(\.gguf)?$", "", name.rpartition("/")[2].lower())
+        return re.sub(_DECORATION, "", name.rpartition("/")[2].lower())
 
     if not (a.weights and b.weights) and bare(a.name) != bare(b.name):
         yield (

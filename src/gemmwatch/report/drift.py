@@ -18,7 +18,7 @@ _MEASURES = {
     Measure.FORK: "both gaps at a fork",
     Measure.MEAN: "change of a gap, mean",
     Measure.PEAK: "change of a gap, largest",
-    Measure.LEVEL: "change of the best logit",
+    Measure.LEVEL: "change of the best logit, median",
 }
 _DOUBTS = {
     Doubt.NO_LOGPROBS: "a server gave no logprobs, so no verdict is possible: text alone cannot "
@@ -137,7 +137,7 @@ def _text_fork(fork: TextFork) -> list[str]:
 
 def _reading(reading: Reading, drift: Drift) -> list[str]:
     notes = ["BEYOND"] if reading.beyond else []
-    word = "from" if reading.measure is Measure.MEAN else "at"
+    word = "from" if reading.measure in (Measure.MEAN, Measure.LEVEL) else "at"
     notes.append(f"{word} token {drift.positions[reading.row] + 1:,}")
     numbers = (f"{number:.3g}" for number in (reading.value, reading.limit))
     return [_MEASURES[reading.measure], *numbers, " ".join(notes)]
