@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gemmwatch.backends.base import Backend, Call
+from gemmwatch.backends.base import Backend, Call, Tensors
 from gemmwatch.ops.cases import Case, Gemm, Pass, Quantize
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.ops.probe import Probe
@@ -29,7 +29,10 @@ _SAMPLES_PER_COPY = 5
 
 
 def time_case(backend: Backend, case: Case, beat: Callable[[], None]) -> Timing:
-    call = timed_call(backend, case)
+    return time_call(backend, case, timed_call(backend, case), beat)
+
+
+def time_call(backend: Backend, case: Case, call: Call, beat: Callable[[], None]) -> Timing:
     kernels = backend.kernels(call)  # first, so that any trace a profiler leaves is on every case
     number = _warm_up(backend, call, _SAMPLE_SECONDS)
     samples: list[float] = []
@@ -96,6 +99,10 @@ def _on_first_core() -> Iterator[None]:
 
 def timed_call(backend: Backend, case: Case) -> Call:
     return _call(backend, _probe(backend, case))
+
+
+def timed_operands(backend: Backend, case: Case) -> Tensors:
+    return Loaded(backend, _probe(backend, case)).tensors
 
 
 def _probe(backend: Backend, case: Case) -> Probe:
