@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+import planted
 from waiting import until, workers_of
 
 
@@ -105,3 +106,10 @@ def test_a_framework_that_fails_to_import_is_exit_2_with_its_error(gemmwatch):
     finished = gemmwatch("check", "--backend", "mlx", PYTHONPATH=path)
     assert finished.code == 2
     assert "libmlx.so: cannot open" in finished.err
+
+
+def test_a_crash_in_a_batch_of_another_size_says_so(gemmwatch):
+    gemmwatch.plant(f"import mlx.core as mx\n{planted.matmul('len(x) == 1 and os.abort()')}")
+    for rows, elsewhere in ((4, True), (1, False)):
+        finished = gemmwatch("check", f"linear:m={rows},n=8,k=8,dtype=fp32", "--backend", "mlx")
+        assert (finished.code, "did not crash at its own size" in finished.out) == (1, elsewhere)

@@ -95,6 +95,19 @@ def test_a_user_s_patch_that_drops_the_bias_breaks_something_else(gemmwatch):
     assert not (gemmwatch.folder / "__pycache__").exists()
 
 
+def test_a_patch_that_no_case_reaches_is_not_said_to_be_useless(gemmwatch):
+    (gemmwatch.folder / "patch.py").write_text(
+        "import mlx.core as mx\ndef apply():\n    mx.matmul = lambda x, w: x @ w\n"
+    )
+    case = "linear:m=4,n=8,k=8,dtype=fp32"
+    out, found = judged(gemmwatch, case, "--backend", "mlx", "--workaround", "patch.py")
+    assert (found["verdict"], "no case ran its code" in out) == ("not tested", True)
+    with (gemmwatch.folder / "patch.py").open("a") as patch:
+        patch.write("apply()\n")
+    _, found = judged(gemmwatch, case, "--backend", "mlx", "--workaround", "patch.py")
+    assert found["verdict"] == "not needed"
+
+
 @pytest.mark.parametrize(
     ("name", "source", "said"),
     [

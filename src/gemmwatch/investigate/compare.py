@@ -8,12 +8,12 @@ from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.lab import live
-from gemmwatch.investigate.ratios import DOUBT, Ratio, Speed
 from gemmwatch.investigate.rechecking import Side, recheck
 from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.measure.exclusion import exclusive
 from gemmwatch.measure.lanes import measure_all
 from gemmwatch.measure.outcome import Progress
+from gemmwatch.measure.ratios import DOUBT, Ratio, Speed
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Platform, Record, Role, Status
 from gemmwatch.results.remedies import errors_of

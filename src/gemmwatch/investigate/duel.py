@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from gemmwatch.investigate.ratios import SITTINGS, Ratio, Sitting, interleave, is_settled, pooled
+from gemmwatch.measure.ratios import SITTINGS, Ratio, Sitting, interleave, is_settled, pooled
 from gemmwatch.measure.session import Session
 from gemmwatch.measure.worker import Lost
 from gemmwatch.suite.jobs import Job
@@ -41,10 +42,9 @@ def duel(
 
 
 def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) -> Sitting:
-    number = min(first.load(job), second.load(other))
-    return interleave(
-        lambda: first.sample(job, number),
-        lambda: second.sample(other, number),
-        time.perf_counter,
-        doubt,
-    )
+    one, another = first.load(job), second.load(other)
+    if not (one and another):
+        raise Lost("it cannot be timed")
+    number = min(one.number, another.number)
+    one, another = replace(one, number=number), replace(another, number=number)
+    return interleave(one, another, time.perf_counter, doubt)

@@ -29,7 +29,7 @@ class Trials:
 
     def symptoms(self, build: Build, record: Record) -> set[str]:
         """The ways in which the case fails in a few fresh workers."""
-        if all(fault.kind is Kind.PRECISION for fault in record.faults) and record.faults:
+        if record.imprecise:
             return set()  # that shows on the same inputs every time
         session, job = self.lab.session(build), replace(self.job, calls=0)
         records = [session.trial(job, fresh=True) for _ in range(_SYMPTOM_TRIALS)]

@@ -6,11 +6,11 @@ from functools import cache
 
 from gemmwatch.errors import PatchFailed
 from gemmwatch.investigate.duel import duel
-from gemmwatch.investigate.ratios import DOUBT, Ratio
 from gemmwatch.investigate.rechecking import Side, recheck
 from gemmwatch.machine import machine_name
 from gemmwatch.measure.lanes import measure_all
 from gemmwatch.measure.outcome import Progress
+from gemmwatch.measure.ratios import DOUBT, Ratio
 from gemmwatch.measure.session import Session
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.journal import Journal, Measured

@@ -5,6 +5,7 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from threading import Lock
 
 from gemmwatch import machine
+from gemmwatch.measure.cliffs import with_cliff
 from gemmwatch.measure.outcome import Progress
 from gemmwatch.measure.session import Session
 from gemmwatch.results.records import Key, Record, Role
@@ -43,7 +44,7 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Callable[[Record], None
 
     def lane(worker: Session, share: Sequence[Job]) -> None:
         for job in share:
-            record = worker.measure(job)
+            record = with_cliff(worker, job, worker.measure(job))
             with turn:
                 keep(record)
 

@@ -2,15 +2,15 @@
 
 from collections import Counter
 from concurrent.futures import CancelledError
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import TracebackType
 
 from gemmwatch.backends.traits import Traits
 from gemmwatch.measure.worker import HUNG, Target, Worker
-from gemmwatch.ops.cases import Sequence, steps_of
-from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.records import Platform, Record, Role
+from gemmwatch.ops.cases import Case, Sequence, steps_of
+from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.results.records import Kind, Platform, Record, Role, Status
 from gemmwatch.suite.jobs import Job
 
 # A call may take this long, plus its time at a rate below that of the slowest real kernel seen
@@ -23,6 +23,21 @@ _LONGEST_HANG_SECONDS = 900
 # One fault can fail hundreds of cases, and a fresh worker takes seconds.
 _RETRIES_PER_SYMPTOM = 2
 _REPLAYED = (1, 8)  # how many of the preceding cases are tried as the cause of a failure
+_FEWER_ROWS = "It did not crash at its own size, so fewer rows may be the cause; try m=1."
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    worker: Worker
+    slot: int
+    number: int
+    """How many calls make a sample."""
+    patience: float
+
+    def __call__(self) -> float:
+        """Seconds per call."""
+        request = {"sample": self.number, "slot": self.slot}
+        return float(self.worker.ask(request, self.patience)["seconds"])
 
 
 class Session:
@@ -34,6 +49,7 @@ class Session:
         self._cancelled = False
         self._confirmed: Counter[tuple[str, ...]] = Counter()
         self._replayed: set[tuple[str, ...]] = set()
+        self._derived: dict[tuple[str, ...], bool] = {}
 
     def __enter__(self) -> "Session":
         return self
@@ -68,6 +84,7 @@ class Session:
         """Another session like this one, which shares what is known of the symptoms."""
         sibling = Session(replace(self._target, backend=self.platform.backend), self._timeout)
         sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
+        sibling._derived = self._derived
         return sibling
 
     def cancel(self) -> None:
@@ -91,14 +108,20 @@ class Session:
         """Wait less for each, here and in siblings."""
         self._confirmed[(HUNG,)] += 1
 
-    def load(self, job: Job) -> int:
-        """Make the case the one that `sample` times. Returns how many calls make a sample."""
-        self._ready(job, fresh=False)
-        return int(self._worker.ask({"load": job.id}, self._patience(job))["number"])
+    def load(self, job: Job, instead: tuple[Case, ...] = ()) -> "Stopwatch | None":
+        """Get the case ready for sampling; None if the library lacks it.
 
-    def sample(self, job: Job, number: int) -> float:
-        """Seconds per call. Raises `Lost`, as `load` does, if the worker crashes."""
-        return float(self._worker.ask({"sample": number}, self._patience(job))["seconds"])
+        Cases given `instead` are called in turn, and stay loaded beside the job's own. This and
+        the stopwatch raise `Lost` if the worker crashes.
+        """
+        self._ready(job, fresh=False)
+        worker, patience, slot = self._worker, self._patience(job), int(bool(instead))
+        ids = [format_id(case) for case in instead or steps_of(job.subject)[-1:]]
+        number = worker.ask({"load": ids, "slot": slot}, patience)["number"]
+        if not number:
+            return None
+        worker.history += ids[: len(instead)]
+        return Stopwatch(worker, slot, number, patience)
 
     def restart(self) -> None:
         self._worker.close()
@@ -111,9 +134,11 @@ class Session:
         record = self._run(job)
         if not record.failed:
             return record
-        symptom = (job.patch, job.subject.op, *record.symptom)
+        # Which outputs lose precision depends on the case, and not on what ran before it.
+        manner = (Kind.PRECISION,) if record.imprecise else record.symptom
+        symptom = (job.patch, job.subject.op, *manner)
         if not earlier:
-            return replace(record, alone=True)
+            return self._alone(job, record)
         if self._confirmed[symptom] >= _RETRIES_PER_SYMPTOM:
             return record
 
@@ -123,12 +148,24 @@ class Session:
             retried = self._run(job.repeated())
         if retried.failed:
             self._confirmed[symptom] += 1
+            retried = self._alone(job, retried)
             self._refresh()
-            return replace(retried, alone=True)
+            return retried
         if symptom not in self._replayed:
             self._replayed.add(symptom)
             earlier = self._shortest_cause(job, earlier)
         return replace(record, alone=False, after=earlier)
+
+    def _alone(self, job: Job, record: Record) -> Record:
+        """A crash may have come from the batches of other sizes whose bits the check compares."""
+        if record.status is Status.CRASHED and not record.reason.startswith(HUNG):
+            symptom = (job.patch, job.subject.op, *record.symptom)
+            if symptom not in self._derived:
+                self._refresh()
+                self._derived[symptom] = not self._run(job, derive=False).failed
+            if self._derived[symptom]:
+                record = replace(record, stderr=f"{record.stderr}\n{_FEWER_ROWS}".lstrip())
+        return replace(record, alone=True)
 
     def _shortest_cause(self, job: Job, earlier: tuple[str, ...]) -> tuple[str, ...]:
         """The last few of `earlier`, if they are enough to make `job` fail; otherwise all."""

@@ -26,7 +26,9 @@ def equivalents(case: Case) -> Iterator[Equivalent]:
         yield Equivalent("in fp32", (replace(case, dtype=Dtype.FP32),))
     if not case.grouped and len(case.m) > 1:
         yield Equivalent("with x flattened to 2-D", (replace(case, m=(case.rows,)),))
-    if strided := [name for name, layout in case.layouts.items() if layout is not Layout.CONTIGUOUS]:
+    if strided := [
+        name for name, layout in case.layouts.items() if layout is not Layout.CONTIGUOUS
+    ]:
         plain = replace(case, **dict.fromkeys(strided, Layout.CONTIGUOUS))  # type: ignore[arg-type]
         yield Equivalent(f"with {' and '.join(strided)} contiguous", (plain,))
     if isinstance(case, NVFP4) and not case.grouped:

@@ -13,6 +13,10 @@ from gemmwatch.results.remedies import Trial, Verdict
 from gemmwatch.words import duration
 
 _INDENT = "  "
+_BYPASSED = (
+    "no case ran its code: it must take effect on import, "
+    "and patch a function such as F.linear rather than a module that calls it"
+)
 
 
 def as_text(platform: Platform, assessments: Sequence[Assessment]) -> str:
@@ -71,7 +75,8 @@ def _details(assessment: Assessment) -> list[str]:
     lines = [f"{workaround.summary}."] * bool(workaround.summary)
     lines += [f"for {report.name}: {report.title}" for report in assessment.reports]
     if remedy.verdict is Verdict.UNTESTED:
-        return [*lines, assessment.problem or "none of its cases can run on this build"]
+        why = _BYPASSED if remedy.bypassed else "none of its cases can run on this build"
+        return [*lines, assessment.problem or why]
     tried = wording.count(len(remedy.tried), "case")
     for verb, trials in (
         ("breaks", remedy.broken),

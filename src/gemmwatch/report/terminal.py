@@ -1,17 +1,19 @@
 """An outcome, for a person at a terminal."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from gemmwatch.measure.outcome import Outcome
+from gemmwatch.ops.cases import steps_of
+from gemmwatch.ops.ids import parse_id
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.findings import Finding
-from gemmwatch.results.records import Record, Role, Status
+from gemmwatch.results.records import Cliff, Record, Role, Status
 from gemmwatch.words import duration
 
 _INDENT = " " * 9
@@ -20,9 +22,11 @@ _LISTED_CASES = 12
 
 
 def show(outcome: Outcome, rerun: Sequence[str]) -> None:
-    """`rerun` holds the options with which `gemmwatch check` reaches the same environment."""
+    """`rerun` holds the options with which another command reaches the same environment."""
     records = outcome.records
     patch = "".join({f", with {record.workaround}" for record in records if record.workaround})
+    if any(record.bypassed for record in records) and all(r.bypassed or r.reason for r in records):
+        patch += ", whose code no case ran"
     lines = [Text(wording.heading(outcome.platform) + patch, "bold"), Text()]
     timed = [record for record in (*records, *outcome.variants) if record.role is Role.TIMED]
     if timed:
@@ -31,6 +35,7 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
         lines += [_right(record) for record in records if record.status is Status.OK]
     for finding in outcome.findings:
         lines += [*_finding(finding, rerun), Text()]
+    lines += _cliffs(records)
     for report in outcome.vanished:
         gone = f"{report.name} no longer shows here: {report.title}"
         lines += [Text.assemble(("GONE".ljust(len(_INDENT)), "bold green"), gone), Text()]
@@ -57,6 +62,26 @@ def _timings(records: list[Record]) -> list[Text]:
     return [Text(line, style) for line, style in zip(aligned(rows, left=[5]), styles, strict=True)]
 
 
+def _cliffs(records: Sequence[Record]) -> list[Text]:
+    """Folded by op, dtype and the form that is faster, with the steepest of each."""
+    groups: dict[tuple[str, str, str], list[tuple[Cliff, Record]]] = defaultdict(list)
+    for record in records:
+        if cliff := record.cliff:
+            dtype = steps_of(parse_id(record.id))[-1].dtype
+            groups[record.op, dtype, cliff.how].append((cliff, record))
+    lines = []
+    for members in groups.values():
+        cliff, record = max(members, key=lambda member: member[0].ratio)
+        more = f", and {wording.count(len(members) - 1, 'more case')}" * (len(members) > 1)
+        ratio = f"{cliff.ratio:g}× ({cliff.low:g} to {cliff.high:g})"
+        lines += [
+            Text.assemble(("CLIFF".ljust(len(_INDENT)), "bold yellow"), record.id, more),
+            Text(f"{_INDENT}takes {ratio} as long as the same product {cliff.how}"),
+            Text(),
+        ]
+    return lines
+
+
 def _right(record: Record) -> Text:
     return Text.assemble(("ok".ljust(len(_INDENT)), "green"), wording.label(record))
 
@@ -75,7 +100,10 @@ def _finding(finding: Finding, rerun: Sequence[str]) -> list[Text]:
             lines.append(f"{word}: {report.name}, {report.title} {report.url}".rstrip())
             if report.workarounds and not first.workaround:
                 lines.append(f"  workaround: {' or '.join(report.workarounds)}")
-    lines.append(f"rerun: {shlex.join(['gemmwatch', 'check', wording.rerun_id(first), *rerun])}")
+    # explain judges the stock build, so a failure under a patch can only be run again.
+    command, out = ("check", []) if first.workaround else ("explain", ["--out", "bug"])
+    words = ["gemmwatch", command, wording.rerun_id(first), *rerun, *out]
+    lines.append(f"next: {shlex.join(words)}")
     return [heading, *(Text(_INDENT + line) for line in lines)]
 
 

@@ -21,8 +21,8 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.results.records import Key, Platform, Record, Role, Status, Timing, to_json
 
 FORMAT = 1
-JUDGE = 1  # raise it when probes or bounds change
-TIMER = 1  # raise it when the way of timing changes
+JUDGE = 2  # raise it when probes or bounds change
+TIMER = 2  # raise it when the way of timing changes
 
 _MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup

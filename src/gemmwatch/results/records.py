@@ -143,6 +143,8 @@ class Record:
     """The name of the patch under which the case ran; empty for the stock kernel."""
     patch: str = ""
     """The digest of that patch's code."""
+    bypassed: bool = False
+    """Whether that patch has functions, and its worker has yet to call any of them."""
     reason: str = ""
     """Why the case crashed or is unsupported."""
     stderr: str = ""
@@ -174,6 +176,11 @@ class Record:
     @property
     def failed(self) -> bool:
         return self.status in (Status.WRONG, Status.CRASHED)
+
+    @property
+    def imprecise(self) -> bool:
+        """Whether lost precision is all that is wrong."""
+        return self.status is Status.WRONG and all(f.kind is Kind.PRECISION for f in self.faults)
 
     @property
     def intermittent(self) -> bool:

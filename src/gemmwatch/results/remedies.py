@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.findings import failures, size
-from gemmwatch.results.records import Kind, Record, Status
+from gemmwatch.results.records import Record, Status
 from gemmwatch.suite.reports import Report
 from gemmwatch.words import Word
 
@@ -46,11 +46,19 @@ class Remedy:
     """The ids of the cases in which any failure is its business."""
 
     @property
+    def bypassed(self) -> bool:
+        """Whether no case ran the patch's code. One that crashed cannot say."""
+        finished = [trial.patched for trial in self.tried if not trial.patched.reason]
+        return bool(finished) and all(record.bypassed for record in finished)
+
+    @property
     def verdict(self) -> Verdict:
         if self.broken:
             return Verdict.BREAKS
         if self.fixed:
             return Verdict.NEEDED
+        if self.bypassed:
+            return Verdict.UNTESTED
         if self.unhelped:
             return Verdict.NO_HELP
         return Verdict.NOT_NEEDED if self.tried else Verdict.UNTESTED
@@ -119,8 +127,7 @@ def _harm(record: Record) -> int:
     """A kernel that corrupts memory crashes or is wrong by chance, so those two count alike."""
     if record.status is Status.OK:
         return 0
-    imprecise = record.faults and all(fault.kind is Kind.PRECISION for fault in record.faults)
-    return _IMPRECISE if imprecise and record.status is Status.WRONG else _GARBAGE
+    return _IMPRECISE if record.imprecise else _GARBAGE
 
 
 def _aims(trial: Trial, reports: Sequence[Report]) -> bool:

@@ -62,6 +62,8 @@ class Caller:
     backend: Backend
     beat: Callable[[], None]
     """Tells the supervisor that the worker has not hung."""
+    derives: bool = True
+    """Whether a check may make calls of other sizes than its case's."""
 
     def call(self, loaded: Loaded, training: bool = True) -> Result:
         backend, case = self.backend, loaded.probe.case

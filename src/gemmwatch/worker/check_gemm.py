@@ -130,7 +130,8 @@ class GemmCheck:
         outputs = {name: fingerprint(array) for name, array in first.items()}
         found = Fingerprint(loaded.digest(), outputs, varying)
         facts = Record("", Status.OK, repeatable=not varying, fingerprint=found)
-        if "y" not in first or "y" in varying or self._evidence.shows("y"):
+        steady = "y" in first and "y" not in varying and not self._evidence.shows("y")
+        if not (steady and self._caller.derives):
             return facts
         del loaded, again
         invariant, batches = check_batches(self._caller, probe, first["y"])

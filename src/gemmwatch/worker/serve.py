@@ -7,8 +7,8 @@ while it works:
     {..., "derive": false}                             and make no call at any other size
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"traits"}                 {"traits"}              what the adapter knows of a case
-    {"load"}                   {"number"}              get a case ready for sampling
-    {"sample"}                 {"seconds"}             time that many calls of it
+    {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
+    {"sample", "slot"}         {"seconds"}             time that many calls of them
 """
 
 import faulthandler
@@ -18,10 +18,10 @@ import os
 import resource
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from gemmwatch.ops.ids import parse_id
 from gemmwatch.results.records import Record, Status, to_json
 from gemmwatch.worker.caller import Caller
 from gemmwatch.worker.checking import check
-from gemmwatch.worker.patching import apply_patch
+from gemmwatch.worker.patching import Patch, apply_patch
 from gemmwatch.worker.timing import Sampler, time_case
 
 _BEAT_SECONDS = 0.25
@@ -63,23 +63,33 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
         return
     send(platform=to_json(backend.describe()))
     gc.freeze()  # or each full collection walks the whole framework
+    patch = Patch()
+    samplers: dict[int, Sampler] = {}
     for request in map(json.loads, os.fdopen(requests_fd)):
         if "patch" in request:
             try:
-                apply_patch(Path(request["patch"]))
+                patch = apply_patch(Path(request["patch"]))
                 send(error="")
             except (Exception, SystemExit) as error:
                 send(error=_summary(error))
         elif "traits" in request:
             send(traits=to_json(backend.traits(steps_of(parse_id(request["traits"]))[-1])))
         elif "load" in request:
-            sampler = Sampler(backend, steps_of(parse_id(request["load"]))[-1], beat)
-            send(number=sampler.number)
+            samplers.pop(request["slot"], None)
+            try:
+                cases = [steps_of(parse_id(id))[-1] for id in request["load"]]
+                _require(backend, cases)
+                with declining(backend, cases[0]):
+                    samplers[request["slot"]] = Sampler(backend, cases, beat)
+                send(number=samplers[request["slot"]].number)
+            except Unsupported:
+                send(number=0)
         elif "sample" in request:
-            send(seconds=sampler.sample(request["sample"]))
+            send(seconds=samplers[request["slot"]].sample(request["sample"]))
         else:
+            samplers.clear()
             asked = request["id"], request["timed"], request["calls"]
-            record, tainted = measure(backend, *asked, beat, request["derive"])
+            record, tainted = measure(backend, *asked, beat, request["derive"], patch)
             send(record=to_json(record), tainted=tainted)
 
 
@@ -90,24 +100,24 @@ def measure(
     calls: int,
     beat: Callable[[], None],
     derive: bool = True,
+    patch: Patch | None = None,
 ) -> tuple[Record, bool]:
     """The record of a case or a sequence, and whether it has left the worker unfit."""
-    steps = steps_of(parse_id(id))
+    steps, patch = steps_of(parse_id(id)), patch or Patch()
     record = Record(id, Status.OK, emulated=any(map(backend.emulates, steps)))
     try:
-        for case in steps:
-            machine.require_memory(case, machine.memory())
-            backend.require(case)
+        _require(backend, steps)
     except Unsupported as reason:
         return replace(record, status=Status.UNSUPPORTED, reason=str(reason)), False
     try:
-        caller = Caller(backend if derive else cast(Backend, _Refusing(backend)), beat)
+        caller = Caller(backend, beat, derive)
         for step, case in enumerate(steps):
-            with declining(backend, case):
+            with declining(backend, case), patch.watched():
                 found = check(caller, replace(case, calls=max(case.calls, calls)))
             faults = (*record.faults, *(replace(fault, step=step) for fault in found.faults))
             total = record.calls + found.calls
             record = replace(found, id=id, faults=faults, calls=total, emulated=record.emulated)
+        record = replace(record, bypassed=patch.idle)
         if record.faults:
             return replace(record, status=Status.WRONG), False
         if timed:
@@ -123,17 +133,10 @@ def measure(
     return record, False
 
 
-class _Refusing:
-    """A backend that supports no further case, so that a check derives none from its own."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._backend, name)
-
-    def require(self, case: Case) -> None:
-        raise Unsupported("only the case itself is wanted")
+def _require(backend: Backend, cases: Sequence[Case]) -> None:
+    for case in cases:
+        machine.require_memory(case, machine.memory())
+        backend.require(case)
 
 
 def _summary(error: BaseException) -> str:

@@ -5,7 +5,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from gemmwatch.backends.base import Backend, Call, Tensors
@@ -56,17 +56,18 @@ def time_call(backend: Backend, case: Case, call: Call, beat: Callable[[], None]
 
 
 class Sampler:
-    """Short samples of one case, taken in turn with another worker's.
+    """Short samples of some cases, called one after another, to be taken in turn with others.
 
     Where operands lie in memory can move a kernel's time by a few per cent for as long as they
     stay there. So the samples go round several copies.
     """
 
-    def __init__(self, backend: Backend, case: Case, beat: Callable[[], None]) -> None:
+    def __init__(self, backend: Backend, cases: Sequence[Case], beat: Callable[[], None]) -> None:
         self._backend, self._taken = backend, 0
-        probe = _probe(backend, case)
-        copies = min(max(_COPIED_BYTES // max(case.bytes_moved, 1), 1), _MOST_COPIES)
-        self._calls = [_call(backend, probe) for _ in range(copies)]
+        probes = [_probe(backend, case) for case in cases]
+        moved = max(sum(case.bytes_moved for case in cases), 1)
+        copies = min(max(_COPIED_BYTES // moved, 1), _MOST_COPIES)
+        self._calls = [_in_turn([_call(backend, each) for each in probes]) for _ in range(copies)]
         beat()
         self.number = _warm_up(backend, self._calls[0], _TURN_SECONDS)
 
@@ -78,6 +79,15 @@ class Sampler:
             if place == 0 or number > 1:  # a short call would feel what the other worker evicted
                 call()
             return self._backend.time(call, number)
+
+
+def _in_turn(calls: list[Call]) -> Call:
+    def loop() -> Tensors:
+        for call in calls:
+            call()
+        return {}
+
+    return loop if len(calls) > 1 else calls[0]
 
 
 @contextmanager

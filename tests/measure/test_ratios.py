@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from gemmwatch.investigate.ratios import Speed, estimate, interleave, is_settled, pooled
+from gemmwatch.measure.ratios import Speed, estimate, interleave, is_settled, pooled
 
 
 def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
