@@ -1,13 +1,12 @@
 """Planted waits are hundreds of times a kernel's own time, so no load can hide them."""
 
-import sys
-
 import pytest
 
 import planted
 from gemmwatch.ops.equivalents import equivalents
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.journal import Journal
+from loopback import Index
 
 RANK_3 = "linear:m=2x3,n=16,k=16,dtype=fp32,grad=none"
 FLAT = RANK_3.replace("2x3", "6")
@@ -36,8 +35,11 @@ def test_a_loop_does_the_work_of_its_grouped_case(options):
 
 
 def run(gemmwatch, body, *cases):
-    gemmwatch.plant(f"import mlx.core as mx\n{planted.matmul(body)}")
-    finished = gemmwatch("run", "--host", "mlx", "--python", sys.executable, *cases)
+    gemmwatch.variables["GEMMWATCH_CACHE"] = str(gemmwatch.folder / "cache")
+    with Index(gemmwatch.folder / "index") as index:
+        index.write_host(gemmwatch)
+        index.add_nightly(0, planted.matmul(body))
+        finished = gemmwatch("run", "--host", "night", *cases)
     [found] = Journal(gemmwatch.folder / "results", pytest.fail).read().values()
     assert finished.code == 0, finished
     return finished.out, [record.cliff for record in found.records.values()]

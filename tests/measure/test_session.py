@@ -75,7 +75,7 @@ def test_a_failure_that_needs_an_earlier_case_is_reported_as_that_sequence(gemmw
     assert [found["status"] for found in cases] == ["ok", "ok", "ok", "wrong", "ok"]
     assert (cases[3]["alone"], cases[3]["after"]) == (False, [case(5)])
     sequence = f"{case(5)}/{case(3)}"
-    assert f"gemmwatch check {sequence}" in finished.out
+    assert f"gemmwatch explain {sequence}" in finished.out
     _, found = gemmwatch.json("check", "--backend", "mlx", sequence)
     assert found["cases"][0]["faults"][0]["step"] == 1
 
