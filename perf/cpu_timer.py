@@ -18,6 +18,8 @@ from gemmwatch.worker.timing import time_call, timed_operands
 from perf.figure import Figure
 
 SHAPES = [
+    (1, 96, 256),
+    (4, 64, 128),
     (3, 200, 192),
     (7, 320, 256),
     (30, 384, 300),

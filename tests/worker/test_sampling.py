@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from gemmwatch.worker.sampling import BUDGET_SECONDS, is_enough, median_interval
+from gemmwatch.worker.sampling import Pace, is_enough, median_interval
+
+PACE = Pace(sample=0.004, settled=0.1, budget=0.5)
 
 
 @pytest.mark.parametrize(
@@ -19,11 +21,12 @@ def test_the_interval_covers_the_median_of_skewed_samples():
 
 def test_steady_samples_stop_early_and_noisy_ones_use_the_budget():
     steady, noisy = [1.0, 1.001] * 10, [1.0, 1.5] * 10
-    assert is_enough(steady, 0.2)
-    assert not is_enough(noisy, 0.2)
-    assert is_enough(noisy, BUDGET_SECONDS)
+    assert is_enough(steady, 0.2, PACE)
+    assert not is_enough(steady, 0.08, PACE)
+    assert not is_enough(noisy, 0.2, PACE)
+    assert is_enough(noisy, PACE.budget, PACE)
 
 
 def test_a_slow_kernel_still_gets_an_interval():
-    assert not is_enough([9.0] * 5, 45)
-    assert is_enough([9.0] * 6, 54)
+    assert not is_enough([9.0] * 5, 45, PACE)
+    assert is_enough([9.0] * 6, 54, PACE)

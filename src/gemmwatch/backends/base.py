@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,17 @@ Tensor = Any
 Tensors = Mapping[str, Tensor]
 Call = Callable[[], Tensors]
 """Launches kernels and gives their outputs by name; a missing gradient is None."""
+
+
+@dataclass(frozen=True)
+class OneOutput:
+    """A call whose kernel can be timed bare: naming its result would add 4% to one of 5 µs."""
+
+    name: str
+    kernel: Callable[[], Tensor]
+
+    def __call__(self) -> Tensors:
+        return {self.name: self.kernel()}
 
 
 class Backend(ABC):
@@ -109,10 +121,11 @@ class Backend(ABC):
 
     def time(self, call: Call, number: int) -> float:
         """Mean seconds per call."""
+        launch = call.kernel if isinstance(call, OneOutput) else call
         self.synchronize()
         start = time.perf_counter()
         for _ in range(number):
-            call()
+            launch()
         self.synchronize()
         return (time.perf_counter() - start) / number
 

@@ -1,7 +1,7 @@
 """What torch does alike on every device."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import ClassVar
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from gemmwatch.backends import torch_calls as calls
-from gemmwatch.backends.base import Backend, Call, Tensor, Tensors
+from gemmwatch.backends.base import Backend, Call, OneOutput, Tensor, Tensors
 from gemmwatch.backends.torch_nvfp4 import Nvfp4Emulator
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Form, Gemm, GroupedMM, Linear, Quantize, Recipe
@@ -103,8 +103,7 @@ class TorchBackend(Backend):
     def forward(self, case: Gemm, tensors: Tensors) -> Call:
         for name in case.gradients:
             tensors[name].requires_grad_(False)
-        output, kernel = case.outputs[0], self._kernel(case, tensors)
-        return lambda: {output: kernel()}
+        return OneOutput(case.outputs[0], self._kernel(case, tensors))
 
     def backward(self, case: Gemm, tensors: Tensors) -> tuple[Tensor, Call]:
         leaves = [tensors[name].requires_grad_() for name in case.gradients]
@@ -126,7 +125,7 @@ class TorchBackend(Backend):
             return lambda: self._emulator.multiply(case, tensors)
         x, w, b, ends = (tensors.get(name) for name in ("x", "w", "b", "ends"))
         if not isinstance(case, GroupedMM):
-            return lambda: calls.linear(x, w, b)
+            return partial(calls.linear, x, w, b)
         if case.form is Form.WGRAD:
             return lambda: calls.grouped_wgrad(x, tensors["dy"], ends)
         return lambda: calls.grouped_mm(x, w, ends)

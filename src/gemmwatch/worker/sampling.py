@@ -3,15 +3,25 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate, takewhile
 
 PRECISION = 0.01  # the relative half-width of the interval that is good enough
-BUDGET_SECONDS = 0.5
 FEWEST_SAMPLES = 6  # below this, not even the whole range is a 95% interval
 _SETTLED_SAMPLES = 20
-_SETTLED_SECONDS = 0.1  # a shorter window can fall wholly inside one disturbance
 _MOST_SAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Pace:
+    """In seconds."""
+
+    sample: float
+    """Far above the clock's resolution and the cost of synchronising."""
+    settled: float
+    """The least in all: a shorter window can fall wholly inside one disturbance."""
+    budget: float
 
 
 def median_interval(samples: Sequence[float], doubt: float = 0.05) -> tuple[float, float]:
@@ -30,12 +40,12 @@ def _rank(count: int, doubt: float) -> int:
     return sum(1 for _ in takewhile(lambda tail: 2 * tail <= doubt, tails))
 
 
-def is_enough(samples: Sequence[float], seconds_spent: float) -> bool:
+def is_enough(samples: Sequence[float], seconds_spent: float, pace: Pace) -> bool:
     if len(samples) < FEWEST_SAMPLES:
         return False
-    if seconds_spent >= BUDGET_SECONDS or len(samples) >= _MOST_SAMPLES:
+    if seconds_spent >= pace.budget or len(samples) >= _MOST_SAMPLES:
         return True
-    if len(samples) < _SETTLED_SAMPLES or seconds_spent < _SETTLED_SECONDS:
+    if len(samples) < _SETTLED_SAMPLES or seconds_spent < pace.settled:
         return False
     low, high = median_interval(samples)
     return high - low <= 2 * PRECISION * statistics.median(samples)

@@ -15,12 +15,13 @@ from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.draws import Draws
-from gemmwatch.results.records import Timing
+from gemmwatch.results.records import Scale, Timing
 from gemmwatch.worker.caller import Loaded, inference
 from gemmwatch.worker.heap import settle_heap
-from gemmwatch.worker.sampling import is_enough, median_interval
+from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
-_SAMPLE_SECONDS = 0.004  # far above the clock's resolution and the cost of synchronising
+_CPU_PACE = Pace(sample=0.002, settled=0.05, budget=0.2)
+_GPU_PACE = Pace(sample=0.004, settled=0.1, budget=0.5)
 _TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
 _WARM_SAMPLES = 5
 _COPIED_BYTES = 1 << 25
@@ -34,10 +35,11 @@ def time_case(backend: Backend, case: Case, beat: Callable[[], None]) -> Timing:
 
 def time_call(backend: Backend, case: Case, call: Call, beat: Callable[[], None]) -> Timing:
     kernels = backend.kernels(call)  # first, so that any trace a profiler leaves is on every case
-    number = _warm_up(backend, call, _SAMPLE_SECONDS)
+    pace = _CPU_PACE if backend.scale is Scale.CPU else _GPU_PACE
+    number = _warm_up(backend, call, pace.sample)
     samples: list[float] = []
     start = time.perf_counter()
-    while not is_enough(samples, time.perf_counter() - start):
+    while not is_enough(samples, time.perf_counter() - start, pace):
         beat()
         samples.append(float(f"{backend.time(call, number):.5g}"))
     median = statistics.median(samples)
