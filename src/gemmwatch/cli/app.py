@@ -28,6 +28,7 @@ _COMMANDS = [
     "trace",
     "run",
     "status",
+    "publish",
     "builds",
     "compare",
     "bisect",

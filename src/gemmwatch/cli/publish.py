@@ -1,0 +1,31 @@
+"""`gemmwatch publish`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmwatch.cli import options
+from gemmwatch.errors import CannotRun
+
+
+def publish(
+    results: options.Results = None,
+    out: Annotated[
+        Path, typer.Option("--out", metavar="DIR", help="A new folder, or an earlier site.")
+    ] = Path("site"),
+) -> None:
+    """Build the board and asv's pages from the journal."""
+    import shlex
+
+    from gemmwatch.report import publishing
+    from gemmwatch.report.history_wording import NO_RESULTS
+    from gemmwatch.results.journal import Journal
+    from gemmwatch.suite.location import results_folder, suite_root
+
+    journal = Journal(results or results_folder(), print)
+    if not journal.files():
+        raise CannotRun(f"{journal.folder}: {NO_RESULTS}")
+    publishing.publish(suite_root(), journal.folder, out)
+    serve = shlex.join(["python3", "-m", "http.server", "-b", "127.0.0.1", "-d", str(out)])
+    print(f"The board is {out / 'index.html'}. asv's graphs need a server: {serve}")
