@@ -21,7 +21,7 @@ class Finished:
 
 class Command:
     def __init__(self, folder, cache):
-        self.folder = folder
+        self.folder, self.python, self.wrapper = folder, sys.executable, []
         self.variables = os.environ | {
             "GEMMWATCH_CACHE": str(cache),
             "GEMMWATCH_LOCK": str(folder / "timing.lock"),
@@ -30,7 +30,7 @@ class Command:
 
     def start(self, *arguments, module="gemmwatch", **variables):
         return subprocess.Popen(
-            [sys.executable, "-m", module, *map(str, arguments)],
+            [*self.wrapper, self.python, "-m", module, *map(str, arguments)],
             cwd=self.folder,
             env=self.variables | variables,
             stdin=subprocess.DEVNULL,

@@ -10,6 +10,7 @@ own environment, takes its own version, and runs planted code at the start of ev
 """
 
 import base64
+import contextlib
 import hashlib
 import html
 import json
@@ -38,7 +39,8 @@ _DISGUISES = {
 
 def stand_in(version, planted="", package="mlx", commit=""):
     """The files of a stand-in. `planted` finds the library imported, as `mx` or `torch`."""
-    start = "import sys; sys.argv[0].endswith('bootstrap.py') and __import__('stand_in')"
+    scripts = ("bootstrap.py", "repro.py")
+    start = f"import sys; sys.argv[0].endswith({scripts}) and __import__('stand_in')"
     # MLX would report a local part as its commit.
     shown = version.partition("+")[0] if package == "mlx" else version
     disguise = _DISGUISES[package].format(version=shown, commit=commit)
@@ -115,6 +117,23 @@ class Index:
         name = nightly_name(day)
         self.add(f"{name}+cpu", planted, **options)
         return name
+
+    def stall(self, part, body=b""):
+        """Never finish an answer to a path with `part` in it. With `body`, start one."""
+
+        def hook(request):
+            if part in request.path:
+                if body:
+                    request.answer(200, body, {"Content-Length": len(body) + 1})
+                with contextlib.suppress(ConnectionError):
+                    request.rfile.read()  # until the client gives up
+            return part in request.path
+
+        self.hook = hook
+
+    def fail(self, part, *answer):
+        """Give every request for a path with `part` in it this status, body and headers."""
+        self.hook = lambda request: part in request.path and not request.answer(*answer)
 
     def file(self, name):
         """To delete it, or to damage it."""

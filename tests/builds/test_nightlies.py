@@ -131,20 +131,17 @@ def test_a_download_that_fails_is_not_kept_and_blames_the_right_party(index, cat
     name = index.add_nightly(0)
     other = index.add("1.0").read_bytes()
 
-    def serve(*answer):
-        index.hook = lambda request: ".whl" in request.path and not request.answer(*answer)
-
-    serve(200, other)
+    index.fail(".whl", 200, other)
     with pytest.raises(BuildUnavailable, match="SHA-256"):
         install(catalogue(), name)
-    serve(403)
+    index.fail(".whl", 403)
     with pytest.raises(BuildUnavailable, match=r"lists .* but does not serve"):
         install(catalogue(), name)
     for answer, cause in (
         ((500,), "answered 500"),
         ((200, b"PK", {"Content-Length": 99}), "broke"),
     ):
-        serve(*answer)
+        index.fail(".whl", *answer)
         with pytest.raises(CannotRun, match=cause) as caught:
             install(catalogue(), name)
         assert not isinstance(caught.value, BuildUnavailable)

@@ -29,4 +29,4 @@ def ask(package: str, distribution: str) -> "dict[str, object]":
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
-    print(json.dumps(ask(*sys.argv[1:])))
+    print("\ngemmwatch", json.dumps(ask(*sys.argv[1:])))  # the environment may print, too

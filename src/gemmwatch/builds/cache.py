@@ -1,5 +1,6 @@
 """The cache of environments, wheels and clones, and its size limit."""
 
+import errno
 import fcntl
 import hashlib
 import math
@@ -18,6 +19,7 @@ _DEFAULT_GB = 50
 # Wheels have a share of their own. An expired nightly cannot be fetched again, so it should
 # outlast its environment, which is several times its size.
 _WHEEL_SHARE = 0.5
+_UNWRITABLE = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.EROFS)
 
 Files = dict[int, int]
 """Bytes by inode: environments share files through hard links."""
@@ -64,10 +66,24 @@ def changing(entry: Path, used: bool = True) -> Iterator[None]:
     hold, lock = Hold(entry, used), _open(entry, "write")
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        with _writing(entry):
+            yield
     finally:
         os.close(lock)
         hold.release()
+
+
+@contextmanager
+def _writing(entry: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNWRITABLE:
+            raise
+        raise CannotRun(
+            f"cannot fill the cache, at {error.filename or entry}: {error.strerror}; "
+            "GEMMWATCH_CACHE can name another folder"
+        ) from None
 
 
 def trim(say: Callable[[str], None]) -> None:
@@ -115,8 +131,9 @@ def _lock_path(entry: Path, purpose: str) -> Path:
 
 def _open(entry: Path, purpose: str) -> int:
     path = _lock_path(entry, purpose)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
+    with _writing(entry):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
 
 
 def _last_used(entry: Path) -> float:

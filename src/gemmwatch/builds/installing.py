@@ -21,6 +21,7 @@ from gemmwatch.builds.preflight import require_programs
 from gemmwatch.builds.programs import ProgramFailed, run_program
 from gemmwatch.builds.remembered import recall
 from gemmwatch.builds.sources import redact, user_sources
+from gemmwatch.errors import CannotRun
 
 _IN_SOURCES = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 
@@ -42,6 +43,11 @@ class Installer:
             return self._install()
         except ProgramFailed as failure:
             shutil.rmtree(self.folder, ignore_errors=True)
+            if failure.circumstance:  # any build would have failed, so none is stepped round
+                raise CannotRun(
+                    f"cannot install {self._title} in {cache_folder()} now, "
+                    f"as {failure.circumstance}: {failure.summary}"
+                ) from None
             log = cache_folder() / "logs" / f"{self.folder.name}.log"
             log.parent.mkdir(exist_ok=True)
             log.write_text(str(failure))
@@ -56,11 +62,11 @@ class Installer:
         extras = f"[{','.join(host.extras)}]" if host.extras else ""
         if build.wheel:
             self._create()
-            self._add(f"{build.wheel}{extras}")
+            self._add(_requirement(build.wheel, extras))
         elif build.commit:
             with changing(self._kept):
                 wheel = self._compiled()
-                self._add(str(wheel))
+                self._add(_requirement(wheel))
             build = replace(build, version=_version_of(wheel))
         elif build.line is Line.NIGHTLY and host.nightlies:
             with changing(self._kept):
@@ -68,7 +74,7 @@ class Installer:
                 seen = next((each for each in recall(host) if each == build), build)
                 build = replace(seen, version=_version_of(wheel))
                 self._create()
-                self._add(f"{wheel}{extras}", *self._companions(build))
+                self._add(_requirement(wheel, extras), *self._companions(build))
         else:
             build = self.catalogue.find(build)
             self._create()
@@ -163,8 +169,17 @@ def kept_wheel(host: Host, build: Build) -> Path | None:
     return next((file for file in files if file.name.endswith((".whl", ".tar.gz"))), None)
 
 
+def _parsed(file: Path) -> tuple[str, Version]:
+    return (parse_wheel_filename if file.suffix == ".whl" else parse_sdist_filename)(file.name)[:2]
+
+
 def _version_of(file: Path) -> Version:
-    return (parse_wheel_filename if file.suffix == ".whl" else parse_sdist_filename)(file.name)[1]
+    return _parsed(file)[1]
+
+
+def _requirement(file: Path, extras: str = "") -> str:
+    """In a plain path, uv would take # for a comment and ; for a marker."""
+    return f"{_parsed(file)[0]}{extras} @ {file.as_uri()}"
 
 
 def _wheel_folder(host: Host, build: Build) -> Path:

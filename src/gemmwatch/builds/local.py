@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
@@ -77,7 +78,8 @@ def _name(version: Version, kind: str, digest: str) -> str:
 def _ask(python: Path, package: str, project: str) -> Any:
     command = [str(python), str(Path(__file__).with_name("ask_python.py")), package, project]
     try:
-        return json.loads(run_program(command, Path.cwd(), inherited(), _SECONDS).splitlines()[-1])
+        printed = run_program(command, Path.cwd(), inherited(), _SECONDS)
+        return json.loads(re.findall(r"^gemmwatch (\{.*)", printed, re.MULTILINE)[-1])
     except (ProgramFailed, OSError, ValueError, IndexError):
         raise CannotRun(
             f"{python} does not run as Python {_OLDEST_PYTHON} or newer; "

@@ -7,14 +7,29 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gemmwatch.builds.sources import redact
-from gemmwatch.measure.process import Child
+from gemmwatch.measure.process import Child, signal_name
 
 _SUMMARY_CHARACTERS = 500
 _TELLING = re.compile(r"(error|fatal|cause):|×|╰─▶", re.IGNORECASE)
+# As the C library, uv, git and compilers word them.
+_CIRCUMSTANCES = {
+    "the disk is full": "No space left on device|Disk quota exceeded",
+    "memory ran out, or the install was killed": "Cannot allocate memory|memory exhausted"
+    "|Killed signal terminated|unable to execute command: Killed|SIGKILL|SIGTERM",
+    "a server did not answer": r"error sending request|network timeout|operation timed out"
+    r"|error reading a body|HTTP status server error|429 Too Many|fatal: unable to access"
+    r"|RPC failed|Could not read from remote repository",
+}
 
 
 class ProgramFailed(Exception):
     """Holds all that the program printed."""
+
+    @property
+    def circumstance(self) -> str:
+        """What went wrong around the program, if the fault is not in what it was given."""
+        found = (name for name, signs in _CIRCUMSTANCES.items() if re.search(signs, str(self)))
+        return next(found, "")
 
     @property
     def summary(self) -> str:
@@ -39,6 +54,8 @@ def run_program(
         raise ProgramFailed(f"no answer in {timeout} s") from None
     finally:
         child.kill()
-    if child.process.returncode:
+    if (code := child.process.returncode) < 0:
+        err += f"\nerror: {Path(command[0]).name} was killed by {signal_name(-code)}"
+    if code:
         raise ProgramFailed(redact(out + err))
     return str(out).strip()

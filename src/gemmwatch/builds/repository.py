@@ -96,17 +96,15 @@ class Repository:
     def _reading(self) -> Iterator[None]:
         self._folder.mkdir(exist_ok=True)
         # The caller holds the clone, so a lock of git's is left from a run that was killed.
-        for stale in self._folder.glob(".git/*.lock"):
+        for stale in self._folder.glob(".git/**/*.lock"):
             stale.unlink()
         try:
             self._git("init", "--quiet")
             self._git("config", "remote.origin.url", self._url)
             yield
         except ProgramFailed as failure:
-            raise CannotRun(
-                f"cannot read {self._shown}: {failure.summary}; "
-                "check the host's repository and branch"
-            ) from None
+            advice = failure.circumstance or "check the host's repository and branch"
+            raise CannotRun(f"cannot read {self._shown}: {failure.summary}; {advice}") from None
 
     def _git(self, *arguments: str) -> str:
         return git(self._folder, *arguments)
@@ -115,7 +113,9 @@ class Repository:
         """The commit, if the clone has it. Given all 40 digits, git would fetch it unasked."""
         try:
             return self._git("rev-parse", "--verify", "--quiet", f"{name[:39]}{steps}^{{commit}}")
-        except ProgramFailed:
+        except ProgramFailed as failure:
+            if failure.circumstance:
+                raise
             return ""
 
     def _fetched(self, name: str) -> str:
@@ -128,7 +128,9 @@ class Repository:
         if len(name) == 40 or self._git("ls-remote", "origin", name):
             try:
                 self._git(*FETCH_COMMITS, "origin", f"+{name}:refs/gemmwatch/asked")
-            except ProgramFailed:
+            except ProgramFailed as failure:
+                if failure.circumstance:
+                    raise
                 return ""
             commit = self._local("refs/gemmwatch/asked")
             self._git("update-ref", f"refs/gemmwatch/kept/{commit}", commit)

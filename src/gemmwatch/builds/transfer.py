@@ -25,6 +25,7 @@ _RETRY = Retry(
     status_forcelist=(502, 503, 504),
     backoff_factor=0.5,
     raise_on_status=False,
+    respect_retry_after_header=False,  # it may ask for hours
 )
 
 
@@ -44,7 +45,8 @@ def cause(error: Exception) -> str:
     """Empty if the fault is not in the connection."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"it answered {error.response.status_code} {error.response.reason}"
-    if isinstance(error, requests.Timeout):
+    # In the middle of a body, requests calls a timeout a ConnectionError.
+    if isinstance(error, requests.Timeout) or "Read timed out" in str(error):
         return f"no answer in {TIMEOUT_SECONDS} s"
     if isinstance(error, requests.exceptions.SSLError):
         return "its certificate was refused"
@@ -73,6 +75,9 @@ def download(build: Build, folder: Path, sources: Sources) -> Path | None:
             return None
         problem = cause(error) or type(error).__name__
         raise CannotRun(f"cannot download {redact(build.url)}: {problem}; try again") from None
+    except OSError:
+        draft.unlink(missing_ok=True)  # it may be what has filled the disk
+        raise
     with draft.open("rb") as file:
         differs = build.sha256 and hashlib.file_digest(file, "sha256").hexdigest() != build.sha256
     is_archive = zipfile.is_zipfile if wheel.suffix == ".whl" else tarfile.is_tarfile

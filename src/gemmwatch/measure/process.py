@@ -11,6 +11,10 @@ from typing import Any
 _GUARD = 'read -r line; kill -s KILL -- "-$0"'
 
 
+def signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
 class Child:
     """A process group of its own, so that Ctrl-C reaches only us and we decide what ends."""
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
+from gemmwatch.errors import CannotRun
 from gemmwatch.measure.outcome import Outcome
 from gemmwatch.report import wording
 from gemmwatch.results.records import Status
@@ -29,7 +30,18 @@ def write_json(outcome: Outcome, path: Path) -> None:
 
 
 def save_json(document: object, path: Path) -> None:
-    path.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+    _save(json.dumps(document, indent=1), path)
+
+
+def _save(text: str, path: Path) -> None:
+    """The answer may have taken hours, so a full disk must not lose it."""
+    try:
+        path.write_text(f"{text}\n", encoding="utf-8")
+    except OSError as error:
+        print(text, flush=True)
+        raise CannotRun(
+            f"cannot write {path}: {error.strerror}; its content went to standard output"
+        ) from None
 
 
 def write_junit(outcome: Outcome, path: Path, only_new: bool) -> None:
@@ -61,4 +73,4 @@ def write_junit(outcome: Outcome, path: Path, only_new: bool) -> None:
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for attribute, tag in counted.items():
         suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
-    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+    _save(ElementTree.tostring(root, "utf-8", xml_declaration=True).decode(), path)
