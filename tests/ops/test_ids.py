@@ -1,13 +1,14 @@
 import shlex
+from dataclasses import MISSING, fields
 from itertools import islice
 
 import pytest
-from hypothesis import given
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from command import ROOT
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import GroupedNVFP4, Sequence
+from gemmwatch.ops.cases import OPS, GroupedNVFP4, Sequence
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.records import Scale
 from gemmwatch.suite.loading import Suite
@@ -75,6 +76,37 @@ def test_a_bad_id_names_its_fault_and_the_fix(text, hint):
     with pytest.raises(CannotRun, match="bad case id") as raised:
         parse_id(text)
     assert hint in str(raised.value)
+
+
+@st.composite
+def cases(draw):
+    """Of any op, with any of its fields set."""
+    kind = draw(st.sampled_from([*OPS.values(), GroupedNVFP4]))
+    sizes = st.integers(0, 40) | st.integers(0, 10**12)
+    runs = st.tuples(sizes, st.sampled_from([1, 2, 16, 17, 40]))
+    values = {"m": tuple(size for size, n in draw(st.lists(runs, max_size=3)) for _ in range(n))}
+    for field in fields(kind):
+        if field.name != "m" and (field.default is MISSING or draw(st.booleans())):
+            values[field.name] = draw(sizes if field.type is int else st.from_type(field.type))
+    values["k"] *= draw(st.sampled_from([16, 1]))
+    try:
+        return kind(**values)
+    except CannotRun:
+        reject()
+
+
+@settings(max_examples=200)
+@given(st.lists(cases(), min_size=1, max_size=2), st.randoms())
+def test_any_case_parses_back_however_its_id_is_typed(steps, random):
+    subject = steps[0] if len(steps) == 1 else Sequence(tuple(steps))
+    id = format_id(subject)
+    assert parse_id(id) == subject and shlex.quote(id) == id
+    typed = []
+    for step in id.split("/"):
+        op, _, rest = step.partition(":")
+        items = random.sample(rest.split(","), rest.count(",") + 1)
+        typed.append(f" {op} :\t{' , '.join(items).replace('=', ' = ')}".upper())
+    assert parse_id("/".join(typed)) == subject
 
 
 @given(st.integers(0, len(PLAIN)), st.integers(0, 5), st.text(max_size=4))
