@@ -10,6 +10,9 @@ import time
 import psutil
 import pytest
 
+from gemmwatch.builds.build import BuildUnavailable
+from gemmwatch.builds.environments import prepare
+from gemmwatch.errors import CannotRun
 from planted import CASE, WRONG
 from waiting import until
 
@@ -131,3 +134,24 @@ def test_a_lock_that_a_killed_git_left_does_not_stop_the_next_fetch(gemmwatch, i
     (refs / "tracked.lock").touch()
     newer = upstream.commit()
     assert catalogue().resolve("latest").commit == newer
+
+
+@pytest.mark.parametrize(
+    ("backend", "its_fault"),
+    [
+        ("import os; os.kill(os.getpid(), 9)", False),
+        ("import os; os.kill(os.getppid(), 9)", False),
+        ("raise SystemExit('handler.c:1: error: SIGKILL undeclared')", True),
+    ],
+)
+def test_a_compiler_or_uv_that_is_killed_is_not_a_broken_commit(
+    gemmwatch, index, catalogue, backend, its_fault
+):
+    upstream = index.repository()
+    upstream.commit()
+    upstream.commit(files={"backend.py": backend})
+    index.write_host(gemmwatch, repository=upstream.url, from_source=True)
+    night = catalogue()
+    with pytest.raises(CannotRun, match="cannot install") as caught:
+        prepare(night, night.resolve("latest"), print)
+    assert isinstance(caught.value, BuildUnavailable) == its_fault

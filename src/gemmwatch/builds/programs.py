@@ -10,12 +10,13 @@ from gemmwatch.builds.sources import redact
 from gemmwatch.measure.process import Child, signal_name
 
 _SUMMARY_CHARACTERS = 500
-_TELLING = re.compile(r"(error|fatal|cause):|×|╰─▶", re.IGNORECASE)
+_TELLING = re.compile(r"(error|fatal|cause|caused by):|×|╰─▶", re.IGNORECASE)
 # As the C library, uv, git and compilers word them.
 _CIRCUMSTANCES = {
     "the disk is full": "No space left on device|Disk quota exceeded",
     "memory ran out, or the install was killed": "Cannot allocate memory|memory exhausted"
-    "|Killed signal terminated|unable to execute command: Killed|SIGKILL|SIGTERM",
+    "|Killed signal terminated|unable to execute command: Killed"
+    r"|(killed by |signal: \d+ \()SIG(KILL|TERM)",
     "a server did not answer": r"error sending request|network timeout|operation timed out"
     r"|error reading a body|HTTP status server error|429 Too Many|fatal: unable to access"
     r"|RPC failed|Could not read from remote repository",
