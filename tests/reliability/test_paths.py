@@ -36,9 +36,9 @@ def test_every_command_works_in_oddly_named_folders(tmp_path):
     assert json.loads((checkout / f"{ODD}.json").read_text())["changes"][0]["after"] == commits[1]
 
     [faulty] = cache.glob(f"environments/mlx-{commits[1]}-*")
-    rerun = ends(1, "check", "--python", faulty, "--backend", "mlx", *cases).split("rerun: ")[1]
-    assert CASE in ends(1, *shlex.split(rerun.splitlines()[0])[1:])
-    ends(0, "explain", CASE, "--python", faulty, "--backend", "mlx", "--out", ODD, "--budget", 1)
+    finding = ends(1, "check", "--python", faulty, "--backend", "mlx", *cases)
+    explain = shlex.split(finding.split("next: gemmwatch ")[1].splitlines()[0])
+    ends(0, *explain, "--out", ODD, "--budget", 1)
     assert subprocess.run([faulty / "bin/python", checkout / ODD / "repro.py"]).returncode == 1
 
     assert "night" in ends(0, "status", *results)
