@@ -14,19 +14,25 @@ ROOT = Path(__file__).resolve().parent.parent
 class Ran:
     seconds: float
     output: str
+    peak_bytes: int
+    """Of the largest process."""
 
 
 def timed(
     *command: object, cwd: Path = ROOT, accept: tuple[int, ...] = (0,), **variables: str
 ) -> Ran:
-    start = time.perf_counter()
-    ended = subprocess.run(
-        [*map(str, command)], cwd=cwd, env=os.environ | variables, capture_output=True, text=True
-    )
+    start, pipes = time.perf_counter(), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    words = [*map(str, command)]
+    with subprocess.Popen(
+        words, cwd=cwd, env=os.environ | variables, text=True, **pipes
+    ) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
     seconds = time.perf_counter() - start
-    if ended.returncode not in accept:
-        raise SystemExit(f"{command} gave {ended.returncode}:\n{ended.stdout}{ended.stderr}")
-    return Ran(seconds, ended.stdout + ended.stderr)
+    if process.returncode not in accept:
+        raise SystemExit(f"{command} gave {process.returncode}:\n{output}")
+    return Ran(seconds, output, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
 GEMMWATCH = (sys.executable, "-m", "gemmwatch")

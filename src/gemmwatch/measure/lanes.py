@@ -11,7 +11,7 @@ from gemmwatch.measure.session import Session
 from gemmwatch.results.records import Key, Record, Role
 from gemmwatch.suite.jobs import Job
 
-_WORTH_A_WORKER = 200  # sweep cases
+_WORTH_A_WORKER = 200  # cases
 
 
 def measure_all(
@@ -51,6 +51,8 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Callable[[Record], None
     timed, checked, swept = (
         [job for job in jobs if job.role is role] for role in (Role.TIMED, Role.CHECKED, Role.SWEEP)
     )
+    if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
+        checked, swept = [], checked + swept
     lane(session, timed)
     if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:
         lane(session, checked + swept)
