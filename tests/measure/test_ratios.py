@@ -43,6 +43,18 @@ def test_one_odd_process_is_not_a_change(luck):
     assert all(abs(ratio.value - 1) < 0.02 for ratio in ratios)
 
 
+def test_the_cost_of_going_second_falls_on_both_sides_alike():
+    turns = []
+
+    def side(name):
+        turns.append(name)
+        return 1.1 if len(turns) % 2 == 0 else 1.0
+
+    pairs = interleave(lambda: side("A"), lambda: side("B"), lambda: len(turns) * 1e-3, 0.01)
+    assert turns[::2].count("A") == turns[::2].count("B")
+    assert estimate(pairs, 0.01).value == pytest.approx(1, abs=0.005)
+
+
 def test_heavy_noise_is_unsure_and_never_a_guess():
     assert Counter(ratio_on(1, 0.5, seed).speed for seed in range(20)) == {Speed.UNSURE: 20}
 

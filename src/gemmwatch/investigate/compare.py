@@ -11,7 +11,7 @@ from gemmwatch.investigate.lab import live
 from gemmwatch.investigate.rechecking import Side, recheck
 from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.measure.exclusion import exclusive
-from gemmwatch.measure.lanes import measure_all
+from gemmwatch.measure.lanes import check_on_each
 from gemmwatch.measure.outcome import Progress
 from gemmwatch.measure.ratios import DOUBT, Ratio, Speed
 from gemmwatch.ops.cases import Subject
@@ -78,7 +78,7 @@ def compare(
         jobs = list(
             {job.id: job for job in [*([] if given else suite.checked(scale)), *timed]}.values()
         )
-        before, after = (measure_all(session, jobs, progress) for session in (first, second))
+        before, after = check_on_each((first, second), jobs, progress)
         pairs = {
             job: Pair(
                 *recheck(Side(first, job, before[job.key]), Side(second, job, after[job.key])),

@@ -1,6 +1,6 @@
-"""Spread the sweeps over two workers, since the oracle keeps only one core busy."""
+"""Keep two workers busy with checks, since the oracle uses only one core."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from threading import Lock
 
@@ -12,6 +12,8 @@ from gemmwatch.results.records import Key, Record, Role
 from gemmwatch.suite.jobs import Job
 
 _WORTH_A_WORKER = 200  # cases
+
+Keep = Callable[[Session, Record], None]
 
 
 def measure_all(
@@ -25,7 +27,7 @@ def measure_all(
     patch = f" with {jobs[0].workaround.name}" if jobs and jobs[0].workaround else ""
     with progress.track(f"{platform.package} {platform.version}{patch}", len(jobs)) as advance:
 
-        def finish(record: Record) -> None:
+        def finish(_: Session, record: Record) -> None:
             keep(record)
             records[record.key] = record
             advance(record.id)
@@ -34,36 +36,58 @@ def measure_all(
     return records
 
 
-def _spread(session: Session, jobs: Sequence[Job], keep: Callable[[Record], None]) -> None:
-    """Call `keep` with one record at a time.
+def check_on_each(
+    sessions: Sequence[Session], jobs: Sequence[Job], progress: Progress
+) -> list[dict[Key, Record]]:
+    """The same untimed jobs in every session at once."""
+    records: dict[Session, dict[Key, Record]] = {session: {} for session in sessions}
+    with progress.track("checking", len(sessions) * len(jobs)) as advance:
 
-    Timed cases come first, with nothing running beside them. The second worker takes every other
-    case of the sweeps, so what has run before a case in its worker is the same on every run.
+        def finish(session: Session, record: Record) -> None:
+            records[session][record.key] = record
+            advance(record.id)
+
+        _side_by_side(dict.fromkeys(sessions, jobs), finish)
+    return list(records.values())
+
+
+def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
+    """Timed cases come first, with nothing running beside them.
+
+    The second worker takes every other case of the sweeps, so what has run before a case in its
+    worker is the same on every run.
     """
-    turn = Lock()
-
-    def lane(worker: Session, share: Sequence[Job]) -> None:
-        for job in share:
-            record = with_cliff(worker, job, worker.measure(job))
-            with turn:
-                keep(record)
-
     timed, checked, swept = (
         [job for job in jobs if job.role is role] for role in (Role.TIMED, Role.CHECKED, Role.SWEEP)
     )
     if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
         checked, swept = [], checked + swept
-    lane(session, timed)
+    for job in timed:
+        keep(session, with_cliff(session, job, session.measure(job)))
     if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:
-        lane(session, checked + swept)
+        for job in checked + swept:
+            keep(session, session.measure(job))
         return
-    with session.sibling() as sibling, ThreadPoolExecutor(2) as pool:
-        shares = {session: checked + swept[::2], sibling: swept[1::2]}
-        lanes = [pool.submit(lane, worker, share) for worker, share in shares.items()]
+    with session.sibling() as sibling:
+        _side_by_side({session: checked + swept[::2], sibling: swept[1::2]}, keep)
+
+
+def _side_by_side(shares: Mapping[Session, Sequence[Job]], keep: Keep) -> None:
+    """`keep` is called with one record at a time."""
+    turn = Lock()
+
+    def lane(session: Session) -> None:
+        for job in shares[session]:
+            record = session.measure(job)
+            with turn:
+                keep(session, record)
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        lanes = [pool.submit(lane, session) for session in shares]
         try:
             for finished in wait(lanes, return_when=FIRST_EXCEPTION).done:
                 finished.result()
         except BaseException:
-            for worker in shares:
-                worker.cancel()
+            for session in shares:
+                session.cancel()
             raise

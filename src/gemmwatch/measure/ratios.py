@@ -17,7 +17,7 @@ _NARROW = 0.008
 _BUDGET_SECONDS = 0.14
 _SETTLED_SECONDS = 0.07
 _MOST_PAIRS = 400
-_PAIRS_PER_LOOK = 5
+_BLOCKS_PER_LOOK = 2
 _BEYOND_LUCK = 1.4  # three times the largest gap seen between two processes of one build
 
 SITTINGS = 3
@@ -70,12 +70,15 @@ def interleave(
     clock: Callable[[], float],
     doubt: float,
 ) -> Sitting:
-    """Sample both sides, each pair in random order, until the ratio is known or time is up."""
+    """Sample both sides, until the ratio is known or time is up.
+
+    Going first can be worth a few per cent, so in each two pairs each side does so once.
+    """
     pairs: Sitting = []
     order, start = random.Random(0), clock()
     while len(pairs) < _MOST_PAIRS:
-        for _ in range(_PAIRS_PER_LOOK):
-            if order.random() < 0.5:
+        for leads in (lead for _ in range(_BLOCKS_PER_LOOK) for lead in order.sample((0, 1), 2)):
+            if leads:
                 pairs.append((first(), second()))
             else:
                 later = second()
