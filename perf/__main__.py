@@ -1,7 +1,21 @@
 import sys
 from importlib import import_module
 
-DEFAULT = ("verifier", "main_job", "comparing", "bisecting")  # cuda_timer needs a GPU
+# cuda_timer needs a GPU, and drift_verdicts runs several language models.
+DEFAULT = (
+    "peers",
+    "cpu_timer",
+    "main_job",
+    "verifier",
+    "comparing",
+    "bisecting",
+    "explaining",
+    "publishing",
+    "drifting",
+    "fingerprints",
+    "tracing",
+    "scaling",
+)
 
 missed = False
 for name in sys.argv[1:] or DEFAULT:

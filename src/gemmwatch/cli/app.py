@@ -5,12 +5,20 @@ import signal
 import sys
 import threading
 import time
-from importlib import import_module
-from pkgutil import iter_modules
 
 import typer
 
-from gemmwatch import cli
+from gemmwatch.cli.bisect import bisect
+from gemmwatch.cli.builds import builds
+from gemmwatch.cli.check import check
+from gemmwatch.cli.compare import compare
+from gemmwatch.cli.drift import drift
+from gemmwatch.cli.explain import explain
+from gemmwatch.cli.publish import publish
+from gemmwatch.cli.run import run
+from gemmwatch.cli.status import status
+from gemmwatch.cli.trace import trace
+from gemmwatch.cli.workarounds import workarounds
 from gemmwatch.errors import CannotRun
 
 app = typer.Typer(
@@ -21,26 +29,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-_COMMANDS = [
-    "check",
-    "explain",
-    "workarounds",
-    "trace",
-    "run",
-    "status",
-    "publish",
-    "builds",
-    "compare",
-    "bisect",
-    "drift",
-]
-_PRESENT = {module.name for module in iter_modules(cli.__path__)}
-for name in filter(_PRESENT.__contains__, _COMMANDS):
-    command = getattr(import_module(f"gemmwatch.cli.{name}"), name)
-    if isinstance(command, typer.Typer):
-        app.add_typer(command, name=name)
-    else:
-        app.command()(command)
+for command in (check, explain, workarounds, trace, run, status, publish, builds, compare, bisect):
+    app.command()(command)
+app.add_typer(drift, name="drift")
 
 
 def main() -> None:
