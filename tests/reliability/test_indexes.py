@@ -69,6 +69,7 @@ def test_a_failed_fetch_of_a_branch_is_not_a_missing_branch(gemmwatch, index, ca
     assert catalogue().resolve("git:side").commit == wanted
 
 
+@pytest.mark.slow
 def test_bisect_stops_at_an_outage_and_then_resumes(gemmwatch, index, refused):
     write_wheel(index.folder / NIGHTLIES, "companion", "1.0", {"companion.py": ""})
     names = [

@@ -80,8 +80,8 @@ def test_run_with_a_download_and_an_install(gemmwatch, index, stored, moments):
     kill_at_random(gemmwatch, arguments, moments, ["cache", "results"], check)
 
 
-@moments(1, 20)
-def test_bisect_with_a_clone_and_builds_from_source(gemmwatch, index, stored, moments):
+@pytest.mark.slow
+def test_bisect_with_a_clone_and_builds_from_source(gemmwatch, index, stored):
     upstream = index.repository()
     commits = [upstream.commit(plant)[:10] for plant in ("", "", WRONG)]
     index.write_host(gemmwatch, repository=upstream.url, from_source=True)
@@ -94,7 +94,7 @@ def test_bisect_with_a_clone_and_builds_from_source(gemmwatch, index, stored, mo
         assert statuses == {*zip(commits, ("ok", "ok", "wrong"), strict=True)}
 
     arguments = ("bisect", commits[0], commits[-1], CASE, "--host", "night", "--json", "out.json")
-    kill_at_random(gemmwatch, arguments, moments, ["cache", "results"], check)
+    kill_at_random(gemmwatch, arguments, 20, ["cache", "results"], check)
 
 
 @moments(2, 10)

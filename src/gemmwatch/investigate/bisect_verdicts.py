@@ -16,6 +16,7 @@ from gemmwatch.investigate.search import Seen, boundaries, narrow
 from gemmwatch.investigate.symptoms import direction, symptom
 from gemmwatch.investigate.trials import Evidence, Trials
 from gemmwatch.ops.cases import Subject
+from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Record, Role, Status
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
@@ -64,7 +65,8 @@ class _Search:
         ends = [(job, a, b) for job in jobs if (a := first[job]) and (b := last[job])]
         if all({a.record.status, b.record.status} == {Status.UNSUPPORTED} for _, a, b in ends):
             reason = ends[0][1].record.reason if ends else "no case matches"
-            raise CannotRun(f"nothing was measured: {reason}")
+            raise CannotRun(f"nothing was measured: {next(iter(bisection.notes), reason)}")
+        bisection.undecided = len(ends) < len(jobs)
         for job, a, b in sorted(ends, key=lambda end: (not end[0].elements, end[0].elements)):
             if _differ(a, b):
                 rare = a.record.intermittent or b.record.intermittent
@@ -93,9 +95,13 @@ class _Search:
             self._bisection.add(boundary, how, jobs, states, evidence.text, evidence.sure)
 
     def _measure(self, place: int, jobs: Sequence[Job]) -> Mapping[Job, _State | None]:
-        def judge(build: Build) -> dict[Job, _State]:
+        def judge(build: Build) -> dict[Job, _State | None]:
             records = self._lab.measure(build, jobs)
-            return {job: _state(records[job.id]) for job in jobs}
+            for void in filter(is_void, records.values()):
+                self._bisection.skipped[build.name] = void.reason
+                self._bisection.notes.append(f"{void.id} on {build.name}: {void.reason}")
+            found = {job: records[job.id] for job in jobs}
+            return {job: None if is_void(each) else _state(each) for job, each in found.items()}
 
         return self._bisection.visit(place, jobs, judge)
 

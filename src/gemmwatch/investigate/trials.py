@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 
 from gemmwatch.builds.build import Build
+from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.certainty import clean_trials
 from gemmwatch.investigate.lab import Lab
 from gemmwatch.investigate.symptoms import symptom
+from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Kind, Record, Status
 from gemmwatch.suite.jobs import Job
 
@@ -31,8 +33,8 @@ class Trials:
         """The ways in which the case fails in a few fresh workers."""
         if record.imprecise:
             return set()  # that shows on the same inputs every time
-        session, job = self.lab.session(build), replace(self.job, calls=0)
-        records = [session.trial(job, fresh=True) for _ in range(_SYMPTOM_TRIALS)]
+        job = replace(self.job, calls=0)
+        records = [self._trial(build, job, fresh=True) for _ in range(_SYMPTOM_TRIALS)]
         return {symptom(found) for found in records if found.failed}
 
     def confirm(
@@ -46,10 +48,10 @@ class Trials:
         failures = sum(record.failed for record in records)
         if not failures:
             return records[-1]
-        needed, session = clean_trials(failures, len(records), doubt), self.lab.session(good[0])
+        needed = clean_trials(failures, len(records), doubt)
         made = min(needed, _MOST_CLEAN_TRIALS)
         for index in range(made):
-            if (record := session.trial(job, fresh or index == 0)).failed:
+            if (record := self._trial(good[0], job, fresh or index == 0)).failed:
                 self.lab.keep(good[0], record)
                 return record
         counts = (
@@ -62,20 +64,25 @@ class Trials:
 
         A fault may strike one call in many, or only some processes.
         """
-        session, thorough = self.lab.session(build), self.job.repeated()
+        thorough = self.job.repeated()
         for job in (replace(self.job, calls=0), thorough):
-            records = [session.trial(job, fresh=True)]
+            records = [self._trial(build, job, fresh=True)]
             while records[-1].failed and len(records) < _ENOUGH_FAILURES:
-                records.append(session.trial(job))
+                records.append(self._trial(build, job, fresh=False))
             if records[-1].failed:
                 return job, False, records
         records, failures = [], 0
         while failures < _ENOUGH_FAILURES and len(records) < (
             _MOST_TRIALS if failures else _SILENT_TRIALS
         ):
-            records.append(session.trial(thorough, fresh=True))
+            records.append(self._trial(build, thorough, fresh=True))
             failures += records[-1].failed
         return thorough, True, records
+
+    def _trial(self, build: Build, job: Job, fresh: bool) -> Record:
+        if is_void(record := self.lab.session(build).trial(job, fresh)):
+            raise CannotRun(f"cannot make sure of {job.id} on {build.name}: {record.reason}")
+        return record
 
 
 def _plain_evidence(bad: Record, good: Record, doubt: float) -> Evidence | None:

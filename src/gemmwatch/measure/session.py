@@ -1,5 +1,6 @@
 """Measure cases in one environment. Every command asks its questions through this."""
 
+import logging
 from collections import Counter
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from gemmwatch.backends.traits import Traits
 from gemmwatch.measure.worker import HUNG, Target, Worker
 from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Kind, Platform, Record, Role, Status
 from gemmwatch.suite.jobs import Job
 
@@ -24,6 +26,9 @@ _LONGEST_HANG_SECONDS = 900
 _RETRIES_PER_SYMPTOM = 2
 _REPLAYED = (1, 8)  # how many of the preceding cases are tried as the cause of a failure
 _FEWER_ROWS = "It did not crash at its own size, so fewer rows may be the cause; try m=1."
+_NO_VERDICT = "(twice; the machine may be to blame, so this is not recorded)"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ class Session:
         self._ready(job, fresh=isinstance(job.subject, Sequence))
         earlier = tuple(self._worker.history)
         record = self._run(job)
-        if not record.failed:
+        if not record.failed or is_void(record):
             return record
         # Which outputs lose precision depends on the case, and not on what ran before it.
         manner = (Kind.PRECISION,) if record.imprecise else record.symptom
@@ -146,6 +151,8 @@ class Session:
         retried = self._run(job)
         if not retried.failed:
             retried = self._run(job.repeated())
+        if is_void(retried):
+            return record
         if retried.failed:
             self._confirmed[symptom] += 1
             retried = self._alone(job, retried)
@@ -198,6 +205,16 @@ class Session:
             self._worker = Worker(replace(self._target, backend=self.platform.backend))
 
     def _run(self, job: Job, derive: bool = True) -> Record:
+        """What the machine did to a worker is not held against the case."""
+        if is_void(record := self._attempt(job, derive)):
+            _log.warning("%s: %s; trying it again in a new worker", job.id, record.reason)
+            self._refresh()
+            if is_void(record := self._attempt(job, derive)):
+                self.close()
+                return replace(record, reason=f"{record.reason} {_NO_VERDICT}")
+        return record
+
+    def _attempt(self, job: Job, derive: bool) -> Record:
         self._patch(job)
         timed = job.role is Role.TIMED
         record = self._worker.measure(job.id, timed, self._patience(job), job.calls, derive)

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from gemmwatch.errors import CannotRun, PatchFailed
-from gemmwatch.measure.process import Child
+from gemmwatch.measure.process import Child, signal_name
+from gemmwatch.results.interference import SENT, is_interference
 from gemmwatch.results.records import Platform, Record, Status
 from gemmwatch.suite.workarounds import Workaround
 
@@ -101,7 +102,7 @@ class Worker:
             error = str(lost)
         if error:
             self.close()
-            raise PatchFailed(
+            raise (CannotRun if is_interference(error) else PatchFailed)(
                 f"the workaround {workaround.spec} cannot be applied: {publishable(error)}"
             )
         self.workaround = workaround
@@ -165,7 +166,7 @@ class Worker:
                 raise Lost(self._cause_of_death())
             elif remaining <= 0:
                 self._child.process.send_signal(signal.SIGABRT)  # makes it print its stack
-                self._cause_of_death()
+                self._cause_of_death(seconds=2)
                 raise Lost(f"{HUNG}: no call finished in {timeout:.0f} s")
 
     def _read_output(self) -> None:
@@ -179,8 +180,9 @@ class Worker:
         if any(key.fd == self._printed for key, _ in self._selector.select(0)):
             self._read_output()
 
-    def _cause_of_death(self) -> str:
-        process, deadline = self._child.process, time.monotonic() + 2
+    def _cause_of_death(self, seconds: float = 15) -> str:
+        """A killed worker may close its pipe long before it has given back its memory."""
+        process, deadline = self._child.process, time.monotonic() + seconds
         while process.poll() is None and time.monotonic() < deadline:
             self._drain()
             time.sleep(0.005)
@@ -189,8 +191,9 @@ class Worker:
             return "closed its pipe"
         if process.returncode >= 0:
             return f"exited with status {process.returncode}"
-        name = signal.Signals(-process.returncode).name
-        return f"killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+        name = signal_name(-process.returncode)
+        origin = ", from outside" * (name in SENT) + " or for lack of memory" * (name == "SIGKILL")
+        return f"killed by {name}{origin}"
 
     def _tail(self) -> str:
         lines = self._output.decode(errors="replace").splitlines()

@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -18,6 +19,7 @@ from typing import Any
 
 from gemmwatch.builds.build import Order, order_of
 from gemmwatch.errors import CannotRun
+from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Key, Platform, Record, Role, Status, Timing, to_json
 
 FORMAT = 1
@@ -145,18 +147,17 @@ class Journal:
             raise CannotRun(f"cannot write results in {existing}; choose a folder with --results")
 
     def writer(self, run: Run) -> Callable[[Record], None]:
-        """A function that has each record on disk before it returns."""
+        """A function that has each record on disk before it returns, unless it is void."""
         stamp = run.started[:19].replace("-", "").replace(":", "")
         name = f"{stamp}-{run.host}-{run.build}-{secrets.token_hex(4)}.jsonl"
         path = self.folder / run.machine / name
+        header = _line({"format": FORMAT, "run": to_json(run)})
 
         def append(record: Record) -> None:
-            header = [] if path.exists() else [{"format": FORMAT, "run": to_json(run)}]
-            lines = (json.dumps(item, separators=(",", ":")) for item in [*header, to_json(record)])
+            if is_void(record):
+                return
             try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("a", encoding="utf-8") as file:
-                    file.write("\n".join(lines) + "\n")
+                _append(path, header, _line(to_json(record)))
             except OSError as error:
                 raise CannotRun(
                     f"cannot write {path}: {error.strerror}; earlier records are kept"
@@ -167,7 +168,9 @@ class Journal:
     def _entry(self, path: Path) -> Entry | None:
         try:
             with path.open("rb") as file:
-                data, size = json.loads(file.readline()), os.fstat(file.fileno()).st_size
+                if not (size := os.fstat(file.fileno()).st_size):
+                    return None  # its run ended before the first write
+                data = json.loads(file.readline())
             if data["format"] > FORMAT:
                 self._report(path, f"is in format {data['format']}; upgrade gemmwatch to read it")
                 return None
@@ -198,6 +201,24 @@ class Journal:
     def _report(self, path: Path, what: str, part: str = "") -> None:
         self._warn(f"{part}{path} {what}")
         self.problems.append(f"{part}{path.relative_to(self.folder)} {what}")
+
+
+def _line(item: object) -> bytes:
+    return json.dumps(item, separators=(",", ":")).encode() + b"\n"
+
+
+def _append(path: Path, header: bytes, line: bytes) -> None:
+    """All of the line or none of it, and never onto the end of a torn one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab+") as file:
+            torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write((b"\n" if torn else b"" if size else header) + line)
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, size)
+        raise
 
 
 def _newer(error: Exception) -> str:
