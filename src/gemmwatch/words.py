@@ -17,3 +17,8 @@ def duration(seconds: float) -> str:
         if seconds >= size * 0.9995 or unit == "ns"
     )
     return f"{seconds / size:#.3g}".rstrip(".") + f" {unit}"
+
+
+def printable(text: str) -> str:
+    """With control codes, direction marks and line breaks escaped."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

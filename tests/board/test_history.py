@@ -16,6 +16,7 @@ from gemmwatch.history.topics import Topics
 from gemmwatch.history.tracks import tracks_of
 from gemmwatch.history.verdicts import strips_of
 from gemmwatch.ops.ids import parse_id
+from gemmwatch.report.board import front
 from gemmwatch.report.board.story import changes_by_case, tell
 from gemmwatch.report.history_wording import cell_text, change_text
 from gemmwatch.results.journal import Setup
@@ -400,3 +401,31 @@ def test_a_workaround_is_needed_until_the_cases_it_cured_pass_without_it(journal
     for build in ("1.2", "1.3"):
         add(journal, build, right(A), right(A, workaround="patch"))
     assert standing() == ("not needed", "1.2", True)
+
+
+def test_a_sweep_of_another_op_clears_neither_a_report_nor_its_workaround(journal):
+    shown, other = "linear:m=1,n=3,k=3,dtype=fp32", "nvfp4_quantize:m=4,k=32,dtype=fp32"
+    add(journal, "1.0", right(A), wrong(shown), right(shown, workaround="patch"))
+    sweep = right(other, role=Role.SWEEP, sweep="1-def")
+    add(journal, "1.1", right(A), right(A, workaround="patch"), sweep, swept=False)
+    track = track_of(journal)
+    assert report_standings(track, Topics([REPORT]), [])[REPORT.name].exposure == "affected"
+    assert remedy_standings(track, [REPORT])["patch"].remedy.verdict == "needed"
+
+
+@pytest.mark.parametrize("status", [Status.CRASHED, Status.UNSUPPORTED])
+def test_a_report_is_not_fixed_where_the_case_that_showed_it_gives_no_result(journal, status):
+    shown = "linear:m=1,n=3,k=3,dtype=fp32"
+    add(journal, "1.0", right(A), wrong(shown))
+    add(journal, "1.1", right(A), Record(shown, status, reason="no kernel"))
+    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    assert standing.exposure == "affected"
+
+
+def test_a_workarounds_cell_shows_its_cost_in_time_and_in_accuracy(journal):
+    coarse = replace(wrong(A, kind=Kind.PRECISION), workaround="patch")
+    add(journal, "1.0", wrong(A), coarse, timed(1.0, B), timed(120.0, B, workaround="patch"))
+    topics = Topics([REPORT])
+    [row] = front.known([tell(track_of(journal), topics, detect)], topics)["workarounds"]
+    note = row["cells"][0]["note"]
+    assert "takes 120× the time" in note and "trades accuracy away" in note

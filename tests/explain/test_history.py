@@ -5,7 +5,7 @@ import pytest
 import samples
 from gemmwatch.investigate.explain import history
 from gemmwatch.investigate.explain.symptom import Symptom
-from gemmwatch.report.explanation_wording import builds
+from gemmwatch.report.explanation_wording import builds, effect
 from gemmwatch.results.journal import Measured, Setup
 from gemmwatch.results.records import Kind, Record, Status
 
@@ -55,3 +55,17 @@ def test_a_step_across_setups_or_devices_is_not_blamed_on_a_build(change):
 
 def test_records_that_missed_the_failure_on_this_build_say_nothing():
     assert said({"1.0": OK, "1.1": OK}, "1.1") == {}
+
+
+def test_a_step_that_came_with_a_new_driver_says_so():
+    old = {"platform": replace(samples.PLATFORM, driver="580")}
+    for records in ({"1.0": OK, "1.1": BAD}, {"1.0": OK}):
+        assert "the driver changed too" in said(records, "1.1", v0=old)["caution"]
+
+
+def test_a_workaround_is_not_said_to_avoid_a_failure_that_it_may_hide_or_never_met():
+    crashed = Record(OK.id, Status.CRASHED, reason="killed by SIGSEGV")
+    assert effect(Symptom.of(BAD), crashed) == "gives a crash (killed by SIGSEGV) instead"
+    assert effect(Symptom.of(OTHER), BAD) == "gives wrong structure in y instead"
+    assert effect(Symptom.of(BAD), OTHER) == "avoids it, but gives wrong precision in y"
+    assert "by chance" in effect(Symptom.of(BAD), replace(OK, bypassed=True))

@@ -1,7 +1,7 @@
 """Sides are measured on real torch and MLX, some under a changed kernel."""
 
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -197,3 +197,34 @@ def test_two_files_of_check_tell_which_side_is_wrong_and_where_bits_change(gemmw
     assert alone.code == 0 and "the same bits throughout" in alone.out
     refused = gemmwatch("drift", "kernels", "stock.json", "--json", "stock.json")
     assert refused.code == 2 and "would overwrite" in refused.err
+
+
+def sent(folder, platform=(), **case):
+    """A file as another person might send it."""
+    own = side("linear:m=2,n=3,k=8,dtype=bf16")
+    cases = [asdict(record) | case for record in own.records.values()]
+    document = {"platform": asdict(own.platform) | dict(platform), "cases": cases}
+    (folder / "sent.json").write_text(json.dumps(document))
+    return read_sides([str(folder / "sent.json")], folder, pytest.fail)
+
+
+def test_text_in_another_persons_file_cannot_steer_the_terminal(tmp_path):
+    hostile = "\x1b[2J\n1 case: 1 bit-identical."
+    sides = sent(tmp_path, {"device": hostile}, status="crashed", reason=hostile)
+    text = as_text(sides, [], [])
+    assert "\x1b" not in text and "\n1 case" not in text
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"id": 5},
+        {"status": "wrong"},
+        {"fingerprint": {"inputs": "0", "outputs": []}},
+        {"batches": {"every": "many", "largest": 2}},
+        {"platform": {"switches": None}},
+    ],
+)
+def test_a_file_with_damaged_values_is_refused(tmp_path, damage):
+    with pytest.raises(CannotRun, match="holds no cases that this gemmwatch can read"):
+        sent(tmp_path, **damage)

@@ -13,10 +13,11 @@ from gemmwatch.backends.opening import open_backend
 from gemmwatch.drift.checkpoint import WEIGHTS, Checkpoint, digest, public_name
 from gemmwatch.drift.decoding import Feed
 from gemmwatch.drift.recording import Engine, Token
-from gemmwatch.drift.spelling import one_line, printable, speller
+from gemmwatch.drift.spelling import one_line, speller
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import Linear
 from gemmwatch.oracle.formats import Dtype
+from gemmwatch.words import printable
 
 
 class _Library(NamedTuple):

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gemmwatch.drift.recording import ModelFacts, Prompt, Recording, Token
-from gemmwatch.drift.spelling import printable, quoted, shared_length
+from gemmwatch.drift.spelling import quoted, shared_length
 from gemmwatch.errors import CannotRun
+from gemmwatch.words import printable
 
 _SHOWN = 30
 # What llama.cpp's unquantised files and `transformers serve` add to a model's name.

@@ -1,8 +1,10 @@
-"""Tokens as bytes, and other people's text as something safe to print."""
+"""Tokens as bytes, and other people's text as a short quotation."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+
+from gemmwatch.words import printable
 
 # Byte-level BPE writes the visible Latin-1 bytes as themselves, and the others from U+0100 up.
 _VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
@@ -33,11 +35,6 @@ def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """Of the start that they have in common."""
     unlike = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(unlike, min(len(first), len(second)))
-
-
-def printable(text: str) -> str:
-    """With control codes, direction marks and line breaks escaped."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def quoted(text: str | bytes) -> str:

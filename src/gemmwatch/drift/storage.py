@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gemmwatch.drafts import replace_text
 from gemmwatch.drift.recording import (
     CANDIDATES,
     NOBODY,
@@ -30,12 +31,8 @@ T = TypeVar("T")
 
 def require_savable(path: Path) -> None:
     """Before the run, so that it is not lost afterwards."""
-    if (path.exists() and not path.is_file()) or not os.access(_draft(path).parent, os.W_OK):
+    if (path.exists() and not path.is_file()) or not os.access(path.resolve().parent, os.W_OK):
         raise CannotRun(f"cannot write {path}; give a plain file in a folder that you may change")
-
-
-def _draft(path: Path) -> Path:
-    return path.resolve().parent / f".gemmwatch-{os.getpid()}"
 
 
 def save(recording: Recording, path: Path) -> None:
@@ -62,12 +59,7 @@ def save(recording: Recording, path: Path) -> None:
         f'"{key}":{json.dumps(value, separators=(",", ":"), allow_nan=False)}'
         for key, value in document.items()
     )
-    draft = _draft(path)
-    try:
-        draft.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="ascii")
-        draft.replace(path.resolve())
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_text(path, "{\n" + ",\n".join(fields) + "\n}\n")
 
 
 def _spelled(data: bytes) -> str | list[int]:

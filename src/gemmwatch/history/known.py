@@ -7,7 +7,7 @@ from gemmwatch.history.changes import Change, confounders
 from gemmwatch.history.overview import is_unsettled
 from gemmwatch.history.topics import Topics, is_readable
 from gemmwatch.history.tracks import Snapshot, Track
-from gemmwatch.ops.ids import format_id
+from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results import remedies
 from gemmwatch.results.records import Record, Status
 from gemmwatch.suite.reports import Report
@@ -79,10 +79,17 @@ def _passed(records: list[Record]) -> bool:
 
 
 def _clears(snapshot: Snapshot, id: str, changes: Sequence[Change]) -> bool:
-    """Not if the case that showed the fault was left out, or may have passed by luck."""
+    """Not if the case that showed the fault gave no result, or may have passed by luck."""
     unsettled = (change for change in changes if is_unsettled(change, snapshot))
     lucky = any(move.id == id for change in unsettled for move in change.moves)
-    return bool(snapshot.stock(id) or snapshot.whole) and not lucky
+    record = snapshot.stock(id)
+    checked = record.status in (Status.OK, Status.WRONG) if record else _has_left(id, snapshot)
+    return checked and not lucky
+
+
+def _has_left(id: str, snapshot: Snapshot) -> bool:
+    """Whether a case without a record is no longer in the suite, as its op's sweep was whole."""
+    return parse_id(id).op in snapshot.whole
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,7 @@ def _remedy_standing(
         needed_for = found.remedy.fixed if found else ()
         unchecked = {t.stock.id for t in needed_for} - {t.stock.id for t in remedy.tried}
         cleared = remedy.verdict is remedies.Verdict.NOT_NEEDED
-        if not remedy.tried or (cleared and unchecked and not snapshot.whole):
+        if not remedy.tried or (cleared and not all(_has_left(id, snapshot) for id in unchecked)):
             continue
         since = found.since if found and found.remedy.verdict is remedy.verdict else snapshot
         ever_needed = bool(remedy.fixed or (found and found.ever_needed))

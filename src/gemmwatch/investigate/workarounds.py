@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from gemmwatch.builds.build import order_of
 from gemmwatch.errors import PatchFailed
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.rechecking import Side, recheck
@@ -154,8 +155,8 @@ def with_history(
         if each.remedy.verdict is not Verdict.NOT_NEEDED:
             return None
         present = build or platform.version.partition("+")[0]
-        fixes = [report.first_good for report in each.reports if report.fixed_on(platform)]
-        reported = Retirement("", fixes[0]) if fixes and fixes[0] else None
+        fixes = [r.first_good for r in each.reports if r.first_good and r.fixed_on(platform)]
+        reported = Retirement("", max(fixes, key=order_of)) if fixes else None
         return (
             retirement(each.workaround.name, each.reports, each.remedy, present, history())
             or reported

@@ -6,11 +6,12 @@ from typing import Any
 from gemmwatch.drift import limits
 from gemmwatch.drift.limits import Measure, Reading
 from gemmwatch.drift.recording import Recording
-from gemmwatch.drift.spelling import printable, quoted
+from gemmwatch.drift.spelling import quoted
 from gemmwatch.drift.verdict import Choice, Doubt, Drift, Fork, TextFork, Verdict
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.report.tables import aligned
 from gemmwatch.report.wording import count
+from gemmwatch.words import printable
 
 _INDENT = " " * 12
 _BEFORE, _AFTER = 70, 40

@@ -13,6 +13,7 @@ from gemmwatch.results.findings import fold
 from gemmwatch.results.records import Batches, Record, Status
 from gemmwatch.results.sides import Side
 from gemmwatch.suite.reports import Report
+from gemmwatch.words import printable
 
 _LISTED_CASES = 12
 _LISTED_SIZES = 8
@@ -68,16 +69,12 @@ def as_text(sides: Sequence[Side], drifts: Sequence[Drift], reports: Sequence[Re
     for letter, side in named.items():
         blocks += [_varying(side, where[letter]), _invariance(side, where[letter])]
     blocks.append(_conclusion(drifts) if drifts else [])
-    return "\n\n".join("\n".join(block) for block in blocks if block)
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
 def _heading(side: Side) -> str:
-    platform = side.platform
-    threads = wording.count(platform.threads, "thread") if platform.threads else ""
-    details = ", ".join(filter(None, [platform.backend, platform.driver, threads]))
     patched = f" under {side.workaround}" * bool(side.workaround)
-    build = f"{platform.package} {platform.version}{patched}"
-    return f"{side.source}: {build} on {platform.device} ({details})"
+    return f"{side.source}: {wording.heading(side.platform)}{patched}"
 
 
 def _switches(first: Side, second: Side) -> list[str]:

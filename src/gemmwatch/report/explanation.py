@@ -1,12 +1,12 @@
 """An explanation as a script, as a report to paste upstream, and for a person at a terminal."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gemmwatch.investigate.explain.explanation import Explanation, Passed, id_of
 from gemmwatch.investigate.explain.script.writing import with_docstring
 from gemmwatch.report import explanation_wording as words
+from gemmwatch.report.markdown import fenced, plain, table
 from gemmwatch.report.privacy import anonymous
 from gemmwatch.report.wording import count, failure_lines
 from gemmwatch.results.records import Kind, Platform, Record
@@ -36,7 +36,7 @@ def markdown(explanation: Explanation) -> str:
         "Builds": _builds(explanation),
         "Environment": [_table(("", ""), _environment(explanation.platform))],
     }
-    blocks = [f"# {_plain(words.headline(explanation.diagnosis))}"]
+    blocks = [f"# {plain(words.headline(explanation.diagnosis))}"]
     for title, parts in sections.items():
         blocks += [f"## {title}", *filter(None, parts)] if parts else []
     return "\n\n".join(blocks) + "\n"
@@ -64,12 +64,12 @@ def _symptom(explanation: Explanation) -> list[str]:
         "dx, dw and db are the gradients. "
     )
     return [
-        f"On {_plain(f'{platform.package} {anonymous(platform.version)}, {platform.device}')}. "
+        f"On {plain(f'{platform.package} {anonymous(platform.version)}, {platform.device}')}. "
         f"{notation * ('y' in found.minimal[-1].outputs)}The {what} in a new process:",
-        _fenced(steps),
-        _fenced(anonymous(failure) if found.symptom.crash else failure),
+        fenced(steps),
+        fenced(anonymous(failure) if found.symptom.crash else failure),
         " ".join(_sentence(note) for note in notes if note),
-        _fenced("\n".join(_original(found.sighting.record))) if reduced else "",
+        fenced("\n".join(_original(found.sighting.record))) if reduced else "",
     ]
 
 
@@ -100,7 +100,7 @@ def _boundary(explanation: Explanation) -> list[str]:
         f"but {'failed' if point.failed else 'did not fail'}."
         for point in boundary.exceptions[:_SHOWN_EXCEPTIONS]
     ]
-    notes += [f"- {_plain(_sentence(anonymous(other)))}" for other in words.others(found)]
+    notes += [f"- {plain(_sentence(anonymous(other)))}" for other in words.others(found)]
     return [
         f"One thing was changed at a time, in {' for sizes, and otherwise in '.join(around)}."
         f"{shared} Values that are not listed were not tried, or cannot run.",
@@ -115,9 +115,9 @@ def _script(explanation: Explanation) -> list[str]:
     printed = "\n".join(ran.last_line for ran in reproduction.shown[:1])
     return [
         f"`python {SCRIPT}` was run on this build, and "
-        f"{_plain(anonymous(words.script_verdict(reproduction)))}.",
-        _fenced(script(explanation).rstrip(), "python"),
-        _fenced(anonymous(printed)) if printed else "",
+        f"{plain(anonymous(words.script_verdict(reproduction)))}.",
+        fenced(script(explanation).rstrip(), "python"),
+        fenced(anonymous(printed)) if printed else "",
     ]
 
 
@@ -160,18 +160,7 @@ def _environment(platform: Platform) -> list[tuple[str, str]]:
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [heading, ["---"] * len(heading), *([*map(_plain, row)] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _plain(text: str) -> str:
-    """With nothing that Markdown would act on."""
-    return re.sub(r"[\\`*<|@#]|\](?=\()|(?<!\w)_", r"\\\g<0>", text)
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+    return table(heading, ([*map(plain, row)] for row in rows))
 
 
 def _sentence(text: str) -> str:

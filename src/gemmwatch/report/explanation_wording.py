@@ -13,7 +13,7 @@ from gemmwatch.investigate.explain.script.plan import Claim, Inputs, claim_of
 from gemmwatch.investigate.explain.sizes import SizeRule
 from gemmwatch.investigate.explain.symptom import Symptom
 from gemmwatch.measure.worker import HUNG
-from gemmwatch.report.wording import count
+from gemmwatch.report.wording import confounded, count
 from gemmwatch.results.journal import Run
 from gemmwatch.results.records import Kind, Record, Status
 
@@ -233,7 +233,11 @@ def effect(symptom: Symptom, record: Record) -> str:
         return "does not help"
     if record.status is Status.UNSUPPORTED:
         return f"cannot run it: {record.reason}"
-    return f"avoids it, but gives {failure_name(record)}" if record.failed else "fixes it"
+    if symptom.judge(record) is None:
+        return f"gives {failure_name(record)} instead"
+    if record.failed:
+        return f"avoids it, but gives {failure_name(record)}"
+    return "does not reach this call, which passed by chance" if record.bypassed else "fixes it"
 
 
 def failure_name(record: Record) -> str:
@@ -255,6 +259,8 @@ def builds(span: Span, version: str) -> list[tuple[str, str]]:
     if span.first_bad or span.before:
         first = _build(span.first_bad) if span.first_bad else version
         rows.append(("first bad build", first if span.before else f"{first}, the oldest recorded"))
+    if span.confounders:
+        rows.append(("caution", confounded(span.confounders)))
     if span.next_good:
         rows.append(("right again in", _build(span.next_good)))
     return rows

@@ -11,7 +11,7 @@ from gemmwatch.history.overview import Cell, Summary
 from gemmwatch.history.tracks import Track
 from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.machine import machine_name
-from gemmwatch.report.wording import count
+from gemmwatch.report.wording import confounded, count
 from gemmwatch.results.journal import Run
 from gemmwatch.results.records import Status
 
@@ -173,10 +173,6 @@ def _label(change: Change) -> str:
     if change.direction is Direction.BROKEN and unborn:
         return "arrived broken"
     return "partly fixed" if change.unresolved else str(change.direction)
-
-
-def confounded(confounders: Iterable[str]) -> str:
-    return f"the {' and '.join(confounders)} changed too, so the build may not be why"
 
 
 def _caveats(change: Change) -> Iterable[str]:

@@ -6,7 +6,12 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-_PATH = re.compile(r"(?<![\w./:])(?:~|file://)?(?:/[^/\s\"':,)]+)+/(?=[^/\s])")
+_START = r"(?:~|\.\.?|file://)?"
+# A path may follow a compiler's -I or -L. Only quotes show that it goes on past a space.
+_PATH = re.compile(
+    rf"""(?<=["']){_START}(?:/[^/\n"':,]+)+/(?=[^/\s"']+["'])"""
+    rf"""|(?:(?<![\w./])|(?<=-[IL])){_START}(?:/[^/\s"':,)]+)+/(?=[^/\s])"""
+)
 # Containers give these to everyone, and a report needs them as words.
 _COMMON = {
     "root",

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from gemmwatch.drafts import replace_text
 from gemmwatch.errors import CannotRun
 
 _SIGNATURES = {".py": "# gemmwatch {}\n", ".md": "\n<!-- gemmwatch {} -->\n"}
@@ -14,7 +15,7 @@ _DIGITS = 8
 def write(path: Path, text: str) -> None:
     require_replaceable([path])
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(_signed(path, text), encoding="utf-8")
+    replace_text(path, _signed(path, text))
 
 
 def require_replaceable(paths: Iterable[Path]) -> None:
@@ -24,8 +25,9 @@ def require_replaceable(paths: Iterable[Path]) -> None:
             raise CannotRun(
                 f"{path} exists, and is not as gemmwatch left it; move it or give another folder"
             )
-        if not os.access(existing, os.W_OK) or not (existing == path or existing.is_dir()):
-            raise CannotRun(f"cannot write in {existing}; give another folder")
+        folder = path.resolve().parent if existing == path else existing
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise CannotRun(f"cannot write in {folder}; give another folder")
 
 
 def _is_ours(path: Path) -> bool:

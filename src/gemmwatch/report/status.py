@@ -12,8 +12,10 @@ from gemmwatch.history.tracks import Track
 from gemmwatch.history.verdicts import Verdict
 from gemmwatch.report import history_wording as words
 from gemmwatch.report.history_wording import CellText, ChangeText
+from gemmwatch.report.markdown import code, plain, table
 from gemmwatch.report.tables import aligned
 from gemmwatch.report.wording import count
+from gemmwatch.words import printable
 
 _LISTED = 10  # changes in one section
 _NOTHING = f"Nothing has changed in the newest {RECENT} builds."
@@ -43,37 +45,37 @@ def show(summaries: Sequence[Summary], now: datetime) -> None:
         lines += [(f"  {more}", "")] * bool(more) + [("", "")]
     lines[-1:] = [] if sections else [("", ""), (_NOTHING, "")]
     # Soft wrapping leaves ids and commands whole, so that they can be copied.
-    text_lines = (Text(_printable(line), style) for line, style in lines)
+    text_lines = (Text(printable(line), style) for line, style in lines)
     Console(soft_wrap=True, highlight=False).print(Text("\n").join(text_lines))
 
 
 def as_markdown(summaries: Sequence[Summary], now: datetime, problems: Sequence[str]) -> str:
     ops = ordered({op for summary in summaries for op in summary.cells})
-    rows = [["Machine", *map(_escaped, ops)], ["---"] * (len(ops) + 1)]
+    rows = []
     for summary in summaries:
-        about = [_escaped(_build(summary))]
-        about += [f"**⚠ {_escaped(warning)}**" for warning in _warnings(summary.track, now)]
-        rows.append(["<br>".join([f"**{_escaped(words.track_name(summary.track))}**", *about])])
+        about = [plain(_build(summary))]
+        about += [f"**⚠ {plain(warning)}**" for warning in _warnings(summary.track, now)]
+        rows.append(["<br>".join([f"**{plain(words.track_name(summary.track))}**", *about])])
         for op in ops:
             cell = words.cell_text(summary.cells[op]) if op in summary.cells else None
-            parts = [f"**{_verdict(cell)}**", *map(_escaped, _facts(cell))] if cell else []
+            parts = [f"**{_verdict(cell)}**", *map(plain, _facts(cell))] if cell else []
             rows[-1].append("<br>".join(parts) or words.VERDICTS[Verdict.UNMEASURED][1])
-    lines = ["## gemmwatch", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    lines = ["## gemmwatch", "", table(["Machine", *map(plain, ops)], rows), ""]
     sections = list(_sections(summaries))
     for heading, changes, more in sections:
         lines += [f"### {heading}", ""]
         for track, text in changes:
             link = re.sub(r"[<>\s\\]", "", text.link)
             lines.append(
-                f"- {_escaped(_headline(track, text))}" + f" ([commits](<{link}>))" * bool(link)
+                f"- {plain(_headline(track, text))}" + f" ([commits](<{link}>))" * bool(link)
             )
-            lines.append(f"  - {_code(text.example)}: {_escaped(text.detail)}")
-            lines += [f"  - {_escaped(caveat)}" for caveat in text.caveats]
-            lines += [f"  - {_code(command)}" for command in text.commands[:1]]
+            lines.append(f"  - {code(text.example)}: {plain(text.detail)}")
+            lines += [f"  - {plain(caveat)}" for caveat in text.caveats]
+            lines += [f"  - {code(command)}" for command in text.commands[:1]]
         lines += [f"- {more}"] * bool(more) + [""]
     lines += [] if sections else [_NOTHING, ""]
     if problems:
-        lines += ["### Left out", "", *(f"- {_escaped(each)}" for each in problems[:_LISTED]), ""]
+        lines += ["### Left out", "", *(f"- {plain(each)}" for each in problems[:_LISTED]), ""]
     return "\n".join(lines)
 
 
@@ -110,18 +112,3 @@ def _headline(track: Track, text: ChangeText) -> str:
     notes = [text.label] * (text.label not in ("broken", "fixed", "slower", "faster"))
     notes += [text.cases, *([f"known: {text.report}"] if text.report else [])]
     return f"{text.op}: {text.title} ({', '.join(notes)}), {text.span} on {words.track_name(track)}"
-
-
-def _printable(text: str) -> str:
-    """A crash's message must not steer the terminal, or start a line of its own."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|~&$@]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _printable(text))
-
-
-def _code(text: str) -> str:
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    padding = " " * (len(fence) > 1)
-    return f"{fence}{padding}{_printable(text)}{padding}{fence}"

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from gemmwatch.drafts import replace_text
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.ids import format_id
 from gemmwatch.report.wording import count
@@ -24,33 +25,35 @@ class CaseFile:
     def __init__(self, path: Path) -> None:
         self.path, self._target = path, path.resolve()
         self.trace, self._written = Trace(), ""
-        self._problem: OSError | None = None
-        if path.exists() and not (path.is_file() and _is_replaceable(path)):
+        self._problem = ""
+        if not _is_replaceable(path):
             raise CannotRun(f"{path} exists and is not an unedited trace; choose another --out")
 
     def update(self, trace: Trace) -> None:
         """An earlier trace stays until there is something to put in its place."""
         self.trace, text = trace, as_text(trace)
         if (trace.cases or trace.left_out) and text != self._written:
-            draft = self._target.with_name(f".{self._target.name}.part")
             try:
-                draft.write_text(text, encoding="utf-8")
-                draft.replace(self._target)
-                self._written, self._problem = text, None
+                if _is_replaceable(self._target):
+                    replace_text(self._target, text)
+                    self._written, self._problem = text, ""
+                else:
+                    self._problem = "it was edited meanwhile"
             except OSError as error:  # no reason to end a training run
-                self._problem = error
+                self._problem = error.strerror or str(error)
 
     def close(self, say: Callable[[str], None]) -> None:
         self.update(self.trace)
         if self._problem:
             say(as_text(self.trace))
-            problem = self._problem.strerror
-            raise CannotRun(f"cannot write {self.path}: {problem}; its text is printed above")
+            raise CannotRun(f"cannot write {self.path}: {self._problem}; its text is printed above")
         say("\n".join(_summary(self.trace, self.path)))
 
 
 def _is_replaceable(path: Path) -> bool:
-    if path.stat().st_size > _LARGEST_FILE:
+    if not path.exists():
+        return True
+    if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
         return False
     heading, _, body = path.read_bytes().partition(b"\n")
     return heading == _heading(body).encode() or not (heading or body)

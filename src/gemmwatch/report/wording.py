@@ -1,5 +1,6 @@
 """Records and findings as sentences, for the terminal and for result files alike."""
 
+from collections.abc import Iterable
 from statistics import median
 
 from gemmwatch.ops.cases import steps_of
@@ -85,3 +86,7 @@ def shared_features(finding: Finding) -> str:
     common = set.intersection(*(set(each.items()) for each in written))
     parts += sorted(f"{name}={text}" for name, text in common if name not in ("dtype", *"mnk"))
     return ", ".join(parts)
+
+
+def confounded(confounders: Iterable[str]) -> str:
+    return f"the {' and '.join(confounders)} changed too, so the build may not be why"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gemmwatch.builds.build import Order, order_of
+from gemmwatch.builds.build import order_of
 from gemmwatch.results.journal import Measured
 from gemmwatch.results.records import Status
 from gemmwatch.results.remedies import Remedy, is_meant, judge, trials_of
@@ -28,20 +28,17 @@ def retirement(
     """`history` is that of one machine and library. Only builds before `build` count."""
     present = order_of(build)
     right = {trial.stock.id for trial in now.tried if trial.stock.status is Status.OK}
-    earlier = [m for m in history if _order(m)[0] == present[0] and _order(m) < present]
+    earlier = [m for m in history if m.run.order[0] == present[0] and m.run.order < present]
     found, failing = None, set[str]()
-    for measured in sorted(earlier, key=_order):
+    for measured in sorted(earlier, key=lambda measured: measured.run.order):
         records = measured.records.values()
         stock = [record for record in records if not record.workaround]
         cured = {trial.stock.id for trial in judge(trials_of(name, records), reports).fixed}
         failed = {r.id for r in stock if r.failed and (r.id in now.asked or is_meant(r, reports))}
+        passed = {r.id for r in stock if r.status is Status.OK}
         if bad := (failed | cured) & right:
-            found, failing = Retirement(measured.run.build, build), bad
-        elif found and failing and failing <= {r.id for r in stock if r.status is Status.OK}:
+            found, failing = Retirement(measured.run.build, build), (failing - passed) | bad
+        # A build has a set of records for each host and set-up, and a failure in one counts.
+        elif found and failing and failing <= passed and measured.run.build != found.last_bad:
             found, failing = Retirement(found.last_bad, measured.run.build), set()
     return found
-
-
-def _order(measured: Measured) -> Order:
-    run = measured.run
-    return order_of(run.build, run.depth, run.released or run.started)

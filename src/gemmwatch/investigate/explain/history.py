@@ -1,10 +1,11 @@
 """What the journal knows of a failure on this kind of device."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from gemmwatch.builds.build import Line, Order, line_of, order_of
+from gemmwatch.history.tracks import differences
 from gemmwatch.investigate.explain.symptom import Symptom
 from gemmwatch.results.journal import Measured, Run
 from gemmwatch.results.records import Platform, Record, Status
@@ -20,6 +21,8 @@ class Span:
     """None if the run starts with a build that is not recorded: the one being explained."""
     before: tuple[Run, Record] | None
     next_good: Run | None
+    confounders: tuple[str, ...]
+    """What else changed with the first bad build."""
 
 
 def on_device(history: Iterable[Measured], platform: Platform) -> list[Measured]:
@@ -54,18 +57,22 @@ def span(
 
 
 def _span(series: list[tuple[Run, Record]], platform: Platform, symptom: Symptom) -> Span | None:
-    series = sorted(series, key=lambda item: _order(item[0]))
+    series = sorted(series, key=lambda item: item[0].order)
     own = next((run for run, _ in series if _is_build(run, platform)), None)
-    place = _order(own) if own else _place(platform, series[0][0])
+    place = own.order if own else _place(platform, series[0][0])
     if place is None:
         return None
-    earlier = [item for item in reversed(series) if _order(item[0]) <= place]
+    earlier = [item for item in reversed(series) if item[0].order <= place]
     bad = list(takewhile(lambda item: symptom.shown_by(item[1]), earlier))
     if own and not bad:
         return None  # it passed here then, so its passing elsewhere says nothing
-    good = (run for run, record in series if _order(run) > place and record.status is Status.OK)
+    good = (run for run, record in series if run.order > place and record.status is Status.OK)
     before = earlier[len(bad)] if len(bad) < len(earlier) else None
-    found = Span(series[0][1].id, bad[-1][0] if bad else None, before, next(good, None))
+    first_bad = bad[-1][0] if bad else None
+    also = (
+        differences(before[0], first_bad or replace(before[0], platform=platform)) if before else ()
+    )
+    found = Span(series[0][1].id, first_bad, before, next(good, None), also)
     return found if found.first_bad or found.before or found.next_good else None
 
 
@@ -79,10 +86,6 @@ def _place(platform: Platform, other: Run) -> Order | None:
         return order_of(name)
     except ValueError:
         return None
-
-
-def _order(run: Run) -> Order:
-    return order_of(run.build, run.depth, run.released)
 
 
 def _is_build(run: Run, platform: Platform) -> bool:

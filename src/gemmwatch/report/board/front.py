@@ -17,7 +17,7 @@ from gemmwatch.history.topics import Topics
 from gemmwatch.history.verdicts import of_op
 from gemmwatch.report import history_wording as words
 from gemmwatch.report.board.story import CODES, Story, change_as_json
-from gemmwatch.report.wording import count
+from gemmwatch.report.wording import confounded, count, times, trade
 from gemmwatch.results import remedies
 
 _STRIP = 16  # builds in a cell
@@ -104,7 +104,7 @@ def _exposure(standing: ReportStanding) -> dict[str, str]:
     build, others = standing.snapshot.build, standing.confounders
     text, note = {
         Exposure.AFFECTED: ("affected", f"on {build}"),
-        Exposure.FIXED: (f"fixed since {build}", words.confounded(others) if others else ""),
+        Exposure.FIXED: (f"fixed since {build}", confounded(others) if others else ""),
         Exposure.NEVER_SEEN: ("never seen", f"in {count(standing.tested, 'build')}"),
     }[standing.exposure]
     return {"state": standing.exposure, "text": text, "note": note, "example": standing.example}
@@ -124,8 +124,9 @@ def _remedy(standing: RemedyStanding | None) -> dict[str, str]:
     ]
     if ratios:
         notes.append(
-            f"takes {geometric_mean(ratios):.2g}× the time in {count(len(ratios), 'case')}"
+            f"takes {times(geometric_mean(ratios))} the time in {count(len(ratios), 'case')}"
         )
+    note = ("; ".join(notes) + trade(remedy)).removeprefix(", and ")
     timed = [trial for trial in remedy.tried if trial.patched.timing]
     example = (remedy.broken or remedy.fixed or remedy.unhelped or timed or remedy.tried)[0]
-    return {"state": verdict, "text": text, "note": "; ".join(notes), "example": example.stock.id}
+    return {"state": verdict, "text": text, "note": note, "example": example.stock.id}
