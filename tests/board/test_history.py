@@ -1,76 +1,24 @@
 """What is said of a history must be true."""
 
-import random
 from dataclasses import replace
 
 import pytest
 
-import samples
-from board.histories import SWEPT, A, B, C, add, night, right, timed, wrong
-from gemmwatch.history.changes import Direction
-from gemmwatch.history.flips import verdict_changes
-from gemmwatch.history.known import remedy_standings, report_standings
+from board.histories import SWEPT, A, B, C, add, night, right, wrong
+from board.telling import OTHER_SETUP, REPORT, add_pattern, cell_of, news_of, told, track_of
 from gemmwatch.history.overview import summarise, tracked
 from gemmwatch.history.steps import detect
 from gemmwatch.history.topics import Topics
 from gemmwatch.history.tracks import tracks_of
 from gemmwatch.history.verdicts import strips_of
-from gemmwatch.ops.ids import parse_id
-from gemmwatch.report.board import front
 from gemmwatch.report.board.story import changes_by_case, tell
-from gemmwatch.report.history_wording import cell_text, change_text
-from gemmwatch.results.journal import Setup
+from gemmwatch.report.history_wording import change_text
 from gemmwatch.results.records import Kind, Record, Role, Status
-from gemmwatch.suite.reports import Report
-
-REPORT = Report(
-    name="known#1",
-    title="one row is wrong",
-    cases=[parse_id(A)],
-    workarounds=("patch",),
-    ops=("linear",),
-    trigger=lambda case: case.rows == 1,
-    outputs=("y",),
-    backend="mlx",
-    first_good="1.5",
-)
-OTHER_SETUP = Setup(2, 1, {})
-
-
-def track_of(journal):
-    [track] = tracks_of(journal.entries())
-    return track
-
-
-def summary_of(journal, reports=()):
-    return summarise(track_of(journal), Topics(reports))
-
-
-def cell_of(journal, reports=()):
-    return cell_text(summary_of(journal, reports).cells["linear"])
-
-
-def news_of(journal, reports=()):
-    return [change_text(change) for change in summary_of(journal, reports).news]
-
-
-def told(journal):
-    return [(text.label, text.span) for text in news_of(journal)]
 
 
 def strips(journal):
     found = strips_of(track_of(journal).snapshots, Topics(()))
     return [[str(mark.verdict) for mark in strip.values()] for strip in found.values()]
-
-
-def add_pattern(journal, pattern, failure=None):
-    for minor, letter in enumerate(pattern):
-        add(journal, f"1.{minor}", right() if letter == "." else failure or wrong())
-
-
-def add_times(journal, times, **changes):
-    for minor, seconds in enumerate(times, start=len(journal.files())):
-        add(journal, f"1.{minor}", timed(seconds), **changes)
 
 
 def test_a_break_in_many_cases_is_one_change_with_its_smallest_case(journal):
@@ -263,61 +211,6 @@ def test_a_failed_case_that_this_version_cannot_parse_still_counts(journal):
     )
 
 
-def test_a_step_is_doubtful_until_three_builds_hold_it(journal):
-    add_times(journal, [1.0, 1.01, 0.99, 1.0, 2.0])
-    [change] = summary_of(journal).news
-    assert (change.direction, change.sure, cell_of(journal).direction) == ("slower", False, "")
-    add_times(journal, [2.02, 1.98])
-    [text] = news_of(journal)
-    assert (text.span, text.detail, text.caveats) == ("1.3 → 1.4", "1.00 s → 2.00 s", ())
-    assert text.commands[0].endswith("--speed")
-    assert cell_of(journal).trend == "1 case 2.0× slower"
-
-
-@pytest.mark.parametrize(
-    "times", [[1, 1, 1, 1, 3, 1, 1, 1], [1, 1, 1, 1, 1.06, 1.06, 1.06], [1, 1, 1, 2, 2, 1, 1, 1]]
-)
-def test_a_blip_or_a_small_drift_is_steady(journal, times):
-    add_times(journal, times)
-    assert (told(journal), cell_of(journal).trend) == ([], "speed steady")
-
-
-def test_times_that_jump_about_are_not_called_steady(journal):
-    add_times(journal, [1, 1.3, 1.1, 1.4, 0.9, 1.2, 1, 1.3, 1.1])
-    assert cell_of(journal).trend == "too noisy for a trend"
-
-
-def test_a_slowdown_that_was_undone_is_not_newly_slower(journal):
-    add_times(journal, [1, 1, 1, 2, 2, 2, 1, 1, 1])
-    assert told(journal) == [("faster", "1.5 → 1.6")]
-
-
-def test_slow_runs_with_wide_intervals_are_put_down_to_a_busy_machine(journal):
-    for minor in range(8):
-        add(journal, f"1.{minor}", timed(2.0, width=0.12) if minor >= 4 else timed(1.0))
-    assert [change.sure for change in summary_of(journal).news] == [False]
-
-
-def test_times_are_not_compared_across_setups_and_a_drivers_step_says_so(journal):
-    add_times(journal, [1, 1, 1])
-    add_times(journal, [2, 2, 2], setup=OTHER_SETUP)
-    assert told(journal) == []
-    add_times(journal, [4, 4, 4], setup=OTHER_SETUP, platform={"driver": "590"})
-    assert "the driver changed too" in news_of(journal)[0].caveats[0]
-
-
-@pytest.mark.parametrize("noise", [0.02, 0.08])
-def test_among_noisy_series_only_the_planted_steps_are_newly_slower(journal, noise):
-    draws, ids = random.Random(1), [f"linear:m={m},n=8,k=8,dtype=fp32" for m in range(100)]
-    for minor in range(25):
-        levels = {id: 2 if id in ids[:5] and minor >= 20 else 1 for id in ids}
-        strays = {id: draws.lognormvariate(0, noise) * (1 + (draws.random() < 0.02)) for id in ids}
-        add(journal, f"1.{minor}", *(timed(levels[id] * strays[id], id) for id in ids))
-    sure = [change for change in summary_of(journal).news if change.sure]
-    assert {change.direction for change in sure} == {Direction.SLOWER}
-    assert {move.id for change in sure for move in change.moves} == set(ids[:5])
-
-
 def test_gaps_are_missed_nights_commits_and_releases_that_others_measured(journal):
     for number in (0, 1, 5):
         add(journal, night(number))
@@ -349,83 +242,3 @@ def test_a_summary_reads_only_the_newest_builds(journal):
     entries = journal.entries()
     summarise(tracks_of(entries)[0], Topics(()))
     assert sum("records" in vars(entry) for entry in entries) == 30
-
-
-@pytest.mark.parametrize(
-    ("pattern", "exposure", "build"),
-    [
-        ("..", "never seen", "1.1"),
-        (".x", "affected", "1.1"),
-        ("xx..", "fixed since", "1.2"),
-        ("x.x.", "affected", "1.2"),
-        ("", "not tested", None),
-    ],
-)
-def test_a_reports_standing(journal, pattern, exposure, build):
-    add_pattern(journal, pattern)
-    add(journal, "1.9", right(B), swept=False)
-    track, topics = track_of(journal), Topics([REPORT])
-    changes = verdict_changes(track.snapshots, topics, strips_of(track.snapshots, topics))
-    standing = report_standings(track, topics, changes)[REPORT.name]
-    assert (standing.exposure, standing.snapshot and standing.snapshot.build) == (exposure, build)
-
-
-def test_a_report_is_not_fixed_by_cases_that_never_showed_it(journal):
-    add(journal, "1.0", right(A), wrong("linear:m=1,n=3,k=3,dtype=fp32"))
-    add(journal, "1.1", right(A), swept=False)
-    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
-    assert (standing.exposure, standing.snapshot.build) == ("affected", "1.0")
-
-
-def test_a_report_that_goes_with_a_new_driver_says_so(journal):
-    add(journal, "1.0", wrong())
-    add(journal, "1.1", right(), platform={"driver": "590"})
-    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
-    assert (standing.exposure, standing.confounders) == ("fixed since", ("driver",))
-
-
-@pytest.mark.parametrize(("output", "exposure"), [("y", "affected"), ("dx", "not tested")])
-def test_another_library_is_affected_only_by_the_reports_own_symptom(journal, output, exposure):
-    add(journal, "1.0", samples.wrong(A, output), platform={"backend": "torch-cpu"})
-    assert report_standings(track_of(journal), Topics([REPORT]), [])["known#1"].exposure == exposure
-
-
-def test_a_workaround_is_needed_until_the_cases_it_cured_pass_without_it(journal):
-    def standing():
-        found = remedy_standings(track_of(journal), [REPORT])["patch"]
-        return found.remedy.verdict, found.since.build, found.ever_needed
-
-    add(journal, "1.0", wrong(A), right(A, workaround="patch"))
-    add(journal, "1.1", right(B), right(B, workaround="patch"), swept=False)
-    assert standing() == ("needed", "1.0", True)
-    for build in ("1.2", "1.3"):
-        add(journal, build, right(A), right(A, workaround="patch"))
-    assert standing() == ("not needed", "1.2", True)
-
-
-def test_a_sweep_of_another_op_clears_neither_a_report_nor_its_workaround(journal):
-    shown, other = "linear:m=1,n=3,k=3,dtype=fp32", "nvfp4_quantize:m=4,k=32,dtype=fp32"
-    add(journal, "1.0", right(A), wrong(shown), right(shown, workaround="patch"))
-    sweep = right(other, role=Role.SWEEP, sweep="1-def")
-    add(journal, "1.1", right(A), right(A, workaround="patch"), sweep, swept=False)
-    track = track_of(journal)
-    assert report_standings(track, Topics([REPORT]), [])[REPORT.name].exposure == "affected"
-    assert remedy_standings(track, [REPORT])["patch"].remedy.verdict == "needed"
-
-
-@pytest.mark.parametrize("status", [Status.CRASHED, Status.UNSUPPORTED])
-def test_a_report_is_not_fixed_where_the_case_that_showed_it_gives_no_result(journal, status):
-    shown = "linear:m=1,n=3,k=3,dtype=fp32"
-    add(journal, "1.0", right(A), wrong(shown))
-    add(journal, "1.1", right(A), Record(shown, status, reason="no kernel"))
-    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
-    assert standing.exposure == "affected"
-
-
-def test_a_workarounds_cell_shows_its_cost_in_time_and_in_accuracy(journal):
-    coarse = replace(wrong(A, kind=Kind.PRECISION), workaround="patch")
-    add(journal, "1.0", wrong(A), coarse, timed(1.0, B), timed(120.0, B, workaround="patch"))
-    topics = Topics([REPORT])
-    [row] = front.known([tell(track_of(journal), topics, detect)], topics)["workarounds"]
-    note = row["cells"][0]["note"]
-    assert "takes 120× the time" in note and "trades accuracy away" in note

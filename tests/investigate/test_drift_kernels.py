@@ -196,7 +196,7 @@ def test_two_files_of_check_tell_which_side_is_wrong_and_where_bits_change(gemmw
     alone = gemmwatch("drift", "kernels", "stock.json")
     assert alone.code == 0 and "the same bits throughout" in alone.out
     refused = gemmwatch("drift", "kernels", "stock.json", "--json", "stock.json")
-    assert refused.code == 2 and "would overwrite" in refused.err
+    assert refused.code == 2 and "is an input too, and would be lost" in refused.err
 
 
 def sent(folder, platform=(), **case):

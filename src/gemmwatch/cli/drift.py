@@ -8,11 +8,11 @@ import typer
 
 from gemmwatch.cli import options
 from gemmwatch.cli.drift_kernels import kernels
+from gemmwatch.cli.outputs import require_output
 from gemmwatch.errors import CannotRun, unknown
 
 if TYPE_CHECKING:
     from gemmwatch.drift.local import Setup
-    from gemmwatch.drift.recording import Prompt
     from gemmwatch.oracle.formats import Dtype
 
 drift = typer.Typer(
@@ -22,9 +22,7 @@ drift = typer.Typer(
     rich_markup_mode=None,
 )
 
-_PROMPT = "List ten facts about the Roman Empire."
 _TOKENS, _MOST_TOKENS = 128, 65_536
-_LONGEST_PROMPT = 4 << 20
 _MODEL = "A folder, a name on the Hugging Face hub, or the server's name for it."
 
 Backend = Annotated[
@@ -92,9 +90,10 @@ def record(
     """Decode greedily, and keep the tokens and their best logits in a file."""
     from gemmwatch.drift import local, storage
     from gemmwatch.drift.isolation import apart
+    from gemmwatch.drift.prompts import read_prompt
     from gemmwatch.report import drift as report
 
-    _require_output(out, follow, prompt_file)
+    require_output(out, follow, prompt_file)
     storage.require_savable(out)
     if follow and (prompt is not None or prompt_file or raw):
         raise CannotRun(
@@ -106,7 +105,7 @@ def record(
     name = model or (leader.model.name if leader else None)
     if not name:
         raise CannotRun("give --model, or a recording to --follow")
-    asked = _prompt(prompt, prompt_file, raw)
+    asked = read_prompt(prompt, prompt_file, raw)
     if base_url is not None:
         from gemmwatch.drift.server import KEY_VARIABLE, Server
 
@@ -140,7 +139,7 @@ def compare(
     from gemmwatch.report import drift as report
     from gemmwatch.report.files import save_json
 
-    _require_output(json, a, b)
+    require_output(json, a, b)
     first, second = load(a), load(b)
     require_comparable(first, second, same_model)
     found = judge(first, second)
@@ -170,14 +169,15 @@ def batching(
     """On one machine: decoding against one batched pass, and two prefill chunk sizes."""
     from gemmwatch.drift import local
     from gemmwatch.drift.isolation import apart
+    from gemmwatch.drift.prompts import read_prompt
     from gemmwatch.drift.verdict import judge
     from gemmwatch.report import drift as report
     from gemmwatch.report.files import save_json
 
-    _require_output(json, prompt_file)
+    require_output(json, prompt_file)
     if min(chunks) < 1 or chunks[0] == chunks[1]:
         raise CannotRun("--chunks takes two different sizes of at least 1, such as 512 2048")
-    asked, setup = _prompt(prompt, prompt_file, raw), _setup(model, backend, dtype, workaround)
+    asked, setup = read_prompt(prompt, prompt_file, raw), _setup(model, backend, dtype, workaround)
     decoded, batched, *chunked = apart(local.rebatch, setup, asked, tokens or _TOKENS, chunks)
     found = {
         "A: token by token, B: one batched pass": judge(decoded, batched),
@@ -195,12 +195,6 @@ def batching(
 drift.command()(kernels)
 
 
-def _require_output(output: Path | None, *inputs: Path | None) -> None:
-    options.require_writable(output)
-    if output and any(each and each.resolve() == output.resolve() for each in inputs):
-        raise CannotRun(f"{output} is an input too, and would be lost; write to another file")
-
-
 def _dtype(name: str | None) -> "Dtype | None":
     from gemmwatch.oracle.formats import Dtype
 
@@ -215,24 +209,3 @@ def _setup(model: str, backend: str | None, dtype: str | None, workaround: str |
 
     patch = options.suite(None, workaround).workaround
     return Setup(model, require_library(backend), _dtype(dtype), patch)
-
-
-def _prompt(text: str | None, path: Path | None, raw: bool) -> "Prompt":
-    from gemmwatch.drift.recording import Prompt
-
-    if text is not None and path:
-        raise CannotRun("give --prompt or --prompt-file, not both")
-    try:
-        if path:
-            with path.open(encoding="utf-8-sig") as file:
-                text = file.read(_LONGEST_PROMPT + 1)
-        text = _PROMPT if text is None else text
-        size = len(text.encode())
-    except OSError as error:
-        raise CannotRun(f"cannot read the prompt file {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise CannotRun("the prompt is not UTF-8 text; save it as that") from None
-    if not text.strip() or size > _LONGEST_PROMPT:
-        raise CannotRun(f"the prompt is empty, or over {_LONGEST_PROMPT >> 20} MiB")
-    # Editors differ on the line breaks at a file's end.
-    return Prompt(text.rstrip("\n") if path else text, chat=not raw)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gemmwatch.cli import options
-from gemmwatch.errors import CannotRun
+from gemmwatch.cli.outputs import require_output
 
 _SIDE = "A file of `check --json`, a journal's .jsonl, or MACHINE/HOST/BUILD or a part of that."
 
@@ -30,9 +30,7 @@ def kernels(
     from gemmwatch.suite.location import results_folder
 
     names = [first] if second is None else [first, second]
-    options.require_writable(json)
-    if json and json.resolve() in (Path(name).resolve() for name in names):
-        raise CannotRun(f"--json would overwrite the side {json}; give another file")
+    require_output(json, *map(Path, names))
     suite = options.suite(op)
     sides = read_sides(names, results or results_folder(), StderrProgress().say)
     sides = [side.only(suite.ops) for side in sides] if op else sides

@@ -7,7 +7,6 @@ checked in fresh workers, and if they disagree the search is made again with fre
 import math
 import random
 import time
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 
@@ -16,16 +15,14 @@ from gemmwatch.investigate.explain.bench import Bench, Effort, Steps, is_tiny
 from gemmwatch.investigate.explain.boundary import Boundary, challenge, map_boundary
 from gemmwatch.investigate.explain.factors import forward_only
 from gemmwatch.investigate.explain.searching import Oracle, shortest
-from gemmwatch.investigate.explain.shrinking import capped, roomy, shrink
+from gemmwatch.investigate.explain.shrinking import roomy, shrink
+from gemmwatch.investigate.explain.sighting import Sighting
 from gemmwatch.investigate.explain.symptom import Symptom
 from gemmwatch.measure.worker import HUNG
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Gemm, Grad, Pass
-from gemmwatch.results.records import Kind, Record, Status
+from gemmwatch.ops.cases import REPEATED_CALLS, Case, Gemm, Grad
+from gemmwatch.results.records import Kind, Record
 from gemmwatch.worker.caller import GUARDED
 
-# Enough to see a fault in one call of 150, or in one process of two, 99 times in 100.
-FIRST_LOOKS = (Effort(fresh=True), *[Effort(REPEATED_CALLS // 2, fresh=True)] * 6)
-_SLOW_SECONDS = 15  # after this long on the given case, smaller ones are tried first
 _CALIBRATIONS = 5
 _EXPECTED_STRIKES = 12  # in a trial of a failing case, so that it passes once in 160,000
 _MOST_CALLS, _MOST_TRIES = 2000, 10
@@ -33,17 +30,6 @@ FEW_CALLS = 3  # as many as one way of calling makes
 _WITNESSES = 6  # answers of the warm worker that fresh ones must repeat
 _CHEAP_ELEMENTS, _CHEAP_FLOPS = 1 << 19, 1 << 23
 _SHRINKING_SHARE, _MAPPING_SHARE = 0.5, 0.7  # of the time that is left
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A failure in a fresh worker."""
-
-    steps: Steps
-    record: Record
-    effort: Effort
-    stands_in: bool = False
-    """The given case was too slow to finish, and this is a smaller one."""
 
 
 @dataclass(frozen=True)
@@ -74,38 +60,6 @@ class Diagnosis:
     others: tuple[Other, ...]
     cut_short: bool
     """Time ran out before all was tried."""
-
-
-def sight(bench: Bench, steps: Steps) -> Sighting | Record:
-    """The last step that fails, after those before it; or else the record of the last step."""
-    steps = tuple(
-        replace(case, time=Pass.FORWARD) if isinstance(case, Gemm) else case for case in steps
-    )
-    for look, effort in enumerate(FIRST_LOOKS):
-        hurried = look == 0 and len(steps) == 1 and any(capped(steps[0]))
-        started = time.monotonic()
-        try:
-            records = bench.run(steps, effort, seconds=_SLOW_SECONDS if hurried else None)
-        except CancelledError:
-            for small in capped(steps[0]):
-                if (record := bench.run((small,), effort)[0]).failed:
-                    return Sighting((small,), record, effort, stands_in=True)
-            records = bench.run(steps, effort)
-        for place, record in reversed(list(enumerate(records))):
-            if record.failed:
-                *causes, case = steps[: place + 1]
-                effort = replace(effort, calls=max(effort.calls, case.calls))
-                ran = [
-                    c
-                    for c, r in zip(causes, records, strict=False)
-                    if r.status is not Status.UNSUPPORTED
-                ]
-                return Sighting((*ran, replace(case, calls=0)), record, effort)
-        if records[-1].status is Status.UNSUPPORTED:
-            break
-        if look and time.monotonic() - started > _SLOW_SECONDS:
-            break
-    return records[-1]
 
 
 class Search:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.investigate.explain import history
 from gemmwatch.investigate.explain.bench import Bench, Steps
-from gemmwatch.investigate.explain.diagnosis import Diagnosis, Search, Sighting, sight
+from gemmwatch.investigate.explain.diagnosis import Diagnosis, Search
 from gemmwatch.investigate.explain.reproducing import Reproduction, reproduce
+from gemmwatch.investigate.explain.sighting import Sighting, sight
 from gemmwatch.measure.outcome import Progress
 from gemmwatch.measure.session import Session
 from gemmwatch.ops import cases
