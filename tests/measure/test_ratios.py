@@ -36,7 +36,7 @@ def test_the_verdict_survives_outliers_and_drift(factor, speed):
     assert all(ratio.low < factor < ratio.high for ratio in ratios)
 
 
-@pytest.mark.parametrize("luck", [0.88, 1.03, 1.12])
+@pytest.mark.parametrize("luck", [0.52, 0.88, 1.03, 1.12, 1.7])
 def test_one_odd_process_is_not_a_change(luck):
     ratios = [ratio_on(1, 0.01, seed, first_process=luck) for seed in range(10)]
     assert {ratio.speed for ratio in ratios} <= {Speed.SAME, Speed.UNSURE}

@@ -4,6 +4,7 @@ from unittest.mock import Mock
 import pytest
 
 import samples
+from gemmwatch.builds.build import order_of
 from gemmwatch.investigate.workarounds import Assessment, with_history
 from gemmwatch.results.journal import Journal, Measured
 from gemmwatch.results.records import Kind, Record, Status
@@ -100,13 +101,15 @@ def history(**states):
 )
 def test_retirement_is_the_first_right_build_after_the_last_wrong_one(states, wanted):
     now = judge(trials("ok>ok", "ok>ok"), [REPORT])
-    assert retirement("fix", [REPORT], now, "2.0", history(**states)) == wanted
+    assert retirement("fix", [REPORT], now, "2.0", order_of("2.0"), history(**states)) == wanted
 
 
 def test_a_build_that_was_wrong_under_one_setup_is_not_the_first_right_one():
     now = judge(trials("ok>ok", "ok>ok"), [REPORT])
     past = [*history(v1_1="garbage"), *history(v1_1="ok", v1_2="ok")]
-    assert retirement("fix", [REPORT], now, "2.0", past) == Retirement("1.1", "1.2")
+    assert retirement("fix", [REPORT], now, "2.0", order_of("2.0"), past) == Retirement(
+        "1.1", "1.2"
+    )
 
 
 def test_retirement_waits_for_a_wrong_case_that_later_builds_left_out():
@@ -114,7 +117,7 @@ def test_retirement_waits_for_a_wrong_case_that_later_builds_left_out():
     passing = [Trial(STATES["ok"](id), STATES["ok"](id)) for id in (LONG, longer)]
     past = list(history(v1_1="garbage", v1_2="garbage", v1_3="ok"))
     past[0].records[samples.wrong(longer).key] = samples.wrong(longer)
-    found = retirement("fix", [REPORT], judge(passing, [REPORT]), "2.0", past)
+    found = retirement("fix", [REPORT], judge(passing, [REPORT]), "2.0", order_of("2.0"), past)
     assert found == Retirement("1.2", "2.0")
 
 

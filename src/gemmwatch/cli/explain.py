@@ -41,7 +41,9 @@ def explain(
     signed_files.require_replaceable(paths)
     root, progress = suite_root(), StderrProgress()
     journal = Journal(results or results_folder(), progress.say)
-    workarounds = list(built_in(root).values())
+    reports = options.suite(None).reports
+    named = {name for each in reports if subject.op in each.ops for name in each.workarounds}
+    workarounds = [workaround for name, workaround in built_in(root).items() if name in named]
     with choice.open(root, progress.say, timeout) as opened:
         found = explain(opened.session, subject, journal, workarounds, budget, progress)
     if isinstance(found, Passed):

@@ -61,9 +61,9 @@ def workarounds(
     if not any(each.remedy.tried for each in assessments):
         raise CannotRun(assessments[0].problem or "nothing was measured: no case can run here")
 
-    name = opened.environment.build.name if opened.environment else None
+    installed = opened.environment.build if opened.environment else None
     journal = Journal(results or results_folder(), progress.say)
-    assessments = with_history(assessments, platform, name, journal, machine)
+    assessments = with_history(assessments, platform, installed, journal, machine)
     if json:
         save_json(report.as_json(platform, assessments), json)
     print(report.as_text(platform, assessments))

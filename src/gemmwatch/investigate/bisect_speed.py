@@ -12,10 +12,10 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.bisection import Bisection
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.search import Differ, Seen, boundaries, narrow
-from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.measure.ratios import DOUBT, NOISE, Ratio, Speed
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Role, Status
+from gemmwatch.results.symptoms import symptom
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 from gemmwatch.words import duration

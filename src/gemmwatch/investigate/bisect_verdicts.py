@@ -13,11 +13,11 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.bisection import Bisection
 from gemmwatch.investigate.certainty import doubts
 from gemmwatch.investigate.search import Seen, boundaries, narrow
-from gemmwatch.investigate.symptoms import direction, symptom
 from gemmwatch.investigate.trials import Evidence, Trials
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Record, Role, Status
+from gemmwatch.results.symptoms import direction, symptom
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 

@@ -9,7 +9,6 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.lab import live
 from gemmwatch.investigate.rechecking import Side, recheck
-from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.measure.exclusion import exclusive
 from gemmwatch.measure.lanes import check_on_each
 from gemmwatch.measure.outcome import Progress
@@ -17,6 +16,7 @@ from gemmwatch.measure.ratios import DOUBT, Ratio, Speed
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Platform, Record, Role, Status
 from gemmwatch.results.remedies import errors_of
+from gemmwatch.results.symptoms import symptom
 from gemmwatch.suite.loading import Suite
 
 _ACCURACY_STEP = 1.5  # a new order of summation moves the error less; it is noisy on few elements

@@ -6,9 +6,9 @@ from gemmwatch.builds.build import Build
 from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.certainty import clean_trials
 from gemmwatch.investigate.lab import Lab
-from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Kind, Record, Status
+from gemmwatch.results.symptoms import symptom
 from gemmwatch.suite.jobs import Job
 
 _ENOUGH_FAILURES = 10  # fewer give so low a bound on the rate that the clean side costs more

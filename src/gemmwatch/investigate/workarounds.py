@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from gemmwatch.builds.build import order_of
+from gemmwatch.builds.build import Build, order_of
 from gemmwatch.errors import PatchFailed
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.rechecking import Side, recheck
@@ -139,7 +139,7 @@ class Assessor:
 def with_history(
     assessments: Sequence[Assessment],
     platform: Platform,
-    build: str | None,
+    build: Build | None,
     journal: Journal,
     machine: str | None,
 ) -> list[Assessment]:
@@ -154,11 +154,12 @@ def with_history(
     def retired(each: Assessment) -> Retirement | None:
         if each.remedy.verdict is not Verdict.NOT_NEEDED:
             return None
-        present = build or platform.version.partition("+")[0]
+        name = build.name if build else platform.version.partition("+")[0]
+        present = build.order if build else order_of(name)
         fixes = [r.first_good for r in each.reports if r.first_good and r.fixed_on(platform)]
         reported = Retirement("", max(fixes, key=order_of)) if fixes else None
         return (
-            retirement(each.workaround.name, each.reports, each.remedy, present, history())
+            retirement(each.workaround.name, each.reports, each.remedy, name, present, history())
             or reported
         )
 

@@ -13,12 +13,13 @@ NOISE = 0.02  # two processes of one build can differ by nearly this for as long
 _CHANGE = 0.03  # beyond the noise, and well short of 5%
 _CLEAR = 0.01
 _SAME = 0.04  # short of the 5% that must not go unnoticed
-_NARROW = 0.008
+_NARROW = 0.012  # a narrower interval gains nothing against the luck of a process
 _BUDGET_SECONDS = 0.14
+_SUSPECT_SECONDS = 0.4  # for what looks like a change, but is too noisy to call
 _SETTLED_SECONDS = 0.07
 _MOST_PAIRS = 400
 _BLOCKS_PER_LOOK = 2
-_BEYOND_LUCK = 1.4  # three times the largest gap seen between two processes of one build
+_BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
 
 SITTINGS = 3
 Sitting = list[tuple[float, float]]
@@ -84,13 +85,17 @@ def interleave(
                 later = second()
                 pairs.append((first(), later))
         spent = clock() - start
-        if spent >= _SETTLED_SECONDS:
-            ratio = estimate(pairs, doubt)
-            if ratio.low and (
-                spent >= _BUDGET_SECONDS or ratio.high < ratio.low * (1 + 2 * _NARROW)
-            ):
-                break
+        if spent >= _SETTLED_SECONDS and _is_enough(estimate(pairs, doubt), spent):
+            break
     return pairs
+
+
+def _is_enough(ratio: Ratio, spent: float) -> bool:
+    if not ratio.low:  # too few pairs for an interval
+        return False
+    suspect = abs(ratio.value - 1) > _CHANGE and ratio.low < 1 + _CLEAR and ratio.high > 1 - _CLEAR
+    budget = _SUSPECT_SECONDS if suspect else _BUDGET_SECONDS
+    return spent >= budget or ratio.high < ratio.low * (1 + 2 * _NARROW)
 
 
 def pooled(sittings: Sequence[Sitting], doubt: float) -> Ratio:

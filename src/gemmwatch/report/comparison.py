@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from gemmwatch.investigate.compare import Comparison, Pair
-from gemmwatch.investigate.symptoms import direction, symptom
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.findings import size
 from gemmwatch.results.records import Status
+from gemmwatch.results.symptoms import direction, symptom
 from gemmwatch.words import duration
 
 Table = list[list[str]]

@@ -15,7 +15,9 @@ from gemmwatch.report.wording import confounded, count
 from gemmwatch.results.journal import Run
 from gemmwatch.results.records import Status
 
-NO_RESULTS = "There are no results yet; `nox -s bench-cpu` records some."
+NO_RESULTS = (
+    "There are no results yet; `gemmwatch run --host cpu`, or `nox -s bench-cpu`, records some."
+)
 
 VERDICTS = {
     Verdict.WRONG: ("✕", "Wrong"),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gemmwatch.investigate.symptoms import symptom
 from gemmwatch.investigate.workarounds import Assessment, Cost
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.records import Platform
 from gemmwatch.results.remedies import Trial, Verdict
+from gemmwatch.results.symptoms import symptom
 from gemmwatch.words import duration
 
 _INDENT = "  "

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gemmwatch.builds.build import order_of
+from gemmwatch.builds.build import Order
 from gemmwatch.results.journal import Measured
 from gemmwatch.results.records import Status
 from gemmwatch.results.remedies import Remedy, is_meant, judge, trials_of
@@ -23,10 +23,10 @@ def retirement(
     reports: Sequence[Report],
     now: Remedy,
     build: str,
+    present: Order,
     history: Iterable[Measured],
 ) -> Retirement | None:
-    """`history` is that of one machine and library. Only builds before `build` count."""
-    present = order_of(build)
+    """`history` is that of one machine and library. `present` is the place of `build` in it."""
     right = {trial.stock.id for trial in now.tried if trial.stock.status is Status.OK}
     earlier = [m for m in history if m.run.order[0] == present[0] and m.run.order < present]
     found, failing = None, set[str]()

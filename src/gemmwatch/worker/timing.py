@@ -26,7 +26,7 @@ _TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same di
 _WARM_SAMPLES = 5
 _COPIED_BYTES = 1 << 25
 _MOST_COPIES = 6
-_SAMPLES_PER_COPY = 5
+_SAMPLES_PER_COPY = 6  # even, as each side leads in one of two pairs
 
 
 def time_case(backend: Backend, case: Case, beat: Callable[[], None]) -> Timing:
