@@ -8,6 +8,7 @@ DEFAULT = (
     "main_job",
     "verifier",
     "comparing",
+    "slowdowns",
     "bisecting",
     "explaining",
     "publishing",

@@ -1,0 +1,102 @@
+"""How often `gemmwatch compare` finds a planted slowdown of 5%."""
+
+import json
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gemmwatch.ops.ids import parse_id
+from perf.commands import timed
+from perf.comparing import CASES, compared
+from perf.figure import Figure
+
+SHARE = 0.05
+_IN_WORKERS = 'import sys\nif sys.argv[0].endswith("bootstrap.py"):\n    exec({!r})\n'
+
+# A clock that runs fast slows every case by exactly its share, and leaves all the real noise in.
+FAST_CLOCK = """
+import time
+real = time.perf_counter
+time.perf_counter = lambda: real() * (1 + {share})
+"""
+# Both sides pay for the wrapper; one also waits for a share of the time that each call took.
+WAIT = """
+from time import perf_counter
+import torch
+real, owed = torch.nn.functional.linear, 0.0
+def linear(*operands):
+    global owed
+    start = perf_counter()
+    y = real(*operands)
+    now = perf_counter()
+    due = now + owed + {share} * (now - start)
+    while now < due:
+        now = perf_counter()
+    owed = max(due - now, -1e-7)
+    return y
+torch.nn.functional.linear = linear
+"""
+# A wait overlaps other threads' going to sleep, and is coarse beside a 2 µs call. So what it
+# really costs each case is measured without gemmwatch: in one process, over 1.5 s.
+TRUE_COST = """
+import json, statistics, sys, time, torch
+plants, cases = json.loads(sys.argv[1])
+stock, sides, costs = torch.nn.functional.linear, [], []
+for plant in plants:
+    exec(plant, {})
+    sides.append(torch.nn.functional.linear)
+    torch.nn.functional.linear = stock
+for m, n, k, dtype, bias in cases:
+    shapes = [(m, k), (n, k), (n,)][: 2 + bias]
+    operands = [torch.randn(shape, dtype=getattr(torch, dtype)) for shape in shapes]
+    ratios, end = [], time.perf_counter() + 1.5
+    while time.perf_counter() < end:
+        taken = {}
+        for side in (0, 1) if len(ratios) % 2 else (1, 0):
+            sides[side](*operands)
+            start = time.perf_counter()
+            for _ in range(4 if n * k > 10_000 else 100):
+                sides[side](*operands)
+            taken[side] = time.perf_counter() - start
+        ratios.append(taken[1] / taken[0])
+    costs.append(statistics.median(ratios) - 1)
+print(json.dumps(costs))
+"""
+
+
+def environment(folder: Path, plant: str) -> str:
+    """One that borrows this one's packages."""
+    timed(sys.executable, "-m", "venv", "--without-pip", folder)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "sitecustomize.py").write_text(_IN_WORKERS.format(plant))
+    return f"python:{folder / 'bin' / 'python'}"
+
+
+def called_slower(folder: Path, plants: list[str]) -> list[bool]:
+    """For every case of every round."""
+    sides = (environment(folder / str(place), plant) for place, plant in enumerate(plants))
+    return [case["speed"] == "slower" for case in compared(folder, *sides)[0]]
+
+
+def true_costs(plants: list[str]) -> list[float]:
+    shapes = [(c.rows, c.n, c.k, c.dtype.info.storage.name, c.bias) for c in map(parse_id, CASES)]
+    variables = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
+    ran = timed(sys.executable, "-c", TRUE_COST, json.dumps([plants, shapes]), **variables)
+    return json.loads(ran.output)
+
+
+def figures() -> Iterator[Figure]:
+    clocks, waits = ([plant.format(share=s) for s in (0, SHARE)] for plant in (FAST_CLOCK, WAIT))
+    with TemporaryDirectory() as name:
+        found = called_slower(Path(name, "clock"), clocks)
+        yield Figure("a clock 5% fast: found", 100 * sum(found) / len(found), "%", at_least=90)
+        found, costs = called_slower(Path(name, "wait"), waits), true_costs(waits)
+    yield Figure("a 5% wait: found", 100 * sum(found) / len(found), "%")
+    slowed = [hit for place, hit in enumerate(found) if costs[place % len(CASES)] >= 0.04]
+    label = f"  on the {sum(cost >= 0.04 for cost in costs)} cases that it slows by 4% or more"
+    yield Figure(label, 100 * sum(slowed) / len(slowed), "%", at_least=90)
+    others = ", ".join(f"{cost:+.1%}" for cost in sorted(costs) if cost < 0.04)
+    print(f"  it changes the others by {others}")
