@@ -18,7 +18,7 @@ from gemmwatch.worker.timing import time_call, timed_operands
 from perf.figure import Figure
 
 SHAPES = [
-    (1, 96, 256),
+    (1, 300, 256),
     (4, 64, 128),
     (3, 200, 192),
     (7, 320, 256),

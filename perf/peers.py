@@ -38,7 +38,7 @@ class Linear:
         wanted = self.x.double() @ self.w.double().T
         return float((F.linear(self.x, self.w) - wanted).norm() / wanted.norm())
 """
-CONFIGURATION = {"version": 1, "project": "torch", "repo": "."}
+CONFIGURATION = {"version": 1, "project": "torch", "repo": ".", "environment_type": "virtualenv"}
 
 
 def stock_asv(folder: Path, launch: str) -> float:

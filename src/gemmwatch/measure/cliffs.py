@@ -37,7 +37,7 @@ def _race(session: Session, job: Job, seconds: float, form: Equivalent) -> Cliff
     assert own
     pairs: Sitting = []
     for _ in range(_MOST_SITTINGS):
-        pairs += interleave(other, own, time.perf_counter, DOUBT)
+        pairs += interleave(other, own, time.perf_counter, DOUBT, _is_plain)
         ratio = estimate(pairs, DOUBT)
         if not ratio.low <= _CLIFF < ratio.high:
             break
@@ -47,3 +47,9 @@ def _race(session: Session, job: Job, seconds: float, form: Equivalent) -> Cliff
         return None  # a wrong result may well be quick
     figures = (float(f"{value:.3g}") for value in (ratio.value, ratio.low, ratio.high))
     return Cliff(equal.id, form.how, *figures)
+
+
+def _is_plain(pairs: Sitting) -> bool:
+    """Far from the limit, the fewest pairs that give an interval are enough."""
+    ratio = estimate(pairs, DOUBT)
+    return ratio.low > 1.5 * _CLIFF or ratio.high < _CLIFF / 1.1

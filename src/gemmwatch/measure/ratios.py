@@ -70,8 +70,9 @@ def interleave(
     second: Callable[[], float],
     clock: Callable[[], float],
     doubt: float,
+    answered: Callable[[Sitting], bool] = lambda pairs: False,
 ) -> Sitting:
-    """Sample both sides, until the ratio is known or time is up.
+    """Sample both sides, until the ratio is known, the question is `answered` or time is up.
 
     Going first can be worth a few per cent, so in each two pairs each side does so once.
     """
@@ -85,7 +86,9 @@ def interleave(
                 later = second()
                 pairs.append((first(), later))
         spent = clock() - start
-        if spent >= _SETTLED_SECONDS and _is_enough(estimate(pairs, doubt), spent):
+        if answered(pairs) or (
+            spent >= _SETTLED_SECONDS and _is_enough(estimate(pairs, doubt), spent)
+        ):
             break
     return pairs
 

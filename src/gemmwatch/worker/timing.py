@@ -20,7 +20,7 @@ from gemmwatch.worker.caller import Loaded, inference
 from gemmwatch.worker.heap import settle_heap
 from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
-_CPU_PACE = Pace(sample=0.002, settled=0.05, budget=0.2)
+_CPU_PACE = Pace(sample=0.001, settled=0.04, budget=0.12)
 _GPU_PACE = Pace(sample=0.004, settled=0.1, budget=0.5)
 _TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
 _WARM_SAMPLES = 5
