@@ -82,7 +82,7 @@ def called_slower(folder: Path, plants: list[str]) -> list[bool]:
 
 
 def true_costs(plants: list[str]) -> list[float]:
-    shapes = [(c.rows, c.n, c.k, c.dtype.info.storage.name, c.bias) for c in map(parse_id, CASES)]
+    shapes = [(c.rows, c.n, c.k, c.dtype.info.name, c.bias) for c in map(parse_id, CASES)]
     variables = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
     ran = timed(sys.executable, "-c", TRUE_COST, json.dumps([plants, shapes]), **variables)
     return json.loads(ran.output)

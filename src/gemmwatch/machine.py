@@ -55,7 +55,7 @@ def memory() -> int:
 
 def require_memory(case: Case, available: int, on_device: bool = False) -> None:
     """Refuse a case that would not fit in the host's memory, or in a device's own."""
-    size = case.dtype.info.storage.itemsize
+    size = case.dtype.info.itemsize
     if isinstance(case, Gemm):
         # The library holds operands, poison and temporaries. The oracle holds float32 operands,
         # their upload and their read-back. A backward pass doubles both.

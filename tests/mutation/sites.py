@@ -64,7 +64,7 @@ class Site:
         return 0 in self.strides(name)
 
     def misaligned(self, name, alignment=16):
-        size = self.dtype.info.storage.itemsize
+        size = self.dtype.info.itemsize
         return name in self.views and self.views[name].offset * size % alignment > 0
 
 

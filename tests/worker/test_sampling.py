@@ -3,7 +3,7 @@ import pytest
 
 from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
-PACE = Pace(sample=0.004, settled=0.1, budget=0.5)
+PACE = Pace(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
 
 
 @pytest.mark.parametrize(

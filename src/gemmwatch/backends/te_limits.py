@@ -60,7 +60,7 @@ def require_standard_quantizer(variables: Mapping[str, str]) -> None:
 
 def is_aligned(case: Gemm) -> bool:
     """Whether every row of every matrix that reaches cuBLASLt or hipBLASLt is aligned."""
-    step = _ALIGNMENT // case.dtype.info.storage.itemsize
+    step = _ALIGNMENT // case.dtype.info.itemsize
     # TransformerEngine copies x and dy unless they are contiguous, as one sliced row is.
     shifted = {Layout.OFFSET, Layout.SLICED} if case.rows == 1 else {Layout.OFFSET}
     return not (case.n % step or case.k % step or shifted & {case.x, case.dy})

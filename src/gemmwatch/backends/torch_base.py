@@ -147,7 +147,7 @@ def _aligned(case: Gemm) -> bool:
 
     One of the last two strides must be 1 and the other a multiple of 16 bytes, as must the address.
     """
-    step = _ALIGNMENT // case.dtype.info.storage.itemsize
+    step = _ALIGNMENT // case.dtype.info.itemsize
     if not (case.n and case.k):
         return False
     for name, layout in case.layouts.items():

@@ -139,6 +139,6 @@ def _typical(case: Gemm, output: str, sample: Array) -> Array:
         return np.array(math.sqrt(np.mean(sample**2)))
     if output != "dw":
         return np.array(math.sqrt(case.terms(output)))
-    places = sampled_places(math.prod(case.shape("dw")), case.dtype.info.storage.itemsize)
+    places = sampled_places(math.prod(case.shape("dw")), case.dtype.info.itemsize)
     roots: Array = np.sqrt(np.array(case.groups)[places // (case.n * case.k)])
     return roots

@@ -172,7 +172,7 @@ class Gemm(Case):
         return 2 * sum(self.groups) * self.n * self.k * self._timed_products
 
     def _element_bytes(self, name: str) -> float:
-        return self.dtype.info.storage.itemsize
+        return self.dtype.info.itemsize
 
     @property
     def bytes_moved(self) -> int:
@@ -285,7 +285,7 @@ class Quantize(Case):
 
     @property
     def bytes_moved(self) -> int:
-        return int(self.elements * (self.dtype.info.storage.itemsize + _QUANTIZED_BYTES))
+        return int(self.elements * (self.dtype.info.itemsize + _QUANTIZED_BYTES))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,10 +16,18 @@ Array = NDArray[Any]
 class Format:
     """A binary format with subnormals. `precision` counts the implicit bit."""
 
-    storage: np.dtype[Any]
+    name: str
+    itemsize: int
     precision: int
     min_exponent: int
     max_exponent: int
+
+    @cached_property
+    def storage(self) -> np.dtype[Any]:
+        # It registers bfloat16, and takes 0.4 s that commands which only read sizes need not pay.
+        import ml_dtypes  # noqa: F401
+
+        return np.dtype(self.name)
 
     @cached_property
     def unit(self) -> float:
@@ -58,9 +65,9 @@ class Dtype(Word):
 
 
 _FORMATS = {
-    Dtype.FP32: Format(np.dtype(np.float32), 24, -126, 127),
-    Dtype.BF16: Format(np.dtype(ml_dtypes.bfloat16), 8, -126, 127),
-    Dtype.FP16: Format(np.dtype(np.float16), 11, -14, 15),
+    Dtype.FP32: Format("float32", 4, 24, -126, 127),
+    Dtype.BF16: Format("bfloat16", 2, 8, -126, 127),
+    Dtype.FP16: Format("float16", 2, 11, -14, 15),
 }
 
 

@@ -89,7 +89,7 @@ def _case(event: Event) -> tuple[Gemm, list[str]]:
         case, tensors, differences = _grouped(tensors, dtype, grad, call)
     layouts: dict[str, Any] = {}
     for name, tensor in tensors.items():
-        layouts[name], how = layout_of(name, tensor, dtype.info.storage.itemsize)
+        layouts[name], how = layout_of(name, tensor, dtype.info.itemsize)
         differences += [how] if how else []
     return replace(case, **layouts), differences
 

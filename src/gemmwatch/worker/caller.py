@@ -101,5 +101,5 @@ def _sizes(case: Case, outputs: tuple[str, ...]) -> list[int]:
     """The bytes of these outputs."""
     if not isinstance(case, Gemm):
         return [case.elements // 2, case.elements // 16]
-    size = case.dtype.info.storage.itemsize
+    size = case.dtype.info.itemsize
     return [math.prod(case.shape(name)) * size for name in outputs]

@@ -17,8 +17,9 @@ _MOST_SAMPLES = 200
 class Pace:
     """In seconds."""
 
+    warm: float
     sample: float
-    """Far above the clock's resolution and the cost of synchronising."""
+    """Far above the cost of synchronising, and long enough to even out the waking of threads."""
     settled: float
     """The least in all: a shorter window can fall wholly inside one disturbance."""
     budget: float

@@ -20,10 +20,10 @@ from gemmwatch.worker.caller import Loaded, inference
 from gemmwatch.worker.heap import settle_heap
 from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
-_CPU_PACE = Pace(sample=0.001, settled=0.04, budget=0.12)
-_GPU_PACE = Pace(sample=0.004, settled=0.1, budget=0.5)
+_CPU_PACE = Pace(warm=0.005, sample=0.002, settled=0.04, budget=0.1)
+_GPU_PACE = Pace(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
 _TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
-_WARM_SAMPLES = 5
+_TURN_WARM_SECONDS = 0.002
 _COPIED_BYTES = 1 << 25
 _MOST_COPIES = 6
 _SAMPLES_PER_COPY = 6  # even, as each side leads in one of two pairs
@@ -36,7 +36,7 @@ def time_case(backend: Backend, case: Case, beat: Callable[[], None]) -> Timing:
 def time_call(backend: Backend, case: Case, call: Call, beat: Callable[[], None]) -> Timing:
     kernels = backend.kernels(call)  # first, so that any trace a profiler leaves is on every case
     pace = _CPU_PACE if backend.scale is Scale.CPU else _GPU_PACE
-    number = _warm_up(backend, call, pace.sample)
+    number = _warm_up(backend, call, pace.warm, pace.sample)
     samples: list[float] = []
     start = time.perf_counter()
     while not is_enough(samples, time.perf_counter() - start, pace):
@@ -71,7 +71,7 @@ class Sampler:
         copies = min(max(_COPIED_BYTES // moved, 1), _MOST_COPIES)
         self._calls = [_in_turn([_call(backend, each) for each in probes]) for _ in range(copies)]
         beat()
-        self.number = _warm_up(backend, self._calls[0], _TURN_SECONDS)
+        self.number = _warm_up(backend, self._calls[0], _TURN_WARM_SECONDS, _TURN_SECONDS)
 
     def sample(self, number: int) -> float:
         turn, place = divmod(self._taken, _SAMPLES_PER_COPY)
@@ -133,10 +133,10 @@ def _call(backend: Backend, probe: Probe) -> Call:
     return inference(backend, case, tensors)
 
 
-def _warm_up(backend: Backend, call: Call, sample_seconds: float) -> int:
+def _warm_up(backend: Backend, call: Call, seconds: float, sample_seconds: float) -> int:
     """Call until warm, and return how many calls make a sample."""
     call()
-    number, warm = 1, time.perf_counter() + _WARM_SAMPLES * sample_seconds
+    number, warm = 1, time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
         backend.time(call, number)

@@ -87,7 +87,7 @@ class Operands:
 
     def floats(self, name: str, values: str, shape: tuple[int, ...], layout: Layout) -> Array:
         dtype = self._case.dtype
-        return Array(name, values, shape, dtype, layout, dtype.info.storage.itemsize)
+        return Array(name, values, shape, dtype, layout, dtype.info.itemsize)
 
     def upload(self, array: Array, update: bool = False) -> None:
         dialect, name, values = self._dialect, array.name, array.values
