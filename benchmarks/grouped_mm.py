@@ -22,7 +22,7 @@ def cases(scale: Scale) -> list[Case]:
         ]
     # Few devices have a grouped kernel for fp16, which makes this a speed cliff on the others.
     half = {"n": model.intermediate, "k": model.hidden, "dtype": Dtype.FP16}
-    return [*found, GroupedMM(m=decode, **half, grad=Grad.NONE)]
+    return [*found, GroupedMM(m=prefill, **half, grad=Grad.NONE)]
 
 
 track_time, track_verdict, track_error = asv_tracks(cases)
