@@ -4,6 +4,7 @@ The build's environment does not have gemmwatch. This loads that one package fro
 putting its parent on the path would bring the controller's NumPy along.
 """
 
+import gc
 import importlib.util
 import os
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 
 def main() -> None:
+    gc.disable()  # until the framework is loaded, which leaves no garbage
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
 

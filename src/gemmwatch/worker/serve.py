@@ -63,6 +63,7 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
         return
     send(platform=to_json(backend.describe()))
     gc.freeze()  # or each full collection walks the whole framework
+    gc.enable()
     patch = Patch()
     samplers: dict[int, Sampler] = {}
     for request in map(json.loads, os.fdopen(requests_fd)):
