@@ -56,7 +56,8 @@ class Host:
     gpu: str = ""
     device: str = ""
 
-    requires: list[str] = field(default_factory=lambda: ["numpy>=1.26", "ml_dtypes>=0.5"])
+    # ml_dtypes 0.7.0 takes 0.4 s to import, which every new worker would pay.
+    requires: list[str] = field(default_factory=lambda: ["numpy>=1.26", "ml_dtypes>=0.5,!=0.7.0"])
     build_requires: list[str] = field(default_factory=list)
     build_programs: list[str] = field(default_factory=list)
     build_variables: dict[str, str] = field(default_factory=dict)

@@ -13,10 +13,11 @@ NOISE = 0.02  # two processes of one build can differ by nearly this for as long
 _CHANGE = 0.03  # beyond the noise, and well short of 5%
 _CLEAR = 0.01
 _SAME = 0.04  # short of the 5% that must not go unnoticed
-_NARROW = 0.012  # a narrower interval gains nothing against the luck of a process
-_BUDGET_SECONDS = 0.14
-_SUSPECT_SECONDS = 0.4  # for what looks like a change, but is too noisy to call
-_SETTLED_SECONDS = 0.07
+_NARROW = 0.015  # a narrower interval gains nothing against the luck of a process
+_AGREED = 0.015
+_SETTLED_SECONDS = 0.05
+_BUDGET_SECONDS = 0.1
+_UNSURE_SECONDS = 0.3  # more samples cost less than new processes
 _MOST_PAIRS = 400
 _BLOCKS_PER_LOOK = 2
 _BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
@@ -96,8 +97,7 @@ def interleave(
 def _is_enough(ratio: Ratio, spent: float) -> bool:
     if not ratio.low:  # too few pairs for an interval
         return False
-    suspect = abs(ratio.value - 1) > _CHANGE and ratio.low < 1 + _CLEAR and ratio.high > 1 - _CLEAR
-    budget = _SUSPECT_SECONDS if suspect else _BUDGET_SECONDS
+    budget = _UNSURE_SECONDS if ratio.speed is Speed.UNSURE else _BUDGET_SECONDS
     return spent >= budget or ratio.high < ratio.low * (1 + 2 * _NARROW)
 
 
@@ -114,7 +114,8 @@ def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:
     ratio = pooled(sittings, doubt)
     if len(sittings) == SITTINGS or ratio.low > _BEYOND_LUCK or ratio.high < 1 / _BEYOND_LUCK:
         return True
+    if ratio.speed is Speed.SAME and abs(ratio.value - 1) < _AGREED:
+        return True
     values = [estimate(sitting, doubt).value for sitting in sittings]
-    if len(values) == 1:
-        values.append(1)
-    return ratio.speed is not Speed.UNSURE and max(values) < min(values) * (1 + NOISE * 3 / 4)
+    agreed = len(values) > 1 and max(values) < min(values) * (1 + _AGREED)
+    return agreed and ratio.speed is not Speed.UNSURE

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,9 @@ import numpy as np
 _M_PERTURB = -6
 _ALL_BITS_SET = 0x100  # malloc fills with the complement of the low byte; 0 would turn it off
 _LARGEST_REUSED = (32 << 20) - (1 << 16)
+_STIRRED_BLOCKS = 100
+_STIRRED_SIZES = [round(2 ** (step / 16)) for step in range(4 * 16, 17 * 16)]  # 16 B to 128 KiB
+_held: list[object] = [None] * (8 * _STIRRED_BLOCKS)
 _mallopt = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -33,3 +37,13 @@ def settle_heap() -> None:
     faulting them in can take longer than the kernel.
     """
     np.empty(_LARGEST_REUSED, np.uint8)
+
+
+def stir_heap() -> None:
+    """Swap some blocks that are held for others of random sizes, so that free lists change.
+
+    Left alone, a library's own allocations repeat exactly from call to call. What they happen to
+    be then moves a short kernel's time by up to 10%, for as long as nothing else allocates.
+    """
+    for size in random.choices(_STIRRED_SIZES, k=_STIRRED_BLOCKS):
+        _held[random.randrange(len(_held))] = np.empty(size, np.uint8)

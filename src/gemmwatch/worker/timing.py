@@ -17,7 +17,7 @@ from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.draws import Draws
 from gemmwatch.results.records import Scale, Timing
 from gemmwatch.worker.caller import Loaded, inference
-from gemmwatch.worker.heap import settle_heap
+from gemmwatch.worker.heap import settle_heap, stir_heap
 from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
 _CPU_PACE = Pace(warm=0.005, sample=0.002, settled=0.04, budget=0.1)
@@ -77,6 +77,7 @@ class Sampler:
         turn, place = divmod(self._taken, _SAMPLES_PER_COPY)
         self._taken += 1
         call = self._calls[turn % len(self._calls)]
+        stir_heap()
         with _on_first_core():
             if place == 0 or number > 1:  # a short call would feel what the other worker evicted
                 call()
