@@ -39,8 +39,20 @@ def test_the_verdict_survives_outliers_and_drift(factor, speed):
 @pytest.mark.parametrize("luck", [0.52, 0.88, 1.03, 1.12, 1.7])
 def test_one_odd_process_is_not_a_change(luck):
     ratios = [ratio_on(1, 0.01, seed, first_process=luck) for seed in range(10)]
-    assert {ratio.speed for ratio in ratios} <= {Speed.SAME, Speed.UNSURE}
+    assert {ratio.speed for ratio in ratios} == {Speed.SAME}
     assert all(abs(ratio.value - 1) < 0.02 for ratio in ratios)
+
+
+@pytest.mark.parametrize("luck", [0.52, 0.9, 1.7])
+def test_one_odd_process_does_not_hide_a_change(luck):
+    ratios = [ratio_on(1.05, 0.01, seed, first_process=luck) for seed in range(10)]
+    assert {ratio.speed for ratio in ratios} == {Speed.SLOWER}
+
+
+def test_sittings_that_all_disagree_are_unsure():
+    sittings = [[(1, value)] * 30 for value in (0.9, 1.06, 1.3)]
+    ratio = pooled(sittings, 0.01)
+    assert (ratio.speed, ratio.low, ratio.high) == (Speed.UNSURE, 0.9, 1.3)
 
 
 def test_the_cost_of_going_second_falls_on_both_sides_alike():

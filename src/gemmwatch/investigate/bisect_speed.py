@@ -12,7 +12,7 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.bisection import Bisection
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.search import Differ, Seen, boundaries, narrow
-from gemmwatch.measure.ratios import DOUBT, NOISE, Ratio, Speed
+from gemmwatch.measure.ratios import DOUBT, Ratio, Speed
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Role, Status
 from gemmwatch.results.symptoms import symptom
@@ -21,6 +21,7 @@ from gemmwatch.suite.loading import Suite
 from gemmwatch.words import duration
 
 _SMALLEST_STEP = 1 / 4  # of the whole change, in log time
+_BEYOND_NOISE = 0.04  # two processes of one build can differ by nearly half of this
 _MOVED = (Speed.FASTER, Speed.SLOWER)
 
 
@@ -81,7 +82,7 @@ class _Search:
     def _differ(self, job: Job) -> Differ[float]:
         """A step must stand out from noise, but one half of a small change always does."""
         total = abs(math.log(self._totals[job].value))
-        least = max(total * _SMALLEST_STEP, min(total / 2, 2 * NOISE))
+        least = max(total * _SMALLEST_STEP, min(total / 2, _BEYOND_NOISE))
         return lambda first, second: abs(first - second) >= least
 
     def _right(self, build: Build, jobs: Sequence[Job]) -> dict[Job, bool]:

@@ -1,5 +1,6 @@
 """The ratio of two builds' times, from samples taken in pairs. Nothing here reads a clock."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,6 @@ from gemmwatch.words import Word
 from gemmwatch.worker.sampling import median_interval
 
 DOUBT = 0.01  # that any interval of a whole comparison misses its ratio
-NOISE = 0.02  # two processes of one build can differ by nearly this for as long as they live
 _CHANGE = 0.03  # beyond the noise, and well short of 5%
 _CLEAR = 0.01
 _SAME = 0.04  # short of the 5% that must not go unnoticed
@@ -102,11 +102,25 @@ def _is_enough(ratio: Ratio, spent: float) -> bool:
 
 
 def pooled(sittings: Sequence[Sitting], doubt: float) -> Ratio:
-    """Each sitting has the same say in the ratio, and the interval holds the ratio of each."""
+    """Of the sittings that agree, or of all if none do.
+
+    Each has the same say in the ratio, and the interval holds the ratio of each.
+    """
+    sittings = _agreeing(sittings) or sittings
     fewest = min(map(len, sittings))
     ratio = estimate([pair for sitting in sittings for pair in sitting[-fewest:]], doubt)
     values = [estimate(sitting, doubt).value for sitting in sittings]
     return replace(ratio, low=min(ratio.low, *values), high=max(ratio.high, *values))
+
+
+def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
+    """Those that another one bears out."""
+    values = [math.log(estimate(sitting, DOUBT).value) for sitting in sittings]
+    return [
+        sitting
+        for sitting, value in zip(sittings, values, strict=True)
+        if sum(abs(other - value) < _AGREED for other in values) > 1
+    ]
 
 
 def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:
@@ -116,6 +130,4 @@ def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:
         return True
     if ratio.speed is Speed.SAME and abs(ratio.value - 1) < _AGREED:
         return True
-    values = [estimate(sitting, doubt).value for sitting in sittings]
-    agreed = len(values) > 1 and max(values) < min(values) * (1 + _AGREED)
-    return agreed and ratio.speed is not Speed.UNSURE
+    return ratio.speed is not Speed.UNSURE and bool(_agreeing(sittings))
