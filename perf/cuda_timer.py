@@ -11,7 +11,7 @@ from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.location import suite_root
-from gemmwatch.worker.timing import time_case, timed_call
+from gemmwatch.worker.timing import Timer, timed_call, timed_probe
 from perf.figure import Figure
 
 ROUNDS = 5
@@ -28,12 +28,14 @@ def readings(backend: Backend, case: Case) -> list[float]:
     from triton.testing import do_bench
 
     def ours() -> float:
-        return time_case(backend, case, lambda: None).median
+        timing = Timer(backend, case, lambda: None).turn()
+        assert timing
+        return timing.median
 
     def theirs() -> float:
         return do_bench(call, return_mode="median") / 1000
 
-    call = timed_call(backend, case)
+    call = timed_call(backend, timed_probe(backend, case))
     rounds = [[rested(measure) for measure in (ours, theirs, theirs)] for _ in range(ROUNDS)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
 

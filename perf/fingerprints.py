@@ -41,7 +41,7 @@ def figures() -> Iterator[Figure]:
         clocked(check_gemm, "fingerprint"),
         clocked(caller, "digest"),
     ):
-        records = [measure(backend, job.id, False, 0, lambda: None)[0] for job in jobs]
+        records = [measure(backend, job.id, 0, lambda: None)[0] for job in jobs]
     share = sum(spent) / (time.process_time() - start - sum(spent))
     yield Figure("fingerprints and batch scans, added to check", 100 * share, "%", at_most=5)
 

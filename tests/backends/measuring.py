@@ -1,9 +1,20 @@
 """Measure a case in this process."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
+from gemmwatch.ops.ids import parse_id
 from gemmwatch.worker.serve import measure
+from gemmwatch.worker.timing import Timer
+
+
+def timing_of(backend, id):
+    timer = Timer(backend, parse_id(id), lambda: None)
+    while not (timing := timer.turn()):
+        pass
+    return timing
 
 
 def measured(backend, id, timed=False):
@@ -11,6 +22,7 @@ def measured(backend, id, timed=False):
     torch.set_num_threads(1)  # on tensors this small, more only wait for each other
     try:
         with np.errstate(all="ignore"):  # as in a worker
-            return measure(backend, id, timed, 0, lambda: None)[0]
+            record = measure(backend, id, 0, lambda: None)[0]
+            return replace(record, timing=timing_of(backend, id)) if timed else record
     finally:
         torch.set_num_threads(threads)

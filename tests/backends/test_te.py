@@ -15,7 +15,7 @@ from gemmwatch.backends.torch_cuda import TorchCuda
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.results.records import Status
-from gemmwatch.worker.timing import timed_call
+from gemmwatch.worker.timing import timed_call, timed_probe
 
 NEWEST = Release.installed()
 LINEAR = "linear:m=2x5,n=24,k=40,dtype=bf16,bias=1"
@@ -161,7 +161,7 @@ def test_timing_a_backward_pass_leaves_its_forward_passes_out(monkeypatch):
 
     monkeypatch.setattr(TorchCuda, "time", time)
     backend = double.install(monkeypatch)
-    call = timed_call(backend, parse_id(f"{LINEAR},time=backward"))
+    call = timed_call(backend, timed_probe(backend, parse_id(f"{LINEAR},time=backward")))
     backend.time(call, 3)
     backend.time(call, 5)
     assert during == [(0, 3), (0, 5)]

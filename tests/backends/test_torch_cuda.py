@@ -3,15 +3,15 @@
 import pytest
 import torch
 
+from backends.measuring import measured
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.results.records import Status
-from gemmwatch.worker.serve import measure
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA or ROCm GPU")
 
 
 def judged(id, timed=False):
-    return measure(open_backend("torch-cuda"), id, timed, 0, lambda: None)[0]
+    return measured(open_backend("torch-cuda"), id, timed)
 
 
 def test_the_default_check_raises_no_alarm(gemmwatch):

@@ -26,7 +26,7 @@ def side(*ids, linear=LINEAR, backend="torch-cpu"):
     opened = open_backend(backend)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.nn.functional, "linear", linear)
-        records = {id: measure(opened, id, False, 0, lambda: None)[0] for id in ids or [CASE]}
+        records = {id: measure(opened, id, 0, lambda: None)[0] for id in ids or [CASE]}
     return Side(backend, opened.describe(), records)
 
 

@@ -40,16 +40,17 @@ def test_a_torch_run_records_its_platform_its_samples_and_emulation(gemmwatch):
 
 
 def test_after_kill_9_the_same_command_measures_only_what_is_missing(gemmwatch):
-    process = gemmwatch.start(*RUN, *CASES)
+    cases = [f"{CASES[0]}/{CASES[1]}", f"{CASES[1]}/{CASES[0]}", *CASES]  # these two end first
+    process = gemmwatch.start(*RUN, *cases)
     until(lambda: len(lines(gemmwatch)) >= 2)
     process.kill()
     process.communicate()
     kept = lines(gemmwatch)
-    assert len(kept) < len(CASES)
-    finished = gemmwatch(*RUN, *CASES)
+    assert len(kept) < len(cases)
+    finished = gemmwatch(*RUN, *cases)
     assert finished.code == 0
     assert f"{len(kept)} already recorded" in finished.out
-    assert len(lines(gemmwatch)) == len(CASES)
+    assert len(lines(gemmwatch)) == len(cases)
     assert set(kept) < set(lines(gemmwatch))
 
 

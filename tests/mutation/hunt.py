@@ -63,7 +63,7 @@ def exposed(mutant):
 
 def judge(mutant, job):
     with np.errstate(all="ignore"):
-        return measure(backend_of(mutant.package), job.id, False, 0, lambda: None)[0]
+        return measure(backend_of(mutant.package), job.id, 0, lambda: None)[0]
 
 
 def failures(mutant, jobs):

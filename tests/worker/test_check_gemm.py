@@ -10,7 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def faults_with(monkeypatch, damage, id):
     real = torch.nn.functional.linear
     monkeypatch.setattr(torch.nn.functional, "linear", lambda *operands: damage(real(*operands)))
-    return measure(open_backend("torch-cpu"), id, False, 0, lambda: None)[0].faults
+    return measure(open_backend("torch-cpu"), id, 0, lambda: None)[0].faults
 
 
 @pytest.mark.parametrize("row", [100, 200, 300])
@@ -72,6 +72,6 @@ def test_the_map_of_a_grouped_dw_stacks_its_groups(monkeypatch, sizes):
 
     monkeypatch.setattr(torch.nn.functional, "grouped_mm", grouped_mm)
     id = f"grouped_mm:m={sizes},n=32,k=8,dtype=fp32"
-    [fault] = measure(open_backend("torch-cpu"), id, False, 0, lambda: None)[0].faults
+    [fault] = measure(open_backend("torch-cpu"), id, 0, lambda: None)[0].faults
     assert fault.output == "dw"
     assert fault.map.split("/") == ["0" * 8] * 4 + ["99990000"] * 4 + ["0" * 8] * 8

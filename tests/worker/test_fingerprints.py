@@ -21,7 +21,7 @@ LINEAR = torch.nn.functional.linear
 
 def measured(id, backend="torch-cpu", calls=0):
     opened = open_backend(backend) if isinstance(backend, str) else backend
-    return measure(opened, id, False, calls, lambda: None)[0]
+    return measure(opened, id, calls, lambda: None)[0]
 
 
 # Recorded history can be compared with new runs only while these stay as they are.

@@ -21,12 +21,18 @@ def test_the_interval_covers_the_median_of_skewed_samples():
 
 def test_steady_samples_stop_early_and_noisy_ones_use_the_budget():
     steady, noisy = [1.0, 1.001] * 10, [1.0, 1.5] * 10
-    assert is_enough(steady, 0.2, PACE)
-    assert not is_enough(steady, 0.08, PACE)
-    assert not is_enough(noisy, 0.2, PACE)
-    assert is_enough(noisy, PACE.budget, PACE)
+    assert is_enough(steady, 0.2, 0.2, PACE)
+    assert not is_enough(steady, 0.08, 0.08, PACE)
+    assert not is_enough(noisy, 0.2, 0.2, PACE)
+    assert is_enough(noisy, PACE.budget, PACE.budget, PACE)
+
+
+def test_fewer_samples_will_do_if_they_are_spread_over_seconds():
+    assert is_enough([1.0, 1.5] * 6, 0.03, 2, PACE)
+    assert not is_enough([1.0] * 12, 0.03, 0.5, PACE)
+    assert not is_enough([1.0] * 11, 0.03, 60, PACE)
 
 
 def test_a_slow_kernel_still_gets_an_interval():
-    assert not is_enough([9.0] * 5, 45, PACE)
-    assert is_enough([9.0] * 6, 54, PACE)
+    assert not is_enough([9.0] * 5, 45, 45, PACE)
+    assert is_enough([9.0] * 6, 54, 54, PACE)

@@ -125,7 +125,7 @@ class TorchBackend(Backend):
             return lambda: self._emulator.multiply(case, tensors)
         x, w, b, ends = (tensors.get(name) for name in ("x", "w", "b", "ends"))
         if not isinstance(case, GroupedMM):
-            return partial(calls.linear, x, w, b)
+            return partial(torch.nn.functional.linear, x, w, b)  # `calls.linear` would add 0.1 µs
         if case.form is Form.WGRAD:
             return lambda: calls.grouped_wgrad(x, tensors["dy"], ends)
         return lambda: calls.grouped_mm(x, w, ends)

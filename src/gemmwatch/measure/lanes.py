@@ -5,8 +5,8 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from threading import Lock
 
 from gemmwatch import machine
-from gemmwatch.measure.cliffs import with_cliff
 from gemmwatch.measure.outcome import Progress
+from gemmwatch.measure.rounds import time_in_rounds
 from gemmwatch.measure.session import Session
 from gemmwatch.results.records import Key, Record, Role
 from gemmwatch.suite.jobs import Job
@@ -62,8 +62,8 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
     )
     if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
         checked, swept = [], checked + swept
-    for job in timed:
-        keep(session, with_cliff(session, job, session.measure(job)))
+    for record in time_in_rounds(session, timed):
+        keep(session, record)
     if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:
         for job in checked + swept:
             keep(session, session.measure(job))

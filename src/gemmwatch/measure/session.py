@@ -26,9 +26,14 @@ _LONGEST_HANG_SECONDS = 900
 _RETRIES_PER_SYMPTOM = 2
 _REPLAYED = (1, 8)  # how many of the preceding cases are tried as the cause of a failure
 _FEWER_ROWS = "It did not crash at its own size, so fewer rows may be the cause; try m=1."
+_AGAIN = "%s: %s; trying it again in a new worker"
 _NO_VERDICT = "(twice; the machine may be to blame, so this is not recorded)"
 
 _log = logging.getLogger(__name__)
+
+
+def needs_turn(record: Record) -> bool:
+    return record.role is Role.TIMED and record.status is Status.OK and record.timing is None
 
 
 @dataclass(frozen=True)
@@ -133,10 +138,23 @@ class Session:
         self._refresh()
 
     def measure(self, job: Job) -> Record:
-        """A failure is tried again in a fresh worker, since an earlier case may have caused it."""
+        """Check the case, and time it if that is its role."""
         self._ready(job, fresh=isinstance(job.subject, Sequence))
         earlier = tuple(self._worker.history)
-        record = self._run(job)
+        return self._retried(job, self._run(job), earlier)
+
+    def time(self, job: Job, record: Record) -> Record:
+        """Give a case that was found right one turn of its timing; see `needs_turn`."""
+        self._ready(job, fresh=False)
+        record = self._worker.time(record, self._patience(job))
+        if is_void(record):
+            _log.warning(_AGAIN, job.id, record.reason)
+            return self.measure(job)
+        others = (id for id in self._worker.history if id != job.id)
+        return self._retried(job, record, tuple(others)) if record.failed else record
+
+    def _retried(self, job: Job, record: Record, earlier: tuple[str, ...]) -> Record:
+        """A failure is tried again in a fresh worker, since an earlier case may have caused it."""
         if not record.failed or is_void(record):
             return record
         # Which outputs lose precision depends on the case, and not on what ran before it.
@@ -207,7 +225,7 @@ class Session:
     def _run(self, job: Job, derive: bool = True) -> Record:
         """What the machine did to a worker is not held against the case."""
         if is_void(record := self._attempt(job, derive)):
-            _log.warning("%s: %s; trying it again in a new worker", job.id, record.reason)
+            _log.warning(_AGAIN, job.id, record.reason)
             self._refresh()
             if is_void(record := self._attempt(job, derive)):
                 self.close()
@@ -216,11 +234,13 @@ class Session:
 
     def _attempt(self, job: Job, derive: bool) -> Record:
         self._patch(job)
-        timed = job.role is Role.TIMED
-        record = self._worker.measure(job.id, timed, self._patience(job), job.calls, derive)
+        patience = self._patience(job)
+        record = job.stamp(self._worker.check(job.id, patience, job.calls, derive))
+        while needs_turn(record):
+            record = self._worker.time(record, patience)
         if self._cancelled:
             raise CancelledError
-        return job.stamp(record)
+        return record
 
     def _patience(self, job: Job) -> float:
         work = max(case.flops + 20 * case.elements for case in steps_of(job.subject))

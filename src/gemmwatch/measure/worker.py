@@ -16,7 +16,7 @@ from typing import Any
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.measure.process import Child, signal_name
 from gemmwatch.results.interference import SENT, is_interference
-from gemmwatch.results.records import Platform, Record, Status
+from gemmwatch.results.records import Platform, Record, Status, Timing
 from gemmwatch.suite.workarounds import Workaround
 
 HUNG = "hung"
@@ -107,22 +107,33 @@ class Worker:
             )
         self.workaround = workaround
 
-    def measure(
-        self, id: str, timed: bool, timeout: float, calls: int = 0, derive: bool = True
-    ) -> Record:
+    def check(self, id: str, timeout: float, calls: int, derive: bool) -> Record:
         try:
-            request = {"id": id, "timed": timed, "calls": calls, "derive": derive}
-            message = self.ask(request, timeout)
+            message = self.ask({"id": id, "calls": calls, "derive": derive}, timeout)
             record, tainted = Record.from_json(message["record"]), message["tainted"]
         except Lost as lost:
             record, tainted = Record(id, Status.CRASHED, reason=str(lost)), True
         if record.status is Status.CRASHED:
-            record = replace(record, reason=publishable(record.reason), stderr=self._tail())
+            record = self._crashed(record, record.reason)
         if record.status is not Status.UNSUPPORTED:
             self.history.append(id)
         if tainted:
             self.close()
         return record
+
+    def time(self, record: Record, timeout: float) -> Record:
+        """Give a right case one turn. Its record gains its timing or a crash, or needs another."""
+        if record.id not in reversed(self.history):  # it is among the last, unless this is new
+            self.history.append(record.id)
+        try:
+            message = self.ask({"turn": record.id}, timeout)
+        except Lost as lost:
+            message = {"error": str(lost)}
+        if "error" in message:
+            self.close()
+            return self._crashed(record, message["error"])
+        timing = message["timing"]
+        return replace(record, timing=Timing.from_json(timing)) if timing else record
 
     def interrupt(self) -> None:
         """Make a call that another thread is waiting on end at once."""
@@ -194,6 +205,9 @@ class Worker:
         name = signal_name(-process.returncode)
         origin = ", from outside" * (name in SENT) + " or for lack of memory" * (name == "SIGKILL")
         return f"killed by {name}{origin}"
+
+    def _crashed(self, record: Record, why: str) -> Record:
+        return replace(record, status=Status.CRASHED, reason=publishable(why), stderr=self._tail())
 
     def _tail(self) -> str:
         lines = self._output.decode(errors="replace").splitlines()

@@ -24,7 +24,7 @@ from gemmwatch.results.records import Key, Platform, Record, Role, Status, Timin
 
 FORMAT = 1
 JUDGE = 2  # raise it when probes or bounds change
-TIMER = 2  # raise it when the way of timing changes
+TIMER = 3  # raise it when the way of timing changes
 
 _MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup

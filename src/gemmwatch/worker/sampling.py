@@ -11,6 +11,10 @@ PRECISION = 0.01  # the relative half-width of the interval that is good enough
 FEWEST_SAMPLES = 6  # below this, not even the whole range is a 95% interval
 _SETTLED_SAMPLES = 20
 _MOST_SAMPLES = 200
+# A machine's speed can shift by a quarter for half a second. A few samples spread over longer
+# than that say more than many taken within it.
+_SPREAD_SAMPLES = 12
+_SPREAD_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -41,12 +45,15 @@ def _rank(count: int, doubt: float) -> int:
     return sum(1 for _ in takewhile(lambda tail: 2 * tail <= doubt, tails))
 
 
-def is_enough(samples: Sequence[float], seconds_spent: float, pace: Pace) -> bool:
+def is_enough(samples: Sequence[float], spent: float, spanned: float, pace: Pace) -> bool:
+    """The seconds `spanned` by the samples include those `spent` on them, and others' turns."""
     if len(samples) < FEWEST_SAMPLES:
         return False
-    if seconds_spent >= pace.budget or len(samples) >= _MOST_SAMPLES:
+    if spent >= pace.budget or len(samples) >= _MOST_SAMPLES:
         return True
-    if len(samples) < _SETTLED_SAMPLES or seconds_spent < pace.settled:
+    if len(samples) >= _SPREAD_SAMPLES and spanned >= _SPREAD_SECONDS:
+        return True
+    if len(samples) < _SETTLED_SAMPLES or spent < pace.settled:
         return False
     low, high = median_interval(samples)
     return high - low <= 2 * PRECISION * statistics.median(samples)

@@ -3,8 +3,9 @@
 It sends {"platform"} or {"error"} once. Then it answers each request, with a {"beat"} now and then
 while it works:
 
-    {"id", "timed", "calls"}   {"record", "tainted"}   measure a case
+    {"id", "calls"}            {"record", "tainted"}   check a case
     {..., "derive": false}                             and make no call at any other size
+    {"turn"}                   {"timing"} or {"error"} time it for a turn; null if it needs more
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
@@ -34,8 +35,9 @@ from gemmwatch.ops.ids import parse_id
 from gemmwatch.results.records import Record, Status, to_json
 from gemmwatch.worker.caller import Caller
 from gemmwatch.worker.checking import check
+from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
-from gemmwatch.worker.timing import Sampler, time_case
+from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
 _SHOWN_FRAMES = 3  # the library's end of a traceback; the rest is ours
@@ -66,6 +68,7 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
     gc.enable()
     patch = Patch()
     samplers: dict[int, Sampler] = {}
+    timers: dict[str, Timer] = {}
     for request in map(json.loads, os.fdopen(requests_fd)):
         if "patch" in request:
             try:
@@ -87,9 +90,11 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
                 send(number=0)
         elif "sample" in request:
             send(seconds=samplers[request["slot"]].sample(request["sample"]))
+        elif "turn" in request:
+            send(**_turn(backend, timers, request["turn"], beat))
         else:
             samplers.clear()
-            asked = request["id"], request["timed"], request["calls"]
+            asked = request["id"], request["calls"]
             record, tainted = measure(backend, *asked, beat, request["derive"], patch)
             send(record=to_json(record), tainted=tainted)
 
@@ -97,7 +102,6 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
 def measure(
     backend: Backend,
     id: str,
-    timed: bool,
     calls: int,
     beat: Callable[[], None],
     derive: bool = True,
@@ -121,8 +125,6 @@ def measure(
         record = replace(record, bypassed=patch.idle)
         if record.faults:
             return replace(record, status=Status.WRONG), False
-        if timed:
-            record = replace(record, timing=time_case(backend, steps[-1], beat))
     except Unsupported as reason:
         return replace(
             record, status=Status.UNSUPPORTED, reason=str(reason)
@@ -132,6 +134,21 @@ def measure(
         crashed = replace(record, status=Status.CRASHED, reason=_summary(error))
         return crashed, not backend.survives_errors()
     return record, False
+
+
+def _turn(
+    backend: Backend, timers: dict[str, Timer], id: str, beat: Callable[[], None]
+) -> dict[str, Any]:
+    try:
+        if id not in timers:
+            timers[id] = Timer(backend, steps_of(parse_id(id))[-1], beat)
+        if (timing := timers[id].turn()) is None:
+            return {"timing": None}
+    except Exception as error:
+        traceback.print_exc(limit=-_SHOWN_FRAMES)
+        return {"error": _summary(error)}
+    del timers[id]
+    return {"timing": to_json(timing)}
 
 
 def _require(backend: Backend, cases: Sequence[Case]) -> None:

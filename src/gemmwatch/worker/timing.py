@@ -1,14 +1,11 @@
 """Time a case: Gaussian inputs, unpoisoned memory, warm calls."""
 
 import math
-import os
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 
-from gemmwatch.backends.base import Backend, Call, Tensors
+from gemmwatch.backends.base import Backend, Call
 from gemmwatch.ops.cases import Case, Gemm, Pass, Quantize
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.ops.probe import Probe
@@ -20,105 +17,65 @@ from gemmwatch.worker.caller import Loaded, inference
 from gemmwatch.worker.heap import settle_heap, stir_heap
 from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
-_CPU_PACE = Pace(warm=0.005, sample=0.002, settled=0.04, budget=0.1)
+_CPU_PACE = Pace(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
 _GPU_PACE = Pace(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
-_TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
-_TURN_WARM_SECONDS = 0.002
-_COPIED_BYTES = 1 << 25
-_MOST_COPIES = 6
-_SAMPLES_PER_COPY = 6  # even, as each side leads in one of two pairs
+_QUICK_SECONDS = 0.01  # a longer call is not worth warming up again for each sample
+_REFILLING_CALLS = 5  # a large cache keeps operands only once it has seen them a few times
 
 
-def time_case(backend: Backend, case: Case, beat: Callable[[], None]) -> Timing:
-    return time_call(backend, case, timed_call(backend, case), beat)
+class Timer:
+    """Times a case in turns, between which other cases may have theirs."""
+
+    def __init__(self, backend: Backend, case: Case, beat: Callable[[], None]) -> None:
+        self._backend, self._case, self._beat = backend, case, beat
+        self._call = timed_call(backend, timed_probe(backend, case))
+        # First, so that any trace a profiler leaves is on every case.
+        self._kernels = backend.kernels(self._call)
+        self._pace = _CPU_PACE if backend.scale is Scale.CPU else _GPU_PACE
+        self._number, seconds = warm_up(backend, self._call, self._pace.warm, self._pace.sample)
+        self._shares = backend.scale is Scale.CPU and seconds < _QUICK_SECONDS
+        self._samples: list[float] = []
+        self._starts: list[float] = []
+        self._spent = 0.0
+
+    def turn(self) -> Timing | None:
+        """None while it needs more turns. On a GPU, or for a slow call, it needs only one."""
+        while True:
+            self._sample()
+            # The first turn may have come long before the rounds began.
+            spanned = time.perf_counter() - self._starts[:2][-1]
+            if is_enough(self._samples, self._spent, spanned, self._pace):
+                return self._timing()
+            if self._shares:
+                return None
+
+    def _sample(self) -> None:
+        start, number = time.perf_counter(), self._number
+        self._starts.append(start)
+        self._beat()
+        if self._shares:
+            stir_heap()
+            self._backend.time(self._call, max(number // 4, min(number + 1, _REFILLING_CALLS)))
+        self._samples.append(float(f"{self._backend.time(self._call, number):.5g}"))
+        self._spent += time.perf_counter() - start
+
+    def _timing(self) -> Timing:
+        median = statistics.median(self._samples)
+        low, high = median_interval(self._samples)
+        return Timing(
+            samples=tuple(self._samples),
+            number=self._number,
+            median=median,
+            low=low,
+            high=high,
+            cache=self._backend.cache,
+            tflops=float(f"{self._case.flops / median / 1e12:.4g}"),
+            gb_per_s=float(f"{self._case.bytes_moved / median / 1e9:.4g}"),
+            kernels=self._kernels,
+        )
 
 
-def time_call(backend: Backend, case: Case, call: Call, beat: Callable[[], None]) -> Timing:
-    kernels = backend.kernels(call)  # first, so that any trace a profiler leaves is on every case
-    pace = _CPU_PACE if backend.scale is Scale.CPU else _GPU_PACE
-    number = _warm_up(backend, call, pace.warm, pace.sample)
-    samples: list[float] = []
-    start = time.perf_counter()
-    while not is_enough(samples, time.perf_counter() - start, pace):
-        beat()
-        samples.append(float(f"{backend.time(call, number):.5g}"))
-    median = statistics.median(samples)
-    low, high = median_interval(samples)
-    return Timing(
-        samples=tuple(samples),
-        number=number,
-        median=median,
-        low=low,
-        high=high,
-        cache=backend.cache,
-        tflops=float(f"{case.flops / median / 1e12:.4g}"),
-        gb_per_s=float(f"{case.bytes_moved / median / 1e9:.4g}"),
-        kernels=kernels,
-    )
-
-
-class Sampler:
-    """Short samples of some cases, called one after another, to be taken in turn with others.
-
-    Where operands lie in memory can move a kernel's time by a few per cent for as long as they
-    stay there. So the samples go round several copies.
-    """
-
-    def __init__(self, backend: Backend, cases: Sequence[Case], beat: Callable[[], None]) -> None:
-        self._backend, self._taken = backend, 0
-        probes = [_probe(backend, case) for case in cases]
-        moved = max(sum(case.bytes_moved for case in cases), 1)
-        copies = min(max(_COPIED_BYTES // moved, 1), _MOST_COPIES)
-        self._calls = [_in_turn([_call(backend, each) for each in probes]) for _ in range(copies)]
-        beat()
-        self.number = _warm_up(backend, self._calls[0], _TURN_WARM_SECONDS, _TURN_SECONDS)
-
-    def sample(self, number: int) -> float:
-        turn, place = divmod(self._taken, _SAMPLES_PER_COPY)
-        self._taken += 1
-        call = self._calls[turn % len(self._calls)]
-        stir_heap()
-        with _on_first_core():
-            if place == 0 or number > 1:  # a short call would feel what the other worker evicted
-                call()
-            return self._backend.time(call, number)
-
-
-def _in_turn(calls: list[Call]) -> Call:
-    def loop() -> Tensors:
-        for call in calls:
-            call()
-        return {}
-
-    return loop if len(calls) > 1 else calls[0]
-
-
-@contextmanager
-def _on_first_core() -> Iterator[None]:
-    """Left alone, each worker keeps to a core of its own, and cores are not equally fast.
-
-    Only this thread moves: the library started its own while warming up.
-    """
-    if sys.platform != "linux":
-        yield
-        return
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(allowed)])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-def timed_call(backend: Backend, case: Case) -> Call:
-    return _call(backend, _probe(backend, case))
-
-
-def timed_operands(backend: Backend, case: Case) -> Tensors:
-    return Loaded(backend, _probe(backend, case)).tensors
-
-
-def _probe(backend: Backend, case: Case) -> Probe:
+def timed_probe(backend: Backend, case: Case) -> Probe:
     draws = Draws(seed_of(case))
     if isinstance(case, Quantize):
         return QuantizeProbes(case, draws).gaussian()
@@ -126,7 +83,7 @@ def _probe(backend: Backend, case: Case) -> Probe:
     return RealProbes(case, backend.contract(case), draws).gaussian()
 
 
-def _call(backend: Backend, probe: Probe) -> Call:
+def timed_call(backend: Backend, probe: Probe) -> Call:
     settle_heap()
     case, tensors = probe.case, Loaded(backend, probe).tensors
     if isinstance(case, Gemm) and case.time is Pass.BACKWARD:
@@ -134,14 +91,15 @@ def _call(backend: Backend, probe: Probe) -> Call:
     return inference(backend, case, tensors)
 
 
-def _warm_up(backend: Backend, call: Call, seconds: float, sample_seconds: float) -> int:
-    """Call until warm, and return how many calls make a sample."""
+def warm_up(backend: Backend, call: Call, seconds: float, sample: float) -> tuple[int, float]:
+    """Call until warm. Gives how many calls last `sample` seconds, and the seconds of one."""
     call()
     number, warm = 1, time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
         backend.time(call, number)
         end = time.perf_counter()
-        number = math.ceil(number * sample_seconds / (end - start))
+        each = (end - start) / number
+        number = math.ceil(sample / each)
         if end > warm:
-            return number
+            return number, each

@@ -1,0 +1,53 @@
+"""Time cases in rounds, so that no case's samples all fall in one passing state of the machine."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from gemmwatch.measure.cliffs import with_cliff
+from gemmwatch.measure.session import Session, needs_turn
+from gemmwatch.ops.cases import Case
+from gemmwatch.results.records import Record, Role
+from gemmwatch.suite.jobs import Job
+
+# Of one batch. Its operands are in memory together, and a kill loses the cases not yet timed.
+_MOST_CASES = 64
+_MOST_ELEMENTS = 1 << 26
+
+
+def time_in_rounds(session: Session, jobs: Sequence[Job]) -> Iterator[Record]:
+    """The record of each timed job, as soon as it is whole."""
+    for batch in batches(jobs):
+        waiting = {}
+        for job in batch:
+            if needs_turn(record := _begin(session, job)):
+                waiting[job] = record
+            else:
+                yield with_cliff(session, job, record)
+        while waiting:
+            turned = {job: session.time(job, record) for job, record in waiting.items()}
+            waiting = {job: record for job, record in turned.items() if needs_turn(record)}
+            for job, record in turned.items():
+                if job not in waiting:
+                    yield with_cliff(session, job, record)
+
+
+def _begin(session: Session, job: Job) -> Record:
+    """Its check and its first turn. A sequence is timed at once, in the state that it leaves."""
+    if not isinstance(job.subject, Case):
+        return session.measure(job)
+    record = job.stamp(session.measure(replace(job, role=Role.CHECKED)))
+    return session.time(job, record) if needs_turn(record) else record
+
+
+def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:
+    """In order, and of even sizes where memory allows."""
+    batch: list[Job] = []
+    for job in jobs:
+        full = len(batch) >= len(jobs) / math.ceil(len(jobs) / _MOST_CASES)
+        if batch and (full or sum(each.elements for each in (*batch, job)) > _MOST_ELEMENTS):
+            yield batch
+            batch = []
+        batch.append(job)
+    if batch:
+        yield batch

@@ -1,0 +1,72 @@
+"""Short samples of a call, for the controller to set beside those of another."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from gemmwatch.backends.base import Backend, Call, Tensors
+from gemmwatch.ops.cases import Case
+from gemmwatch.worker.heap import stir_heap
+from gemmwatch.worker.timing import timed_call, timed_probe, warm_up
+
+_TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
+_TURN_WARM_SECONDS = 0.002
+_COPIED_BYTES = 1 << 25
+_MOST_COPIES = 6
+_SAMPLES_PER_COPY = 6  # even, as each side leads in one of two pairs
+
+
+class Sampler:
+    """Short samples of some cases, called one after another, to be taken in turn with others.
+
+    Where operands lie in memory can move a kernel's time by a few per cent for as long as they
+    stay there. So the samples go round several copies.
+    """
+
+    def __init__(self, backend: Backend, cases: Sequence[Case], beat: Callable[[], None]) -> None:
+        self._backend, self._taken = backend, 0
+        probes = [timed_probe(backend, case) for case in cases]
+        moved = max(sum(case.bytes_moved for case in cases), 1)
+        copies = min(max(_COPIED_BYTES // moved, 1), _MOST_COPIES)
+        self._calls = [
+            _in_turn([timed_call(backend, each) for each in probes]) for _ in range(copies)
+        ]
+        beat()
+        self.number, _ = warm_up(backend, self._calls[0], _TURN_WARM_SECONDS, _TURN_SECONDS)
+
+    def sample(self, number: int) -> float:
+        turn, place = divmod(self._taken, _SAMPLES_PER_COPY)
+        self._taken += 1
+        call = self._calls[turn % len(self._calls)]
+        stir_heap()
+        with _on_first_core():
+            if place == 0 or number > 1:  # a short call would feel what the other worker evicted
+                call()
+            return self._backend.time(call, number)
+
+
+def _in_turn(calls: list[Call]) -> Call:
+    def loop() -> Tensors:
+        for call in calls:
+            call()
+        return {}
+
+    return loop if len(calls) > 1 else calls[0]
+
+
+@contextmanager
+def _on_first_core() -> Iterator[None]:
+    """Left alone, each worker keeps to a core of its own, and cores are not equally fast.
+
+    Only this thread moves: the library started its own while warming up.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
