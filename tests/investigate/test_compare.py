@@ -52,12 +52,12 @@ def test_a_fix_is_exit_0_and_shows_the_gain_in_accuracy(compare):
 
 
 def test_a_rare_fault_on_both_sides_is_not_taken_for_a_break(compare):
-    def late(first):
+    def rare(first):
         return "calls = iter(range(10**9))" + planted.matmul(
             f"y = y + (next(calls) % 50 == {first})"
         )
 
-    _, found = compare(late(49), late(1), CASE)
+    _, found = compare(rare(49), rare(1), CASE)
     assert found["changes"] == []
     assert found["cases"][0]["after"] == "wrong (y structure)"
 
@@ -67,3 +67,27 @@ def test_a_real_build_can_be_set_against_itself_and_nothing_is_recorded(gemmwatc
     assert found["changes"] == []
     assert found["cases"][0]["ratio"] > 0
     assert not (gemmwatch.folder / "results").exists()
+
+
+def late(action):
+    """A check makes about a dozen calls, so only timing gets this far."""
+    return "calls = iter(range(10**9))" + planted.matmul(f"next(calls) == 40 and {action}")
+
+
+@pytest.mark.parametrize("action", ["os.abort()", "1 / 0"])
+def test_a_crash_that_only_timing_meets_is_a_break(compare, action):
+    finished, found = compare("", late(action), CASE)
+    assert [(each["before"], each["after"]) for each in found["changes"]] == [("ok", "crashed")]
+    assert (finished.code, found["cases"][0]["ratio"]) == (1, None)
+
+
+def test_such_a_crash_of_the_older_build_is_not_blamed_on_the_newer(compare):
+    finished, found = compare(late("os.abort()"), "", CASE, OTHER)
+    assert {(each["before"], each["after"]) for each in found["changes"]} == {("crashed", "ok")}
+    assert finished.code == 0
+
+
+def test_a_kill_from_outside_during_timing_costs_only_a_sitting(compare):
+    once = "not os.path.exists('struck') and open('struck', 'w') and os.kill(os.getpid(), 9)"
+    _, found = compare("", late(once), CASE)
+    assert found["changes"] == [] and found["cases"][0]["ratio"]

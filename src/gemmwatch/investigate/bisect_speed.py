@@ -58,7 +58,7 @@ class _Search:
                 self._totals[job] = total
                 self._seen[job] = {0: 0.0, bisection.last: math.log(total.value)}
             else:
-                verdict = f"{total.speed}, {total}" if total else "a worker crashed"
+                verdict = f"{total.speed}, {total}" if total else "not timed"
                 bisection.notes.append(f"{job.id} at the two ends: {verdict}")
                 bisection.undecided |= not total or total.speed is Speed.UNSURE
 
@@ -109,4 +109,8 @@ class _Search:
     def _ratios(self, first: Build, second: Build, jobs: Sequence[Job]) -> dict[Job, Ratio]:
         if not jobs:
             return {}
-        return duel(self._lab.session(first), self._lab.session(second), jobs, self._doubt)
+        found = duel(self._lab.session(first), self._lab.session(second), jobs, self._doubt)
+        for job, crash in found.crashes.items():
+            name = (second if crash.of_second else first).name
+            self._bisection.notes.append(f"{job.id} crashed on {name} when timed: {crash.lost}")
+        return found.ratios

@@ -96,6 +96,8 @@ def compare(
             first.restart()  # or one side would be timed on a heap that the other has not had
             second.restart()
         with progress.track("timing", len(right)) as advance:
-            ratios = duel(first, second, right, DOUBT / max(len(right), 1), advance)
-        pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in ratios.items()}
+            found = duel(first, second, right, DOUBT / max(len(right), 1), advance)
+        pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in found.ratios.items()}
+        for job, crash in found.crashes.items():
+            pairs[job] = Pair(*crash.amend(pairs[job].before, pairs[job].after), timed=True)
         return Comparison((builds[0].name, builds[1].name), second.platform, list(pairs.values()))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Case, Gemm, steps_of
-from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.cases import Gemm
+from gemmwatch.ops.ids import last_case
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.fingerprints import sample_of, sampled_places, ulps_apart
 from gemmwatch.oracle.formats import Array
@@ -58,11 +58,6 @@ class Drift:
     @property
     def ulps(self) -> float:
         return max((output.ulps or 0 for output in self.outputs.values()), default=0)
-
-
-def last_case(id: str) -> Case:
-    """The step of a sequence that its fingerprint describes."""
-    return steps_of(parse_id(id))[-1]
 
 
 def compare_sides(first: Side, second: Side) -> list[Drift]:

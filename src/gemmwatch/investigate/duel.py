@@ -2,12 +2,36 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gemmwatch.measure.ratios import SITTINGS, Ratio, Sitting, interleave, is_settled, pooled
 from gemmwatch.measure.session import Session
 from gemmwatch.measure.worker import Lost
+from gemmwatch.results.interference import is_interference
+from gemmwatch.results.records import Record
 from gemmwatch.suite.jobs import Job
+
+
+@dataclass(frozen=True)
+class Crash:
+    """Timing makes far more calls than a check, so it may be the first to meet a rare fault."""
+
+    of_second: bool
+    lost: Lost
+
+    def amend(self, first: Record, second: Record) -> tuple[Record, Record]:
+        """The two sides' records of the case, with the crash in that of its side."""
+        if self.of_second:
+            return first, self.lost.amend(second)
+        return self.lost.amend(first), second
+
+
+@dataclass(frozen=True)
+class Duel:
+    """A case that a library declines to time is in neither."""
+
+    ratios: dict[Job, Ratio]
+    crashes: dict[Job, Crash]
 
 
 def duel(
@@ -17,34 +41,44 @@ def duel(
     doubt: float,
     advance: Callable[[str], None] = lambda id: None,
     counterpart: Callable[[Job], Job] = lambda job: job,
-) -> dict[Job, Ratio]:
-    """Each job's ratio, unless a worker crashed on it. `doubt` is that of each interval.
+) -> Duel:
+    """`doubt` is that of each interval. The second session takes the job's `counterpart`.
 
-    The second session takes the job's `counterpart`.
     Luck can make one process slower at a case for as long as it lives, so whatever is not settled
     is timed again in new ones.
     """
     sittings: dict[Job, list[Sitting]] = {job: [] for job in jobs}
+    crashes: dict[Job, Crash] = {}
     remaining = list(jobs)
     for number in range(SITTINGS):
         if number and remaining:
-            first.restart()
-            second.restart()
+            _restart(first, second)
         for job in list(remaining):
             try:
-                sittings[job].append(_sit(first, job, second, counterpart(job), doubt))
-            except Lost:
-                del sittings[job]
-            if job not in sittings or is_settled(sittings[job], doubt):
+                sitting = _sit(first, job, second, counterpart(job), doubt)
+            except Lost as lost:
+                crashes[job] = Crash(first.alive, lost)
+                _restart(first, second)
+                if is_interference(str(lost)):
+                    continue
+                sitting = []
+            sittings[job] = [*sittings[job], sitting] if sitting else []
+            if not sitting or is_settled(sittings[job], doubt):
                 remaining.remove(job)
                 advance(job.id)
-    return {job: pooled(taken, doubt) for job, taken in sittings.items()}
+    ratios = {job: pooled(taken, doubt) for job, taken in sittings.items() if taken}
+    return Duel(ratios, {job: crash for job, crash in crashes.items() if job not in ratios})
+
+
+def _restart(*sessions: Session) -> None:
+    for session in sessions:
+        session.restart()
 
 
 def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) -> Sitting:
     one, another = first.load(job), second.load(other)
     if not (one and another):
-        raise Lost("it cannot be timed")
+        return []
     number = min(one.number, another.number)
     one, another = replace(one, number=number), replace(another, number=number)
     return interleave(one, another, time.perf_counter, doubt)

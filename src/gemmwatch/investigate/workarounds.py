@@ -6,7 +6,7 @@ from functools import cache
 
 from gemmwatch.builds.build import Build, order_of
 from gemmwatch.errors import PatchFailed
-from gemmwatch.investigate.duel import duel
+from gemmwatch.investigate.duel import Duel, duel
 from gemmwatch.investigate.rechecking import Side, recheck
 from gemmwatch.machine import machine_name
 from gemmwatch.measure.lanes import measure_all
@@ -52,7 +52,6 @@ class Assessor:
     """Without a workaround of its own."""
     given: Sequence[Subject]
     progress: Progress
-    _used: set[Session] = field(default_factory=set)
     _baselines: dict[tuple[Job, ...], list[Record]] = field(default_factory=dict)
 
     def bears_on(self, workaround: Workaround) -> bool:
@@ -73,7 +72,10 @@ class Assessor:
                 }
             except PatchFailed as error:
                 return Assessment(workaround, reports, judge([], reports), problem=str(error))
-            costs = self._costs(patched, workaround, {job: trials[job.id] for job in timed})
+            found = self._time(patched, workaround, {job: trials[job.id] for job in timed})
+        costs = [Cost(trials[job.id], ratio) for job, ratio in found.ratios.items()]
+        for job, crash in found.crashes.items():
+            trials[job.id] = Trial(*crash.amend(trials[job.id].stock, trials[job.id].patched))
         asked = {job.id for job in self.suite.jobs(self.given)}
         return Assessment(workaround, reports, judge(trials.values(), reports, asked), costs)
 
@@ -104,15 +106,12 @@ class Assessor:
         ]
 
     def _measure(self, session: Session, jobs: Sequence[Job]) -> list[Record]:
-        if session in self._used:
+        if session.used:
             session.restart()
-        self._used.add(session)
         found = measure_all(session, jobs, self.progress)
         return [found[job.key] for job in jobs]
 
-    def _costs(
-        self, patched: Session, workaround: Workaround, tried: dict[Job, Trial]
-    ) -> list[Cost]:
+    def _time(self, patched: Session, workaround: Workaround, tried: dict[Job, Trial]) -> Duel:
         """A wrong kernel is timed too: its time is what the user gives up."""
         jobs = [
             job
@@ -120,12 +119,12 @@ class Assessor:
             if trial.stock.status in _RETURNS and trial.patched.status in _RETURNS
         ]
         if not jobs:
-            return []
+            return Duel({}, {})
         if any(tried[job].stock.failed or tried[job].patched.failed for job in tried):
             self.stock.restart()  # a faulty kernel may have damaged either worker
             patched.restart()
         with self.progress.track(f"timing {workaround.name}", len(jobs)) as advance:
-            ratios = duel(
+            return duel(
                 self.stock,
                 patched,
                 jobs,
@@ -133,7 +132,6 @@ class Assessor:
                 advance,
                 lambda job: replace(job, workaround=workaround),
             )
-        return [Cost(tried[job], ratio) for job, ratio in ratios.items()]
 
 
 def with_history(

@@ -127,11 +127,8 @@ class Session:
         self._ready(job, fresh=False)
         worker, patience, slot = self._worker, self._patience(job), int(bool(instead))
         ids = [format_id(case) for case in instead or steps_of(job.subject)[-1:]]
-        number = worker.ask({"load": ids, "slot": slot}, patience)["number"]
-        if not number:
-            return None
-        worker.history += ids[: len(instead)]
-        return Stopwatch(worker, slot, number, patience)
+        number = worker.load(ids, slot, patience)
+        return Stopwatch(worker, slot, number, patience) if number else None
 
     def restart(self) -> None:
         self._worker.close()

@@ -25,6 +25,7 @@ _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
 _KEPT_BYTES = 1 << 13
 _KEPT_LINES = 20
+_RECENT = 256  # cases; more than are timed together, with their equivalents
 # Blank lines, carets, and the parts of a crash dump that are about Python or about us.
 _NOISE = re.compile(r'[\s^~]*|Extension modules:.*|  File ".*/worker/\w+\.py", line \d+ in .*')
 
@@ -40,6 +41,12 @@ class Target:
 
 class Lost(Exception):
     """The worker died or fell silent."""
+
+    stderr = ""
+
+    def amend(self, record: Record) -> Record:
+        reason = publishable(str(self))
+        return replace(record, status=Status.CRASHED, reason=reason, stderr=self.stderr)
 
 
 class Worker:
@@ -89,8 +96,12 @@ class Worker:
         self._output = b""
         try:
             self._send(request)
-            return self._receive(timeout)
-        except Lost:
+            message = self._receive(timeout)
+            if "crash" in message:
+                raise Lost(message["crash"])
+            return message
+        except Lost as lost:
+            lost.stderr = self._tail()
             self.close()
             raise
 
@@ -110,30 +121,38 @@ class Worker:
     def check(self, id: str, timeout: float, calls: int, derive: bool) -> Record:
         try:
             message = self.ask({"id": id, "calls": calls, "derive": derive}, timeout)
-            record, tainted = Record.from_json(message["record"]), message["tainted"]
         except Lost as lost:
-            record, tainted = Record(id, Status.CRASHED, reason=str(lost)), True
+            self.history.append(id)
+            return lost.amend(Record(id, Status.CRASHED))
+        record = Record.from_json(message["record"])
         if record.status is Status.CRASHED:
-            record = self._crashed(record, record.reason)
+            record = replace(record, reason=publishable(record.reason), stderr=self._tail())
         if record.status is not Status.UNSUPPORTED:
             self.history.append(id)
-        if tainted:
+        if message["tainted"]:
             self.close()
         return record
 
     def time(self, record: Record, timeout: float) -> Record:
         """Give a right case one turn. Its record gains its timing or a crash, or needs another."""
-        if record.id not in reversed(self.history):  # it is among the last, unless this is new
-            self.history.append(record.id)
+        self._reach(record.id)
         try:
-            message = self.ask({"turn": record.id}, timeout)
+            timing = self.ask({"turn": record.id}, timeout)["timing"]
         except Lost as lost:
-            message = {"error": str(lost)}
-        if "error" in message:
-            self.close()
-            return self._crashed(record, message["error"])
-        timing = message["timing"]
+            return lost.amend(record)
         return replace(record, timing=Timing.from_json(timing)) if timing else record
+
+    def load(self, ids: list[str], slot: int, timeout: float) -> int:
+        """How many calls of these cases make a sample; 0 if the library lacks one."""
+        number: int = self.ask({"load": ids, "slot": slot}, timeout)["number"]
+        for id in ids if number else ():
+            self._reach(id)
+        return number
+
+    def _reach(self, id: str) -> None:
+        """A case that has just been checked is not listed twice."""
+        if id not in self.history[-_RECENT:]:
+            self.history.append(id)
 
     def interrupt(self) -> None:
         """Make a call that another thread is waiting on end at once."""
@@ -205,9 +224,6 @@ class Worker:
         name = signal_name(-process.returncode)
         origin = ", from outside" * (name in SENT) + " or for lack of memory" * (name == "SIGKILL")
         return f"killed by {name}{origin}"
-
-    def _crashed(self, record: Record, why: str) -> Record:
-        return replace(record, status=Status.CRASHED, reason=publishable(why), stderr=self._tail())
 
     def _tail(self) -> str:
         lines = self._output.decode(errors="replace").splitlines()

@@ -66,6 +66,11 @@ def parse_id(text: str) -> Subject:
     return steps[0] if len(steps) == 1 else Sequence(steps)
 
 
+def last_case(id: str) -> Case:
+    """Of a sequence, the step that is timed and fingerprinted."""
+    return steps_of(parse_id(id))[-1]
+
+
 def _in_order(kind: type[Case]) -> dict[str, Field[Any]]:
     by_name = {field.name: field for field in fields(kind)}
     order = [*(name for name in _FIRST if name in by_name), *sorted(by_name.keys() - {*_FIRST})]

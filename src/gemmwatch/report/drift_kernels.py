@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from gemmwatch.investigate.drift_kernels import LETTERS, Difference, Drift, Verdict, last_case
+from gemmwatch.investigate.drift_kernels import LETTERS, Difference, Drift, Verdict
 from gemmwatch.ops.cases import Gemm
+from gemmwatch.ops.ids import last_case
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.findings import fold

@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gemmwatch.measure.outcome import Outcome
-from gemmwatch.ops.cases import steps_of
-from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.ids import last_case
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.findings import Finding
@@ -67,7 +66,7 @@ def _cliffs(records: Sequence[Record]) -> list[Text]:
     groups: dict[tuple[str, str, str], list[tuple[Cliff, Record]]] = defaultdict(list)
     for record in records:
         if cliff := record.cliff:
-            dtype = steps_of(parse_id(record.id))[-1].dtype
+            dtype = last_case(record.id).dtype
             groups[record.op, dtype, cliff.how].append((cliff, record))
     lines = []
     for members in groups.values():

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from statistics import median
 
-from gemmwatch.ops.cases import steps_of
-from gemmwatch.ops.ids import id_fields, parse_id
+from gemmwatch.ops.ids import id_fields, last_case
 from gemmwatch.results.findings import Finding
 from gemmwatch.results.records import Platform, Record, Status
 from gemmwatch.results.remedies import Remedy
@@ -70,7 +69,7 @@ def rerun_id(record: Record) -> str:
 
 def shared_features(finding: Finding) -> str:
     """What all of a finding's cases have in common, and how far their sizes go."""
-    cases = [steps_of(parse_id(record.id))[-1] for record in finding.records]
+    cases = [last_case(record.id) for record in finding.records]
     written = [id_fields(case) for case in cases]
     parts = []
     sizes = {"rows": [case.rows for case in cases]}

@@ -1,11 +1,11 @@
 """The worker's side of the pipe: one JSON object per line, each way.
 
 It sends {"platform"} or {"error"} once. Then it answers each request, with a {"beat"} now and then
-while it works:
+while it works. An exception outside a check gives {"crash"}.
 
     {"id", "calls"}            {"record", "tainted"}   check a case
     {..., "derive": false}                             and make no call at any other size
-    {"turn"}                   {"timing"} or {"error"} time it for a turn; null if it needs more
+    {"turn"}                   {"timing"}              time it for a turn; null if it needs more
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
@@ -31,8 +31,8 @@ from gemmwatch.backends.base import Backend, declining
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.errors import CannotRun, Unsupported
 from gemmwatch.ops.cases import Case, steps_of
-from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.records import Record, Status, to_json
+from gemmwatch.ops.ids import last_case, parse_id
+from gemmwatch.results.records import Record, Status, Timing, to_json
 from gemmwatch.worker.caller import Caller
 from gemmwatch.worker.checking import check
 from gemmwatch.worker.pairing import Sampler
@@ -66,37 +66,63 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
     send(platform=to_json(backend.describe()))
     gc.freeze()  # or each full collection walks the whole framework
     gc.enable()
-    patch = Patch()
-    samplers: dict[int, Sampler] = {}
-    timers: dict[str, Timer] = {}
+    desk = _Desk(backend, beat)
     for request in map(json.loads, os.fdopen(requests_fd)):
+        try:
+            reply = desk.answer(request)
+        except Exception as error:
+            traceback.print_exc(limit=-_SHOWN_FRAMES)
+            reply = {"crash": _summary(error)}
+        send(**reply)
+
+
+class _Desk:
+    """What stays in the worker from one request to the next."""
+
+    def __init__(self, backend: Backend, beat: Callable[[], None]) -> None:
+        self._backend, self._beat, self._patch = backend, beat, Patch()
+        self._samplers: dict[int, Sampler] = {}
+        self._timers: dict[str, Timer] = {}
+
+    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "patch" in request:
-            try:
-                patch = apply_patch(Path(request["patch"]))
-                send(error="")
-            except (Exception, SystemExit) as error:
-                send(error=_summary(error))
-        elif "traits" in request:
-            send(traits=to_json(backend.traits(steps_of(parse_id(request["traits"]))[-1])))
-        elif "load" in request:
-            samplers.pop(request["slot"], None)
-            try:
-                cases = [steps_of(parse_id(id))[-1] for id in request["load"]]
-                _require(backend, cases)
-                with declining(backend, cases[0]):
-                    samplers[request["slot"]] = Sampler(backend, cases, beat)
-                send(number=samplers[request["slot"]].number)
-            except Unsupported:
-                send(number=0)
-        elif "sample" in request:
-            send(seconds=samplers[request["slot"]].sample(request["sample"]))
-        elif "turn" in request:
-            send(**_turn(backend, timers, request["turn"], beat))
-        else:
-            samplers.clear()
-            asked = request["id"], request["calls"]
-            record, tainted = measure(backend, *asked, beat, request["derive"], patch)
-            send(record=to_json(record), tainted=tainted)
+            return {"error": self._apply(Path(request["patch"]))}
+        if "traits" in request:
+            return {"traits": to_json(self._backend.traits(last_case(request["traits"])))}
+        if "load" in request:
+            return {"number": self._load([*map(last_case, request["load"])], request["slot"])}
+        if "sample" in request:
+            return {"seconds": self._samplers[request["slot"]].sample(request["sample"])}
+        if "turn" in request:
+            return {"timing": to_json(self._turn(request["turn"]))}
+        self._samplers.clear()
+        asked = request["id"], request["calls"]
+        record, tainted = measure(self._backend, *asked, self._beat, request["derive"], self._patch)
+        return {"record": to_json(record), "tainted": tainted}
+
+    def _apply(self, path: Path) -> str:
+        try:
+            self._patch = apply_patch(path)
+        except (Exception, SystemExit) as error:
+            return _summary(error)
+        return ""
+
+    def _load(self, cases: list[Case], slot: int) -> int:
+        self._samplers.pop(slot, None)
+        try:
+            _require(self._backend, cases)
+            with declining(self._backend, cases[0]):
+                self._samplers[slot] = Sampler(self._backend, cases, self._beat)
+        except Unsupported:
+            return 0
+        return self._samplers[slot].number
+
+    def _turn(self, id: str) -> Timing | None:
+        if id not in self._timers:
+            self._timers[id] = Timer(self._backend, last_case(id), self._beat)
+        if timing := self._timers[id].turn():
+            del self._timers[id]
+        return timing
 
 
 def measure(
@@ -134,21 +160,6 @@ def measure(
         crashed = replace(record, status=Status.CRASHED, reason=_summary(error))
         return crashed, not backend.survives_errors()
     return record, False
-
-
-def _turn(
-    backend: Backend, timers: dict[str, Timer], id: str, beat: Callable[[], None]
-) -> dict[str, Any]:
-    try:
-        if id not in timers:
-            timers[id] = Timer(backend, steps_of(parse_id(id))[-1], beat)
-        if (timing := timers[id].turn()) is None:
-            return {"timing": None}
-    except Exception as error:
-        traceback.print_exc(limit=-_SHOWN_FRAMES)
-        return {"error": _summary(error)}
-    del timers[id]
-    return {"timing": to_json(timing)}
 
 
 def _require(backend: Backend, cases: Sequence[Case]) -> None:
