@@ -1,7 +1,7 @@
 """On gfx942 and gfx950, an NVFP4 layer with fp32 parameters goes wrong after a backward pass.
 
-Some columns are huge or non-finite, now and then. The sequence runs as reported, and with the
-recipe taken out for the backends that have none.
+Some columns are huge or non-finite, now and then. The sequence runs as reported; without the bias,
+with which later commits take another kernel; and without the recipe, for backends that have none.
 """
 
 from gemmwatch.ops.cases import REPEATED_CALLS, Grad, Linear, Recipe, Sequence
@@ -10,8 +10,8 @@ from gemmwatch.oracle.formats import Dtype
 from gemmwatch.suite.reports import Report
 
 
-def sequence(recipe: Recipe) -> Sequence:
-    layer = {"m": (32,), "k": 128, "dtype": Dtype.FP32, "bias": True, "recipe": recipe}
+def sequence(recipe: Recipe, bias: bool = True) -> Sequence:
+    layer = {"m": (32,), "k": 128, "dtype": Dtype.FP32, "bias": bias, "recipe": recipe}
     return Sequence(
         (
             Linear(**layer, n=128, grad=Grad.NONE),
@@ -26,7 +26,7 @@ report = Report(
     name="ROCm/TransformerEngine#580",
     title="the fp32 forward pass is wrong after a backward pass",
     url="https://github.com/ROCm/TransformerEngine/issues/580",
-    cases=[sequence(Recipe.NVFP4), sequence(Recipe.NONE)],
+    cases=[sequence(Recipe.NVFP4), sequence(Recipe.NVFP4, bias=False), sequence(Recipe.NONE)],
     workarounds=("te_bf16_then_upcast", "bf16_then_upcast"),
     ops=("linear",),
     trigger=lambda case: case.dtype is Dtype.FP32,

@@ -150,7 +150,7 @@ class TransformerEngine(TorchCuda):
     def _layer(self, case: Gemm, tensors: Tensors) -> calls.Layer:
         """One module for as long as its tensors live.
 
-        Some faults need a new module, and a stale cache of weights needs an old one.
+        Some faults need a new module, and stale state needs an old one.
         """
         w = tensors["w"]
         if w not in self._layers:

@@ -24,7 +24,7 @@ _ALIGNMENT = 16  # bytes
 
 # Each makes another quantiser of the one under test. Beside it is the value that does not.
 _VARIANTS = {
-    "NVTE_BACKWARD_OVERRIDE": "",
+    "NVTE_BACKWARD_OVERRIDE": None,
     "NVTE_NVFP4_4OVER6": "none",
     "NVTE_NVFP4_ROW_SCALED_ACTIVATION": "0",
     "NVTE_USE_FAST_MATH": "0",
@@ -37,7 +37,7 @@ def uses_nvfp4(case: Case) -> bool:
 
 
 def require_form(case: Case) -> None:
-    """Raise `Unsupported` for a case that no version takes on any device."""
+    """Raise `Unsupported` for a case that is run on no version and no device."""
     if isinstance(case, Linear | GroupedMM):
         _require_layer(case)
     if uses_nvfp4(case):
@@ -71,7 +71,7 @@ def _require_layer(case: Linear | GroupedMM) -> None:
     _need(parameters <= {Layout.CONTIGUOUS}, "TransformerEngine's parameters are contiguous")
     _need(case.n > 0 and case.k > 0, "TransformerEngine's layers need n and k of at least 1")
     if isinstance(case, Linear):
-        _need(bool(case.m), "te.Linear needs an input of two or more dimensions")
+        _need(bool(case.m), "te.Linear is run on inputs of two or more dimensions")
         return
     _need(case.form is Form.FORWARD, "GroupedLinear gives dw only in its backward pass")
     _need(not case.spare, "GroupedLinear gives every row a group")
