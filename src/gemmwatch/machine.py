@@ -25,10 +25,6 @@ def processor() -> str:
     return named[1].strip() if named else f"{platform.machine()} CPU"
 
 
-def operating_system() -> str:
-    return platform.platform()
-
-
 def machine_name(device: str) -> str:
     """`apple-m5` for "Apple M5"."""
     plain = re.sub(r"\((r|tm)\)|\bcpu\b|\bprocessor\b|@.*", " ", device.lower())

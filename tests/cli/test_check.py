@@ -84,6 +84,7 @@ def test_fuzzing_prints_a_seed_that_repeats_its_cases(gemmwatch):
         (["--host", "cpus"], "did you mean 'cpu'"),
         (["--build", "1.0"], "--host"),
         (["--json", "missing/out.json"], "cannot write"),
+        (["--json", "out", "--junit", "./out"], "another output"),
         (["linear:m=1000000,n=1000000,k=1000000,dtype=fp32"], "GB of memory"),
         (["--backend", "mlx", "--op", "nvfp4", CASE], "nothing was measured"),
     ],
@@ -92,6 +93,17 @@ def test_bad_input_is_exit_2_and_one_line_with_the_fix(gemmwatch, arguments, hin
     finished = gemmwatch("check", *arguments)
     assert (finished.code, len(finished.err.splitlines())) == (2, 1)
     assert hint in finished.err
+
+
+@pytest.mark.parametrize("option", ["--cases", "--workaround"])
+@pytest.mark.parametrize(
+    "command", ["check", "workarounds", "compare 1 2 --host mlx", "bisect 1 2 --host mlx"]
+)
+def test_an_answer_never_replaces_an_input(gemmwatch, command, option):
+    (mine := gemmwatch.folder / "mine.py").write_text("# mine")
+    finished = gemmwatch(*command.split(), option, "mine.py", "--json", mine)
+    assert (finished.code, mine.read_text()) == (2, "# mine")
+    assert "is an input too" in finished.err
 
 
 def test_a_missing_device_is_exit_2_and_never_the_cpu(gemmwatch):

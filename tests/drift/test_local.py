@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from drift_samples import wrong_linear
-from gemmwatch.backends import models
-from gemmwatch.drift import local
+from gemmwatch.drift import local, models
 from gemmwatch.drift.checkpoint import Checkpoint
 from gemmwatch.drift.decoding import rank
 from gemmwatch.drift.local import LocalModel, Setup

@@ -3,8 +3,8 @@ from itertools import islice
 import pytest
 
 from command import ROOT
+from gemmwatch.builds.interpreters import Target
 from gemmwatch.measure.session import Session
-from gemmwatch.measure.worker import Target
 from gemmwatch.results.records import Scale, Status
 from gemmwatch.suite.loading import Suite
 

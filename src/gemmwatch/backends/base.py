@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gemmwatch import machine
 from gemmwatch.backends.names import switches
 from gemmwatch.backends.traits import Traits
 from gemmwatch.errors import Unsupported
@@ -138,7 +137,7 @@ class Backend(ABC):
             backend=self.name,
             package=self.package,
             scale=self.scale,
-            os=machine.operating_system(),
+            os=platform.platform(),
             python=platform.python_version(),
             numpy=np.__version__,
             switches=switches(os.environ) | flags,

@@ -12,7 +12,7 @@ from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Form, GroupedMM, Linear, Operands, Quantize, Recipe
 from gemmwatch.oracle.formats import Dtype
 
-_DTYPES = {Dtype.FP32: mx.float32, Dtype.BF16: mx.bfloat16, Dtype.FP16: mx.float16}
+DTYPES = {Dtype.FP32: mx.float32, Dtype.BF16: mx.bfloat16, Dtype.FP16: mx.float16}
 
 _LACKS_QQMM = "this MLX has no qqmm kernel for this device and number of rows"
 _LACKS_ADDMM = "this MLX has addmm only in fp32 on the CPU"
@@ -109,7 +109,7 @@ def _runs(call: Callable[..., Tensor], operands: list[Tensor], refusals: tuple[s
 
 @cache
 def _gathers(dtype: Dtype) -> bool:
-    a, index = mx.ones((1, 1, 1), _DTYPES[dtype]), mx.zeros(1, mx.uint32)
+    a, index = mx.ones((1, 1, 1), DTYPES[dtype]), mx.zeros(1, mx.uint32)
     return _runs(mx.gather_mm, [a, a, index, index], ("only supports float32",))
 
 

@@ -9,21 +9,19 @@ from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import load_model
 
 from gemmwatch.backends.base import Backend
-from gemmwatch.drift.checkpoint import Checkpoint
-from gemmwatch.drift.decoding import Feed
+from gemmwatch.backends.language_model import Feed, Weights
+from gemmwatch.backends.mlx_limits import DTYPES
 from gemmwatch.oracle.formats import Array, Dtype
 
-_DTYPES = {Dtype.FP32: mx.float32, Dtype.BF16: mx.bfloat16, Dtype.FP16: mx.float16}
 
-
-def load(checkpoint: Checkpoint, dtype: Dtype, backend: Backend) -> Callable[[], Feed]:
+def load(checkpoint: Weights, dtype: Dtype, backend: Backend) -> Callable[[], Feed]:
     model, _ = load_model(checkpoint.folder, lazy=True)
     if dtype is not checkpoint.dtype:
         may_cast = getattr(model, "cast_predicate", lambda path: True)  # some must stay in fp32
 
         def cast(path: str, weight: mx.array) -> mx.array:
             floating = mx.issubdtype(weight.dtype, mx.floating)
-            return weight.astype(_DTYPES[dtype]) if floating and may_cast(path) else weight
+            return weight.astype(DTYPES[dtype]) if floating and may_cast(path) else weight
 
         model.update(tree_map_with_path(cast, model.parameters()))
     mx.eval(model.parameters())

@@ -7,20 +7,19 @@ import torch
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
+from gemmwatch.backends.language_model import Feed, Weights
 from gemmwatch.backends.torch_base import TorchBackend
-from gemmwatch.drift.checkpoint import Checkpoint
-from gemmwatch.drift.decoding import Feed
+from gemmwatch.backends.torch_scaled_mm import DTYPES
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Array, Dtype
 
-_DTYPES = {Dtype.FP32: torch.float32, Dtype.BF16: torch.bfloat16, Dtype.FP16: torch.float16}
 _CACHES = ("cache", "past_key_values", "cache_params")  # by release and by architecture
 
 
-def load(checkpoint: Checkpoint, dtype: Dtype, backend: TorchBackend) -> Callable[[], Feed]:
+def load(checkpoint: Weights, dtype: Dtype, backend: TorchBackend) -> Callable[[], Feed]:
     logging.disable_progress_bar()
     model, found = AutoModelForCausalLM.from_pretrained(
-        checkpoint.folder, dtype=_DTYPES[dtype], trust_remote_code=False, output_loading_info=True
+        checkpoint.folder, dtype=DTYPES[dtype], trust_remote_code=False, output_loading_info=True
     )
     if missing := found["missing_keys"]:  # it would make them up at random, and only warn
         raise CannotRun(f"{checkpoint.name} lacks weights that it needs, such as {min(missing)}")

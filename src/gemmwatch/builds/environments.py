@@ -16,13 +16,12 @@ from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.installing import Installer
-from gemmwatch.builds.interpreters import inherited
+from gemmwatch.builds.interpreters import Target, inherited
 from gemmwatch.builds.local import python_version
 from gemmwatch.builds.preflight import agrees
 from gemmwatch.builds.sources import redact, user_sources
 from gemmwatch.errors import CannotRun
 from gemmwatch.gpus import Device
-from gemmwatch.measure.worker import Target
 from gemmwatch.results.records import Platform
 
 _THREAD_VARIABLES = (

@@ -1,7 +1,10 @@
-"""A Python that the user names. `check` uses this, so it needs only the standard library."""
+"""The Python in which cases run. `check` uses this, so it needs only the standard library."""
 
 import os
 import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun
@@ -9,6 +12,15 @@ from gemmwatch.errors import CannotRun
 # The first three would bring other packages into the build, and the last would make each
 # worker compile the framework anew.
 _WITHHELD = ("PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "PYTHONDONTWRITEBYTECODE")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where cases run. The default is the current environment, on its best device."""
+
+    python: Path = Path(sys.executable)
+    backend: str | None = None
+    variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
 
 def find_python(text: str) -> Path:

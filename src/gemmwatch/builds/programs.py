@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gemmwatch.builds.sources import redact
-from gemmwatch.measure.process import Child, signal_name
+from gemmwatch.process import Child, signal_name
 
 _SUMMARY_CHARACTERS = 500
 _TELLING = re.compile(r"(error|fatal|cause|caused by):|×|╰─▶", re.IGNORECASE)

@@ -5,13 +5,12 @@ from typing import Annotated
 import typer
 
 from gemmwatch.cli import options
-from gemmwatch.cli.compare import After, Before
 from gemmwatch.errors import CannotRun
 
 
 def bisect(
-    before: Before,
-    after: After,
+    before: options.Before,
+    after: options.After,
     host: options.Host,
     cases: options.Cases = None,
     case_files: options.CaseFiles = None,
@@ -31,13 +30,13 @@ def bisect(
     from gemmwatch.investigate.bisection import Bisection
     from gemmwatch.investigate.lab import Lab
     from gemmwatch.measure.exclusion import exclusive
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import bisection as report
     from gemmwatch.report.files import save_json
-    from gemmwatch.report.progress import StderrProgress
     from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder
 
-    options.require_writable(json)
+    options.require_outputs([json], *case_files or (), workaround, before, after)
     options.require_machine_name(machine)
     given, suite, progress = (
         options.subjects(cases, case_files),

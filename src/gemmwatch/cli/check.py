@@ -33,11 +33,11 @@ def check(
 ) -> None:
     """Judge the current environment on its best device. Nothing is recorded."""
     from gemmwatch.measure.check import Selection, check
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import files, terminal
-    from gemmwatch.report.progress import StderrProgress
 
     choice = target.Choice(backend, host, build, python)
-    options.require_writable(json, junit)
+    options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
     selection = Selection(options.subjects(cases, case_files), production, huge, fuzz, seed)
     suite, progress = options.suite(op, workaround), StderrProgress()

@@ -6,13 +6,10 @@ import typer
 
 from gemmwatch.cli import options
 
-Before = Annotated[str, typer.Argument(metavar="A", help="The older build, as --build takes it.")]
-After = Annotated[str, typer.Argument(metavar="B", help="The newer build.")]
-
 
 def compare(
-    before: Before,
-    after: After,
+    before: options.Before,
+    after: options.After,
     host: options.Host,
     cases: options.Cases = None,
     case_files: options.CaseFiles = None,
@@ -26,11 +23,11 @@ def compare(
     from gemmwatch.builds.choosing import Catalogue
     from gemmwatch.builds.hosts import load_host
     from gemmwatch.investigate.compare import compare
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import comparison as report
     from gemmwatch.report.files import save_json
-    from gemmwatch.report.progress import StderrProgress
 
-    options.require_writable(json)
+    options.require_outputs([json], *case_files or (), workaround, before, after)
     given, suite = options.subjects(cases, case_files), options.suite(op, workaround)
     catalogue = Catalogue(load_host(suite.root, host))
     builds = catalogue.resolve(before), catalogue.resolve(after)

@@ -8,7 +8,6 @@ import typer
 
 from gemmwatch.cli import options
 from gemmwatch.cli.drift_kernels import kernels
-from gemmwatch.cli.outputs import require_output
 from gemmwatch.errors import CannotRun, unknown
 
 if TYPE_CHECKING:
@@ -48,7 +47,6 @@ Tokens = Annotated[
         "--tokens", metavar="N", min=1, max=_MOST_TOKENS, help=f"At most. Default: {_TOKENS}."
     ),
 ]
-Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the answer.")]
 
 
 @drift.command()
@@ -93,7 +91,7 @@ def record(
     from gemmwatch.drift.prompts import read_prompt
     from gemmwatch.report import drift as report
 
-    require_output(out, follow, prompt_file)
+    options.require_outputs([out], follow, prompt_file, workaround)
     storage.require_savable(out)
     if follow and (prompt is not None or prompt_file or raw):
         raise CannotRun(
@@ -130,7 +128,7 @@ def compare(
     same_model: Annotated[
         bool, typer.Option("--same-model", help="A server has these weights under another name.")
     ] = False,
-    json: Json = None,
+    json: options.Json = None,
 ) -> None:
     """Show where two recordings fork: identical, near-tie or fault."""
     from gemmwatch.drift.matching import require_comparable
@@ -139,7 +137,7 @@ def compare(
     from gemmwatch.report import drift as report
     from gemmwatch.report.files import save_json
 
-    require_output(json, a, b)
+    options.require_outputs([json], a, b)
     first, second = load(a), load(b)
     require_comparable(first, second, same_model)
     found = judge(first, second)
@@ -164,7 +162,7 @@ def batching(
         tuple[int, int], typer.Option("--chunks", metavar="N M", help="Two prefill chunk sizes.")
     ] = (16, 64),
     workaround: options.Workaround = None,
-    json: Json = None,
+    json: options.Json = None,
 ) -> None:
     """On one machine: decoding against one batched pass, and two prefill chunk sizes."""
     from gemmwatch.drift import local
@@ -174,7 +172,7 @@ def batching(
     from gemmwatch.report import drift as report
     from gemmwatch.report.files import save_json
 
-    require_output(json, prompt_file)
+    options.require_outputs([json], prompt_file, workaround)
     if min(chunks) < 1 or chunks[0] == chunks[1]:
         raise CannotRun("--chunks takes two different sizes of at least 1, such as 512 2048")
     asked, setup = read_prompt(prompt, prompt_file, raw), _setup(model, backend, dtype, workaround)
@@ -204,8 +202,8 @@ def _dtype(name: str | None) -> "Dtype | None":
 
 
 def _setup(model: str, backend: str | None, dtype: str | None, workaround: str | None) -> "Setup":
-    from gemmwatch.backends.models import require_library
     from gemmwatch.drift.local import Setup
+    from gemmwatch.drift.models import require_library
 
     patch = options.suite(None, workaround).workaround
     return Setup(model, require_library(backend), _dtype(dtype), patch)

@@ -1,12 +1,10 @@
 """`gemmwatch drift kernels`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gemmwatch.cli import options
-from gemmwatch.cli.outputs import require_output
 
 _SIDE = "A file of `check --json`, a journal's .jsonl, or MACHINE/HOST/BUILD or a part of that."
 
@@ -23,14 +21,14 @@ def kernels(
 ) -> None:
     """Show which kernels give other bits on two machines, backends or builds."""
     from gemmwatch.investigate.drift_kernels import Verdict, compare_sides
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import drift_kernels as report
     from gemmwatch.report.files import save_json
-    from gemmwatch.report.progress import StderrProgress
     from gemmwatch.results.sides import read_sides
     from gemmwatch.suite.location import results_folder
 
     names = [first] if second is None else [first, second]
-    require_output(json, *map(Path, names))
+    options.require_outputs([json], *names)
     suite = options.suite(op)
     sides = read_sides(names, results or results_folder(), StderrProgress().say)
     sides = [side.only(suite.ops) for side in sides] if op else sides

@@ -30,8 +30,8 @@ def explain(
     Exits 0 if the script shows the failure or the case is right, and 1 if no script does.
     """
     from gemmwatch.investigate.explain.explanation import Passed, explain
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import explanation, signed_files
-    from gemmwatch.report.progress import StderrProgress
     from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder, suite_root
     from gemmwatch.suite.workarounds import built_in

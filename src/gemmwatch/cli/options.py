@@ -69,6 +69,8 @@ Timeout = Annotated[
         help="How long one call may take before it counts as hung. Default: 20, more if large.",
     ),
 ]
+Before = Annotated[str, typer.Argument(metavar="A", help="The older build, as --build takes it.")]
+After = Annotated[str, typer.Argument(metavar="B", help="The newer build.")]
 Json = Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Write the answer.")]
 Failures = Annotated[
     FailOn, typer.Option("--fail-on", help="With new, faults known on this build exit 0.")
@@ -126,8 +128,12 @@ def require_machine_name(name: str | None) -> None:
         )
 
 
-def require_writable(*paths: Path | None) -> None:
-    """Before the work, so that its result is not lost afterwards."""
-    for path in filter(None, paths):
+def require_outputs(outputs: list[Path | None], *inputs: Path | str | None) -> None:
+    """Before the work, so that its result is not lost afterwards, nor an input to its result."""
+    taken = {Path(each).expanduser().resolve(): "an input" for each in inputs if each}
+    for path in filter(None, outputs):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
             raise CannotRun(f"cannot write {path}; give a file in a folder that exists")
+        if role := taken.get(path.resolve()):
+            raise CannotRun(f"{path} is {role} too, and would be lost; write to another file")
+        taken[path.resolve()] = "another output"

@@ -29,8 +29,8 @@ def run(
     from gemmwatch.builds.choosing import Catalogue
     from gemmwatch.builds.hosts import load_host
     from gemmwatch.measure.run import Recorder
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import terminal
-    from gemmwatch.report.progress import StderrProgress
     from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder
 

@@ -22,9 +22,9 @@ def status(
     from gemmwatch.history.overview import summarise, tracked
     from gemmwatch.history.topics import Topics
     from gemmwatch.history.tracks import tracks_of
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import status as report
     from gemmwatch.report.history_wording import NO_RESULTS
-    from gemmwatch.report.progress import StderrProgress
     from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder
 

@@ -56,9 +56,8 @@ class Choice:
         self, root: Path, say: Callable[[str], None], timeout: float | None = None
     ) -> Iterator[Opened]:
         """Install the build if need be, and start a session in it."""
-        from gemmwatch.builds.interpreters import find_python, inherited
+        from gemmwatch.builds.interpreters import Target, find_python, inherited
         from gemmwatch.measure.session import Session
-        from gemmwatch.measure.worker import Target
 
         environment, target = None, Target(backend=self.backend)
         rerun = ["--backend", self.backend] if self.backend else []

@@ -25,7 +25,7 @@ def trace(
     from gemmwatch.tracing.program import end_as, run_traced
     from gemmwatch.tracing.trace import trace_of
 
-    options.require_writable(out)
+    options.require_outputs([out])
     file = CaseFile(out)
     code = run_traced(command, lambda events: file.update(trace_of(events)))
     file.close(partial(print, file=sys.stderr, flush=True))

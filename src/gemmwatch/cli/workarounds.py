@@ -28,15 +28,15 @@ def workarounds(
     """Say of each workaround whether this build needs it, and what it costs."""
     from gemmwatch.investigate.workarounds import Assessor, with_history
     from gemmwatch.measure.exclusion import exclusive
+    from gemmwatch.progress import StderrProgress
     from gemmwatch.report import remedies as report
     from gemmwatch.report.files import save_json
-    from gemmwatch.report.progress import StderrProgress
     from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder
     from gemmwatch.suite.workarounds import built_in, find_workaround
 
     choice = target.Choice(backend, host, build, python)
-    options.require_writable(json)
+    options.require_outputs([json], *case_files or (), *workaround or (), build)
     options.require_machine_name(machine)
     given, progress = options.subjects(cases, case_files), StderrProgress()
     suite = options.suite(op)

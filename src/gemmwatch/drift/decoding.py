@@ -2,19 +2,14 @@
 
 import math
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Protocol
 
 import numpy as np
 
+from gemmwatch.backends.language_model import Feed
 from gemmwatch.drift.recording import CANDIDATES
 from gemmwatch.oracle.formats import Array
 
 Ranking = list[tuple[int, float]]
-
-
-class Feed(Protocol):
-    def __call__(self, ids: Sequence[int], keep: int) -> Iterator[Array]:
-        """Extend the text by `ids` in one pass, and give the logits after the last `keep`."""
 
 
 def rank(logits: Array) -> Ranking:

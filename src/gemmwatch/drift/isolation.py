@@ -1,7 +1,6 @@
 """Run a model in a process of its own, as a faulty kernel may take its process with it."""
 
 import pickle
-import signal
 import sys
 import tempfile
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import ParamSpec, TypeVar
 
 from gemmwatch.drift.spelling import one_line
 from gemmwatch.errors import CannotRun
-from gemmwatch.measure.process import Child
+from gemmwatch.process import Child, signal_name
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,7 +27,7 @@ def apart(work: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         finally:
             child.kill()
         if code or not reply.exists():
-            cause = signal.Signals(-code).name if code < 0 else f"status {code}"
+            cause = signal_name(-code) if code < 0 else f"status {code}"
             raise CannotRun(
                 f"the model's process ended with {cause}, and nothing was recorded; "
                 "unless memory ran out, `gemmwatch check` may find the kernel"

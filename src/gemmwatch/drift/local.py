@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from gemmwatch.backends import models
-from gemmwatch.drift import decoding, matching
+from gemmwatch.backends.language_model import Feed
+from gemmwatch.drift import decoding, matching, models
 from gemmwatch.drift.decoding import Ranking
 from gemmwatch.drift.following import path_of
 from gemmwatch.drift.recording import Prompt, Recording, Step, Steps
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.report.progress import StderrProgress
+from gemmwatch.progress import StderrProgress
 from gemmwatch.suite.workarounds import Workaround
 from gemmwatch.worker.patching import apply_patch
 
@@ -38,7 +38,7 @@ class LocalModel:
         self._checkpoint = models.fetch(setup.model)
         self._tokenizer = models.Tokenizer(self._checkpoint)
         self._facts = self._checkpoint.facts(self._tokenizer.digest)
-        self._start: Callable[[], decoding.Feed] | None = None
+        self._start: Callable[[], Feed] | None = None
 
     def decode(self, prompt: Prompt, tokens: int, chunk: int = PREFILL) -> Recording:
         prompt = self._encoded(prompt)
@@ -78,7 +78,7 @@ class LocalModel:
         path = path_of(leader, {} if leader.prompt.ids else self._tokenizer.ids)
         return prompt, [token.id for token in path[:tokens] if token.id is not None]
 
-    def _begin(self, prompt: Prompt, tokens: int) -> decoding.Feed:
+    def _begin(self, prompt: Prompt, tokens: int) -> Feed:
         context, setup = self._checkpoint.context, self._setup
         if context and len(prompt.ids) + tokens - 1 > context:
             raise CannotRun(

@@ -25,7 +25,7 @@ from gemmwatch.drift.recording import (
 from gemmwatch.drift.spelling import one_line
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.report.progress import StderrProgress
+from gemmwatch.progress import StderrProgress
 
 KEY_VARIABLE = "GEMMWATCH_API_KEY"  # not OpenAI's, whose key must not go to just any address
 _CONNECT_SECONDS = 10

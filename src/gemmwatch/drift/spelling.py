@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
+from gemmwatch.privacy import without_home
 from gemmwatch.words import printable
 
 # Byte-level BPE writes the visible Latin-1 bytes as themselves, and the others from U+0100 up.
@@ -45,5 +45,4 @@ def quoted(text: str | bytes) -> str:
 
 def one_line(message: str) -> str:
     """Another program's complaint, short and without the home folder."""
-    private = rf"{re.escape(str(Path.home()))}(?=/)|/(?:home|Users)/[^/\s]+"
-    return printable(" ".join(re.sub(private, "~", message).split())[:300])
+    return printable(" ".join(without_home(message).split())[:300])

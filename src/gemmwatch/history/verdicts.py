@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Snapshot
-from gemmwatch.results.records import Kind, Record, Status
+from gemmwatch.results.records import Record, Status
 from gemmwatch.words import Word
 
 
@@ -45,8 +45,7 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict:
 def of_case(record: Record) -> Verdict:
     if plain := _PLAIN.get(record.status):
         return plain
-    garbage = any(fault.kind is Kind.STRUCTURE for fault in record.faults)
-    return Verdict.WRONG if garbage else Verdict.IMPRECISE
+    return Verdict.IMPRECISE if record.imprecise else Verdict.WRONG
 
 
 def of_op(snapshot: Snapshot, op: str) -> Verdict:

@@ -8,7 +8,8 @@ from functools import cached_property
 from types import TracebackType
 
 from gemmwatch.backends.traits import Traits
-from gemmwatch.measure.worker import HUNG, Target, Worker
+from gemmwatch.builds.interpreters import Target
+from gemmwatch.measure.worker import HUNG, Worker
 from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.interference import is_void

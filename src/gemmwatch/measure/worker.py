@@ -6,15 +6,15 @@ import re
 import selectors
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun, PatchFailed
-from gemmwatch.measure.process import Child, signal_name
+from gemmwatch.privacy import publishable
+from gemmwatch.process import Child, signal_name
 from gemmwatch.results.interference import SENT, is_interference
 from gemmwatch.results.records import Platform, Record, Status, Timing
 from gemmwatch.suite.workarounds import Workaround
@@ -28,15 +28,6 @@ _KEPT_LINES = 20
 _RECENT = 256  # cases; more than are timed together, with their equivalents
 # Blank lines, carets, and the parts of a crash dump that are about Python or about us.
 _NOISE = re.compile(r'[\s^~]*|Extension modules:.*|  File ".*/worker/\w+\.py", line \d+ in .*')
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where cases run. The default is the current environment, on its best device."""
-
-    python: Path = Path(sys.executable)
-    backend: str | None = None
-    variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
 
 
 class Lost(Exception):
@@ -229,10 +220,3 @@ class Worker:
         lines = self._output.decode(errors="replace").splitlines()
         kept = [line for line in lines if not _NOISE.fullmatch(line)]
         return publishable("\n".join(kept[-_KEPT_LINES:]))
-
-
-def publishable(text: str) -> str:
-    """Without control codes, and with only the last two parts of each path in a traceback."""
-    text = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", text)
-    text = re.sub(r'File "[^"]*/([^/"]+/[^/"]+)"', r'File "\1"', text)
-    return re.sub(re.escape(f"{Path.home()}/"), "~/", text)

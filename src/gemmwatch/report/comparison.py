@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gemmwatch.investigate.compare import Comparison, Pair
-from gemmwatch.report import wording
+from gemmwatch.report import markdown, wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.findings import size
 from gemmwatch.results.records import Status
@@ -22,8 +22,8 @@ def as_text(comparison: Comparison) -> str:
 
 def as_markdown(comparison: Comparison) -> str:
     def table(rows: Table) -> list[str]:
-        body = [[*row[:-1], f"`{row[-1]}`"] for row in rows[1:]]
-        return ["", *(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *body])]
+        body = ([*row[:-1], markdown.code(row[-1])] for row in rows[1:])
+        return ["", markdown.table(rows[0], body)]
 
     return _render(comparison, "### ", table)
 

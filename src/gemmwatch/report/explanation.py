@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gemmwatch.investigate.explain.explanation import Explanation, Passed, id_of
 from gemmwatch.investigate.explain.script.writing import with_docstring
+from gemmwatch.privacy import anonymous
 from gemmwatch.report import explanation_wording as words
 from gemmwatch.report.markdown import fenced, plain, table
-from gemmwatch.report.privacy import anonymous
 from gemmwatch.report.wording import count, failure_lines
 from gemmwatch.results.records import Kind, Platform, Record
 

@@ -1,21 +1,22 @@
 """Find a script that shows the failure, by running it, and try its neighbours."""
 
 import re
-import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gemmwatch.builds.interpreters import Target
 from gemmwatch.investigate.explain.bench import Bench, Steps
 from gemmwatch.investigate.explain.diagnosis import FEW_CALLS, Diagnosis
 from gemmwatch.investigate.explain.script.plan import WRONG, Inputs, Plan, Route, Way, claim_of
 from gemmwatch.investigate.explain.script.writing import SIGNAL, has_matmul_neighbour, write
 from gemmwatch.investigate.explain.symptom import crash_of
-from gemmwatch.measure.process import Child
-from gemmwatch.measure.worker import HUNG, Target, publishable
+from gemmwatch.measure.worker import HUNG
 from gemmwatch.ops.cases import Gemm, Linear, Recipe
+from gemmwatch.privacy import publishable
+from gemmwatch.process import Child, signal_name
 from gemmwatch.results.records import Fault, Kind, Platform, Scale
 from gemmwatch.words import Word
 from gemmwatch.worker import caller
@@ -146,7 +147,7 @@ def _ending(plan: Plan, status: int, lines: list[str]) -> Ran:
         return Ran(Ending.RIGHT, "")
     for line in reversed(lines):
         if killed := re.fullmatch(rf"{SIGNAL} (\d+)", line):
-            reason = f"killed by {signal.Signals(int(killed[1])).name}"
+            reason = f"killed by {signal_name(int(killed[1]))}"
         elif line.startswith("Timeout ("):
             reason = HUNG
         else:  # a traceback gives an exception's module, and a record does not

@@ -1,6 +1,6 @@
 import pytest
 
-from gemmwatch.report.privacy import anonymous
+from gemmwatch.privacy import anonymous
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gemmwatch.backends.language_model import Feed
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.drift.checkpoint import WEIGHTS, Checkpoint, digest, public_name
-from gemmwatch.drift.decoding import Feed
 from gemmwatch.drift.recording import Engine, Token
 from gemmwatch.drift.spelling import one_line, speller
 from gemmwatch.errors import CannotRun, unknown

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun
 from gemmwatch.measure.session import Session
-from gemmwatch.measure.worker import Target
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.metrics import METRICS, Metric
