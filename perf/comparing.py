@@ -18,15 +18,35 @@ CASES = [
     for dtype in ("fp32", "bf16")
     for bias in (0, 1)
 ]
+# Other ops, layouts and passes, of up to 5 ms. No rule was tuned on these.
+OTHERS = [
+    *(
+        f"{case},dtype={dtype}"
+        for case in (
+            "linear:m=3x11,n=333,k=777,x=permuted",
+            "linear:m=48,n=600,k=400,w=transposed,bias=1",
+            "linear:m=2x40,n=512,k=384,time=backward",
+            "linear:m=420,n=1100,k=1000,grad=none",
+            "grouped_mm:m=9+0+30+4,n=256,k=320",
+            "grouped_mm:m=40+25+0+61,n=384,k=512,time=backward",
+            "grouped_mm:m=16+48+32,n=512,k=256,form=wgrad",
+            "nvfp4:m=2,n=512,k=768,quantized=w,grad=none",
+            "nvfp4:m=96,n=1024,k=1024,quantized=xw",
+        )
+        for dtype in ("fp32", "bf16")
+    ),
+    "linear:m=6,n=400,k=900,dtype=fp16",
+    "linear:m=130,n=1024,k=640,dtype=fp16,grad=none",
+]
 ROUNDS = 5
 
 
-def compared(folder: Path, before: str, after: str) -> tuple[list[dict[str, Any]], float]:
+def compared(folder: Path, cases: list[str], *builds: str) -> tuple[list[dict[str, Any]], float]:
     """Every case of every round, each round in new workers, and the seconds per case."""
-    command = (*GEMMWATCH, "compare", before, after, "--host", "cpu", "--json", folder / "out.json")
+    command = (*GEMMWATCH, "compare", *builds, "--host", "cpu", "--json", folder / "out.json")
     found, seconds = [], 0.0
     for _ in range(ROUNDS):
-        seconds += timed(*command, *CASES, accept=(0, 1)).seconds
+        seconds += timed(*command, *cases, accept=(0, 1)).seconds
         found += json.loads((folder / "out.json").read_text())["cases"]
     return found, seconds / len(found)
 
@@ -52,6 +72,8 @@ def figures() -> Iterator[Figure]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         timed(*GEMMWATCH, "check", "--host", "cpu", CASES[0])
-        yield from noise("against itself", *compared(folder, "2.13.0", "2.13.0"))
-        with busy_core():
-            yield from noise("with a core busy", *compared(folder, "2.13.0", "2.13.0"))
+        for label, cases in (("against itself", CASES), ("on other cases", OTHERS)):
+            yield from noise(label, *compared(folder, cases, "2.13.0", "2.13.0"))
+            with busy_core():
+                found = compared(folder, cases, "2.13.0", "2.13.0")
+            yield from noise(f"{label}, with a core busy", *found)

@@ -25,18 +25,23 @@ TOKENS = 8192
 WORDS = 30_000  # that many different candidates; real text has fewer
 
 
-def figures() -> Iterator[Figure]:
+def write_recordings(folder: Path, tokens: int) -> list[Path]:
     random = np.random.default_rng(0)
     vocabulary = tuple(Token(id, f" word{id}".encode()) for id in range(WORDS))
-    top = (random.integers(WORDS, size=(TOKENS, 1)) + np.arange(CANDIDATES)) % WORDS
+    top = (random.integers(WORDS, size=(tokens, 1)) + np.arange(CANDIDATES)) % WORDS
     logits = 25 - np.cumsum(random.uniform(0.2, 1, top.shape), axis=1)
     text = b"".join(vocabulary[id].data for id in top[:, 0]).decode()
+    paths = [folder / name for name in ("a.json", "b.json")]
+    for path in paths:
+        steps = Steps(vocabulary, top[:, 0], top, logits + random.uniform(0, 0.1, top.shape))
+        engine = Engine("made up", Dtype.BF16)
+        save(Recording(ModelFacts("m"), engine, Prompt("?", True), steps, text, False), path)
+    return paths
+
+
+def figures() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name in ("a.json", "b.json")]
-        for path in paths:
-            steps = Steps(vocabulary, top[:, 0], top, logits + random.uniform(0, 0.1, top.shape))
-            engine = Engine("made up", Dtype.BF16)
-            save(Recording(ModelFacts("m"), engine, Prompt("?", True), steps, text, False), path)
+        paths = write_recordings(Path(folder), TOKENS)
         runs = [timed(*GEMMWATCH, "drift", "compare", *paths) for _ in range(5)]
         assert f"all {TOKENS:,} positions" in runs[0].output
         seconds = statistics.median(run.seconds for run in runs)

@@ -1,6 +1,6 @@
 """Each command on a job of its usual size, and on ten times that. Cases are drawn at random.
 
-Memory is the peak of the command's largest process. Publishing and tracing have parts of their own.
+Memory is the peak of the command's largest process.
 """
 
 import random
@@ -12,10 +12,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from perf.commands import GEMMWATCH, ROOT, Ran, timed
+from perf.drifting import write_recordings
 from perf.figure import Figure
 from perf.publishing import write_history
 
 MLX = ("--host", "mlx", "--build", "0.32.5")
+NOX = (shutil.which("nox"), "-f", ROOT / "noxfile.py", "-s")
+LAYERS = """
+import sys, torch
+layers = torch.nn.Sequential(*(torch.nn.Linear(8 + n, 9 + n) for n in range(20)))
+for step in range(int(sys.argv[1]) // 20):
+    layers(torch.ones(1 + step % 300, 8)).sum().backward()
+"""
 Job = Callable[[Path, int], Ran]
 
 
@@ -52,7 +60,7 @@ def run_cases(folder: Path, count: int) -> Ran:
 
 def nox_bench(folder: Path, count: int) -> Ran:
     options = (*MLX[2:], *case_file(folder, count), "--results", folder / "results")
-    return timed(shutil.which("nox"), "-s", "bench-mlx", "--", *options)
+    return timed(*NOX, "bench-mlx", "--", *options)
 
 
 def run_nothing_new(folder: Path, builds: int) -> Ran:
@@ -64,6 +72,25 @@ def run_nothing_new(folder: Path, builds: int) -> Ran:
 
 def status(folder: Path, builds: int) -> Ran:
     return gemmwatch(folder.with_name(f"run_nothing_new-{builds}"), "status")
+
+
+def publish(folder: Path, builds: int) -> Ran:
+    write_history(folder, builds)
+    return gemmwatch(folder, "publish")
+
+
+def nox_publish(folder: Path, builds: int) -> Ran:
+    write_history(folder, builds)
+    site = ("--config", folder / "asv.conf.json")
+    return timed(*NOX, "publish", "--", *site, GEMMWATCH_RESULTS=str(folder / "results"))
+
+
+def trace_calls(folder: Path, calls: int) -> Ran:
+    return gemmwatch(folder, "trace", "--", sys.executable, "-c", LAYERS, calls)
+
+
+def drift_compare(folder: Path, tokens: int) -> Ran:
+    return gemmwatch(folder, "drift", "compare", *write_recordings(folder, tokens))
 
 
 def compare_cases(folder: Path, count: int) -> Ran:
@@ -81,7 +108,7 @@ def explain_terms(folder: Path, k: int) -> Ran:
     return gemmwatch(folder, "explain", case, *MLX[:3], "0.32.4", "--out", "bug")
 
 
-def on_nightlies(folder: Path, count: int, *arguments: str) -> Ran:
+def on_nightlies(folder: Path, count: int, *arguments: object) -> Ran:
     """Stand-ins on loopback, of which the last third are wrong."""
     sys.path.append(str(ROOT / "tests"))
     loopback, planted = import_module("loopback"), import_module("planted")
@@ -94,15 +121,19 @@ def on_nightlies(folder: Path, count: int, *arguments: str) -> Ran:
         ends = {"A": loopback.nightly_name(0), "B": loopback.nightly_name(count - 1)}
         words = [(ends | {"CASE": planted.CASE}).get(word, word) for word in arguments]
         unset = dict.fromkeys(("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"), "")
-        return gemmwatch(folder, *words, "--host", "night", **unset | command.variables)
+        return timed(*words, "--host", "night", cwd=folder, **unset | command.variables)
 
 
 def bisect_builds(folder: Path, count: int) -> Ran:
-    return on_nightlies(folder, count, "bisect", "A", "B", "CASE")
+    return on_nightlies(folder, count, *GEMMWATCH, "bisect", "A", "B", "CASE")
+
+
+def nox_bisect(folder: Path, count: int) -> Ran:
+    return on_nightlies(folder, count, *NOX, "bisect", "--", "A", "B", "CASE")
 
 
 def list_builds(folder: Path, count: int) -> Ran:
-    return on_nightlies(folder, count, "builds")
+    return on_nightlies(folder, count, *GEMMWATCH, "builds")
 
 
 JOBS: list[tuple[Job, int]] = [
@@ -113,10 +144,15 @@ JOBS: list[tuple[Job, int]] = [
     (nox_bench, 25),
     (run_nothing_new, 100),
     (status, 100),
+    (publish, 30),
+    (nox_publish, 30),
+    (trace_calls, 10_000),
+    (drift_compare, 6000),
     (compare_cases, 20),
     (workarounds_cases, 10),
     (explain_terms, 4096),
     (bisect_builds, 60),
+    (nox_bisect, 60),
     (list_builds, 60),
 ]
 
@@ -127,6 +163,7 @@ def figures() -> Iterator[Figure]:
     )
     with TemporaryDirectory() as name:
         nox_bench(Path(name), 1)  # so that no installing is timed
+        timed(*NOX, "bisect", "publish", "--install-only", accept=(0, 2))
         gemmwatch(Path(name), "check", *MLX[:3], "0.32.4", *case_file(Path(name), 1, ",grad=none"))
         for job, size in JOBS:
             runs = []

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from gemmwatch.ops.ids import parse_id
 from perf.commands import timed
-from perf.comparing import CASES, compared
+from perf.comparing import CASES, OTHERS, compared
 from perf.figure import Figure
 
 SHARE = 0.05
@@ -75,10 +75,10 @@ def environment(folder: Path, plant: str) -> str:
     return f"python:{folder / 'bin' / 'python'}"
 
 
-def called_slower(folder: Path, plants: list[str]) -> list[bool]:
+def called_slower(folder: Path, plants: list[str], cases: list[str] = CASES) -> list[bool]:
     """For every case of every round."""
     sides = (environment(folder / str(place), plant) for place, plant in enumerate(plants))
-    return [case["speed"] == "slower" for case in compared(folder, *sides)[0]]
+    return [case["speed"] == "slower" for case in compared(folder, cases, *sides)[0]]
 
 
 def true_costs(plants: list[str]) -> list[float]:
@@ -93,6 +93,8 @@ def figures() -> Iterator[Figure]:
     with TemporaryDirectory() as name:
         found = called_slower(Path(name, "clock"), clocks)
         yield Figure("a clock 5% fast: found", 100 * sum(found) / len(found), "%", at_least=90)
+        found = called_slower(Path(name, "others"), clocks, OTHERS)
+        yield Figure("  on other cases", 100 * sum(found) / len(found), "%", at_least=90)
         found, costs = called_slower(Path(name, "wait"), waits), true_costs(waits)
     yield Figure("a 5% wait: found", 100 * sum(found) / len(found), "%")
     slowed = [hit for place, hit in enumerate(found) if costs[place % len(CASES)] >= 0.04]

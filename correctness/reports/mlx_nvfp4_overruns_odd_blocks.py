@@ -4,7 +4,7 @@ With an odd number of blocks in a row, the forward pass reads beyond the weights
 gradient writes beyond its result. How the process ends depends on what lay there.
 """
 
-from gemmwatch.ops.cases import NVFP4, Operands
+from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Operands
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.results.records import Scale
 from gemmwatch.suite.reports import Report
@@ -12,7 +12,9 @@ from gemmwatch.suite.reports import Report
 report = Report(
     name="mlx-nvfp4-overruns-odd-blocks",
     title="NVFP4 products overrun their buffers on the CPU when k is not a multiple of 32",
-    cases=[NVFP4(m=(7,), n=16, k=16, dtype=Dtype.FP32, quantized=Operands.W)],
+    cases=[
+        NVFP4(m=(64,), n=64, k=16, dtype=Dtype.FP32, quantized=Operands.W, calls=REPEATED_CALLS)
+    ],
     ops=("nvfp4",),
     trigger=lambda case: case.k % 32 != 0 and case.rows * case.n > 0,
     crashes=("killed by SIGSEGV", "killed by SIGABRT", "killed by SIGBUS", "hung: "),

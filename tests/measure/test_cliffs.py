@@ -42,7 +42,8 @@ def run(gemmwatch, body, *cases):
         finished = gemmwatch("run", "--host", "night", *cases)
     [found] = Journal(gemmwatch.folder / "results", pytest.fail).read().values()
     assert finished.code == 0, finished
-    return finished.out, [record.cliff for record in found.records.values()]
+    cliffs = {record.id: record.cliff for record in found.records.values()}
+    return finished.out, [cliffs[id] for id in cases]
 
 
 def test_a_cliff_is_reported_and_recorded(gemmwatch):

@@ -31,7 +31,7 @@ def test_a_torch_run_records_its_platform_its_samples_and_emulation(gemmwatch):
     assert re.fullmatch("[0-9a-f]{40}", found.run.commit)
     assert platform.device and platform.os and platform.threads in (1, 2)
     assert platform.switches["OMP_WAIT_POLICY"] == "PASSIVE"
-    backward, decoded = found.records.values()
+    backward, decoded = sorted(found.records.values(), key=lambda record: record.id)
     timing = backward.timing
     assert len(timing.samples) >= 6
     assert timing.low <= timing.median <= timing.high

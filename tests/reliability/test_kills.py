@@ -74,7 +74,7 @@ def test_run_with_a_download_and_an_install(gemmwatch, index, stored, moments):
 
     def check(finished):
         assert finished.code == 1, finished
-        assert [(build, record.id, record.status) for build, record in stored()] == wanted
+        assert sorted((build, record.id, record.status) for build, record in stored()) == wanted
 
     arguments = ("run", "--host", "night", "--builds", "..".join(names), *CASES)
     kill_at_random(gemmwatch, arguments, moments, ["cache", "results"], check)

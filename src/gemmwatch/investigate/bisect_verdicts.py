@@ -47,6 +47,8 @@ def _manner(record: Record) -> str:
 def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
     if given:
         jobs = [job.repeated() for job in suite.jobs(given)]
+        lab, ends = bisection.lab, (bisection.builds[0], bisection.builds[-1])
+        lab.open([end for end in ends if not all(lab.answers(end, job) for job in jobs)])
     else:
         scale = bisection.lab.run(bisection.builds[0]).platform.scale
         listed = [*suite.benchmarks(scale, Role.CHECKED), *suite.checked(scale)]

@@ -16,20 +16,19 @@ _MOST_ELEMENTS = 1 << 26
 
 
 def time_in_rounds(session: Session, jobs: Sequence[Job]) -> Iterator[Record]:
-    """The record of each timed job, as soon as it is whole."""
+    """The record of each timed job. One that needs no rounds does not wait for the others."""
     for batch in batches(jobs):
-        waiting = {}
+        records = {}
         for job in batch:
             if needs_turn(record := _begin(session, job)):
-                waiting[job] = record
+                records[job] = record
             else:
                 yield with_cliff(session, job, record)
-        while waiting:
-            turned = {job: session.time(job, record) for job, record in waiting.items()}
-            waiting = {job: record for job, record in turned.items() if needs_turn(record)}
-            for job, record in turned.items():
-                if job not in waiting:
-                    yield with_cliff(session, job, record)
+        while waiting := [job for job, record in records.items() if needs_turn(record)]:
+            for job in waiting:
+                records[job] = session.time(job, records[job])
+        for job, record in records.items():
+            yield with_cliff(session, job, record)
 
 
 def _begin(session: Session, job: Job) -> Record:
