@@ -18,7 +18,7 @@ CASES = [
     for dtype in ("fp32", "bf16")
     for bias in (0, 1)
 ]
-# Other ops, layouts and passes, of up to 5 ms. No rule was tuned on these.
+# Other ops, layouts and passes, of up to 5 ms.
 OTHERS = [
     *(
         f"{case},dtype={dtype}"

@@ -17,7 +17,7 @@ _NARROW = 0.015  # a narrower interval gains nothing against the luck of a proce
 _AGREED = 0.015
 _SETTLED_SECONDS = 0.05
 _BUDGET_SECONDS = 0.1
-_UNSURE_SECONDS = 0.3  # more samples cost less than new processes
+_UNSURE_SECONDS = 0.5  # more samples cost less than new processes
 _MOST_PAIRS = 400
 _BLOCKS_PER_LOOK = 2
 _BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
@@ -126,8 +126,11 @@ def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
 def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:
     """One sitting can show that nothing changed, or that much did; else two must agree."""
     ratio = pooled(sittings, doubt)
+    unmoved = abs(ratio.value - 1) < _AGREED  # if that is unsure, new processes would not help
     if len(sittings) == SITTINGS or ratio.low > _BEYOND_LUCK or ratio.high < 1 / _BEYOND_LUCK:
         return True
-    if ratio.speed is Speed.SAME and abs(ratio.value - 1) < _AGREED:
-        return True
-    return ratio.speed is not Speed.UNSURE and bool(_agreeing(sittings))
+    if len(sittings) == 1:
+        return unmoved
+    if _agreeing(sittings):
+        return unmoved or ratio.speed is not Speed.UNSURE
+    return ratio.speed is Speed.SAME
