@@ -1,3 +1,4 @@
+import subprocess
 import sys
 from importlib import import_module
 
@@ -18,9 +19,12 @@ DEFAULT = (
     "scaling",
 )
 
+names = sys.argv[1:] or DEFAULT
+if len(names) > 1:
+    # Each in a process of its own: a child's peak memory counts from that of its parent.
+    sys.exit(max(abs(subprocess.call([sys.executable, "-m", "perf", name])) for name in names))
 missed = False
-for name in sys.argv[1:] or DEFAULT:
-    for figure in import_module(f"perf.{name}").figures():
-        print(figure, flush=True)
-        missed |= not figure.met
+for figure in import_module(f"perf.{names[0]}").figures():
+    print(figure, flush=True)
+    missed |= not figure.met
 sys.exit(missed)

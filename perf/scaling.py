@@ -163,7 +163,8 @@ def figures() -> Iterator[Figure]:
     )
     with TemporaryDirectory() as name:
         nox_bench(Path(name), 1)  # so that no installing is timed
-        timed(*NOX, "bisect", "publish", "--install-only", accept=(0, 2))
+        for session in ("bisect", "publish"):
+            timed(*NOX, session, "--", "--help")
         gemmwatch(Path(name), "check", *MLX[:3], "0.32.4", *case_file(Path(name), 1, ",grad=none"))
         for job, size in JOBS:
             runs = []
