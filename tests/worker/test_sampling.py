@@ -30,7 +30,7 @@ def test_steady_samples_stop_early_and_noisy_ones_use_the_budget():
 def test_fewer_samples_will_do_if_they_are_spread_over_seconds():
     assert is_enough([1.0, 1.5] * 6, 0.03, 2, PACE)
     assert not is_enough([1.0] * 12, 0.03, 0.5, PACE)
-    assert not is_enough([1.0] * 11, 0.03, 60, PACE)
+    assert not is_enough([1.0] * 9, 0.03, 60, PACE)
 
 
 def test_a_slow_kernel_still_gets_an_interval():

@@ -11,10 +11,10 @@ PRECISION = 0.01  # the relative half-width of the interval that is good enough
 FEWEST_SAMPLES = 6  # below this, not even the whole range is a 95% interval
 _SETTLED_SAMPLES = 20
 _MOST_SAMPLES = 200
-# A machine's speed can shift by a quarter for half a second. A few samples spread over longer
+# A machine's speed can shift by a quarter for a second. A few samples spread over longer
 # than that say more than many taken within it.
-_SPREAD_SAMPLES = 12
-_SPREAD_SECONDS = 1.5
+_SPREAD_SAMPLES = 10
+_SPREAD_SECONDS = 1.3
 
 
 @dataclass(frozen=True)

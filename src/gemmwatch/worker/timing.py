@@ -55,7 +55,8 @@ class Timer:
         self._beat()
         if self._shares:
             stir_heap()
-            self._backend.time(self._call, max(number // 4, min(number + 1, _REFILLING_CALLS)))
+            # After other work, a kernel is 5% slow for a millisecond and 1% for the next.
+            self._backend.time(self._call, max(number, min(number + 1, _REFILLING_CALLS)))
         self._samples.append(float(f"{self._backend.time(self._call, number):.5g}"))
         self._spent += time.perf_counter() - start
 
