@@ -34,7 +34,7 @@ CASES = [
     for m, n, k in SHAPES
     for dtype in ("fp32", "bf16")
 ]
-ROUNDS = 30
+ROUNDS = 100  # at 30, chance alone puts the largest of sixteen gaps near 3%
 
 
 def ours(backend: Backend, cases: list[Case]) -> list[float]:

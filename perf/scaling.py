@@ -147,13 +147,13 @@ JOBS: list[tuple[Job, int]] = [
     (publish, 30),
     (nox_publish, 30),
     (trace_calls, 10_000),
-    (drift_compare, 6000),
     (compare_cases, 20),
     (workarounds_cases, 10),
     (explain_terms, 4096),
     (bisect_builds, 60),
     (nox_bisect, 60),
     (list_builds, 60),
+    (drift_compare, 6000),  # last: making its input raises the floor of later peaks
 ]
 
 

@@ -14,7 +14,7 @@ from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.draws import Draws
 from gemmwatch.results.records import Scale, Timing
 from gemmwatch.worker.caller import Loaded, inference
-from gemmwatch.worker.heap import settle_heap, stir_heap
+from gemmwatch.worker.heap import settle_heap
 from gemmwatch.worker.sampling import Pace, is_enough, median_interval
 
 _CPU_PACE = Pace(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
@@ -54,7 +54,6 @@ class Timer:
         self._starts.append(start)
         self._beat()
         if self._shares:
-            stir_heap()
             # After other work, a kernel is 5% slow for a millisecond and 1% for the next.
             self._backend.time(self._call, max(number, min(number + 1, _REFILLING_CALLS)))
         self._samples.append(float(f"{self._backend.time(self._call, number):.5g}"))
