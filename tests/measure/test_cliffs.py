@@ -2,11 +2,9 @@
 
 import pytest
 
-import planted
 from gemmwatch.ops.equivalents import equivalents
 from gemmwatch.ops.ids import format_id, parse_id
-from gemmwatch.results.journal import Journal
-from loopback import Index
+from measure.recording import run_planted
 
 RANK_3 = "linear:m=2x3,n=16,k=16,dtype=fp32,grad=none"
 FLAT = RANK_3.replace("2x3", "6")
@@ -35,15 +33,9 @@ def test_a_loop_does_the_work_of_its_grouped_case(options):
 
 
 def run(gemmwatch, body, *cases):
-    gemmwatch.variables["GEMMWATCH_CACHE"] = str(gemmwatch.folder / "cache")
-    with Index(gemmwatch.folder / "index") as index:
-        index.write_host(gemmwatch)
-        index.add_nightly(0, planted.matmul(body))
-        finished = gemmwatch("run", "--host", "night", *cases)
-    [found] = Journal(gemmwatch.folder / "results", pytest.fail).read().values()
+    finished, records = run_planted(gemmwatch, body, *cases)
     assert finished.code == 0, finished
-    cliffs = {record.id: record.cliff for record in found.records.values()}
-    return finished.out, [cliffs[id] for id in cases]
+    return finished.out, [record.cliff for record in records]
 
 
 def test_a_cliff_is_reported_and_recorded(gemmwatch):

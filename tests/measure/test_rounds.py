@@ -4,12 +4,10 @@ from itertools import groupby
 
 import pytest
 
-import planted
 from gemmwatch.measure.rounds import batches
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.journal import Journal
 from gemmwatch.suite.jobs import Job
-from loopback import Index
+from measure.recording import run_planted
 
 CASES = [f"linear:m=1,n=8,k={k},dtype=fp32,grad=none" for k in (8, 16, 24)]
 # A check makes about a dozen calls, so only timing gets this far.
@@ -17,14 +15,7 @@ LATE = "os.calls = getattr(os, 'calls', 0) + (x.shape[1] == 16); os.calls == 40"
 
 
 def run(gemmwatch, body):
-    gemmwatch.variables["GEMMWATCH_CACHE"] = str(gemmwatch.folder / "cache")
-    with Index(gemmwatch.folder / "index") as index:
-        index.write_host(gemmwatch)
-        index.add_nightly(0, planted.matmul(body))
-        finished = gemmwatch("run", "--host", "night", *CASES)
-    [found] = Journal(gemmwatch.folder / "results", pytest.fail).read().values()
-    records = {record.id: record for record in found.records.values()}
-    return finished, [records[id] for id in CASES]
+    return run_planted(gemmwatch, body, *CASES)
 
 
 def test_each_sample_of_a_case_is_a_turn_among_the_others(gemmwatch):
