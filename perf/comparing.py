@@ -38,6 +38,27 @@ OTHERS = [
     "linear:m=6,n=400,k=900,dtype=fp16",
     "linear:m=130,n=1024,k=640,dtype=fp16,grad=none",
 ]
+# No rule was tuned on these.
+HELD_OUT = [
+    *(
+        f"{case},dtype={dtype}"
+        for case in (
+            "linear:m=2,n=3072,k=768,bias=1,grad=none",
+            "linear:m=17,n=129,k=2051,x=transposed",
+            "linear:m=4x64,n=768,k=768,bias=1",
+            "linear:m=160,n=640,k=896,bias=1,time=backward",
+            "grouped_mm:m=1+2+0+1+3+0+1+1,n=512,k=384,grad=none",
+            "grouped_mm:m=100+90+130,n=640,k=512",
+            "grouped_mm:m=8+24+0+16,n=192,k=256,time=backward",
+            "nvfp4:m=24,n=768,k=512,quantized=w",
+            "nvfp4:m=32,n=256,k=2048,quantized=xw",
+        )
+        for dtype in ("fp32", "bf16")
+    ),
+    "linear:m=1,n=1536,k=1536,dtype=fp16,grad=none",
+    "linear:m=40,n=320,k=1280,dtype=fp16,bias=1",
+]
+SETS = {"first set": CASES, "second set": OTHERS, "held-out set": HELD_OUT}
 ROUNDS = 5
 
 
@@ -72,7 +93,7 @@ def figures() -> Iterator[Figure]:
     with TemporaryDirectory() as name:
         folder = Path(name)
         timed(*GEMMWATCH, "check", "--host", "cpu", CASES[0])
-        for label, cases in (("against itself", CASES), ("on other cases", OTHERS)):
+        for label, cases in SETS.items():
             yield from noise(label, *compared(folder, cases, "2.13.0", "2.13.0"))
             with busy_core():
                 found = compared(folder, cases, "2.13.0", "2.13.0")

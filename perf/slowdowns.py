@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from gemmwatch.ops.ids import parse_id
 from perf.commands import timed
-from perf.comparing import CASES, OTHERS, compared
+from perf.comparing import CASES, SETS, compared
 from perf.figure import Figure
 
 SHARE = 0.05
@@ -75,10 +75,11 @@ def environment(folder: Path, plant: str) -> str:
     return f"python:{folder / 'bin' / 'python'}"
 
 
-def called_slower(folder: Path, plants: list[str], cases: list[str] = CASES) -> list[bool]:
-    """For every case of every round."""
+def called_slower(folder: Path, plants: list[str], cases: list[str]) -> tuple[list[bool], float]:
+    """For every case of every round; and the seconds per case."""
     sides = (environment(folder / str(place), plant) for place, plant in enumerate(plants))
-    return [case["speed"] == "slower" for case in compared(folder, cases, *sides)[0]]
+    found, seconds = compared(folder, cases, *sides)
+    return [case["speed"] == "slower" for case in found], seconds
 
 
 def true_costs(plants: list[str]) -> list[float]:
@@ -91,11 +92,13 @@ def true_costs(plants: list[str]) -> list[float]:
 def figures() -> Iterator[Figure]:
     clocks, waits = ([plant.format(share=s) for s in (0, SHARE)] for plant in (FAST_CLOCK, WAIT))
     with TemporaryDirectory() as name:
-        found = called_slower(Path(name, "clock"), clocks)
-        yield Figure("a clock 5% fast: found", 100 * sum(found) / len(found), "%", at_least=90)
-        found = called_slower(Path(name, "others"), clocks, OTHERS)
-        yield Figure("  on other cases", 100 * sum(found) / len(found), "%", at_least=90)
-        found, costs = called_slower(Path(name, "wait"), waits), true_costs(waits)
+        for label, cases in SETS.items():
+            found, seconds = called_slower(Path(name, label), clocks, cases)
+            label = f"a clock 5% fast, {label}"
+            yield Figure(f"{label}: found", 100 * sum(found) / len(found), "%", at_least=90)
+            yield Figure(f"{label}: per case, all included", seconds, "s")
+        found, _ = called_slower(Path(name, "wait"), waits, CASES)
+    costs = true_costs(waits)
     yield Figure("a 5% wait: found", 100 * sum(found) / len(found), "%")
     slowed = [hit for place, hit in enumerate(found) if costs[place % len(CASES)] >= 0.04]
     label = f"  on the {sum(cost >= 0.04 for cost in costs)} cases that it slows by 4% or more"

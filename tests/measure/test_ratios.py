@@ -3,17 +3,18 @@
 import math
 import random
 from collections import Counter
+from functools import partial
 
 import pytest
 
-from gemmwatch.measure.ratios import Speed, estimate, interleave, is_settled, pooled
+from gemmwatch.measure.ratios import Speed, confirms, estimate, interleave, is_settled, pooled
 
 
 def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
     """A machine that drifts, and that one sample in ten finds busy."""
     luck, now = random.Random(seed), 0.0
 
-    def sample(scale):
+    def sample(scale, anew):
         nonlocal now
         busy = 3 if luck.random() < 0.1 else 1
         taken = seconds * scale * busy * (1 + drift * now) * math.exp(luck.gauss(0, noise))
@@ -23,7 +24,11 @@ def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
     sittings = []
     while not (sittings and is_settled(sittings, 0.001)):
         slower = factor * (1 if sittings else first_process)
-        sittings.append(interleave(lambda: sample(1), lambda: sample(slower), lambda: now, 0.001))  # noqa: B023
+        sides, answered = (
+            (partial(sample, 1), partial(sample, slower)),
+            partial(confirms, sittings, 0.001),
+        )
+        sittings.append(interleave(*sides, lambda: now, 0.001, answered))
     return pooled(sittings, 0.001)
 
 
@@ -55,16 +60,42 @@ def test_sittings_that_all_disagree_are_unsure():
     assert (ratio.speed, ratio.low, ratio.high) == (Speed.UNSURE, 0.9, 1.3)
 
 
+def sat(cost):
+    """The pairs and the calls of a sitting, in which `cost` of the calls so far gives a time."""
+    calls = []
+
+    def side(name, anew):
+        calls.append((name, anew))
+        return cost(calls)
+
+    return interleave(
+        partial(side, "A"), partial(side, "B"), lambda: len(calls) * 1e-3, 0.01
+    ), calls
+
+
+def test_warm_caches_of_a_side_that_has_just_run_do_not_widen_the_interval():
+    def cost(calls):
+        name, anew = calls[-1]
+        return 0.9 if anew or calls[-2][0] == name else 1
+
+    ratio = estimate(sat(cost)[0], 0.01)
+    assert (ratio.low, ratio.high) == (1, 1)
+
+
 def test_the_cost_of_going_second_falls_on_both_sides_alike():
-    turns = []
-
-    def side(name):
-        turns.append(name)
-        return 1.1 if len(turns) % 2 == 0 else 1.0
-
-    pairs = interleave(lambda: side("A"), lambda: side("B"), lambda: len(turns) * 1e-3, 0.01)
-    assert turns[::2].count("A") == turns[::2].count("B")
+    pairs, calls = sat(lambda calls: 1.1 if len(calls) % 2 == 0 else 1)
+    leads = Counter(name for name, _ in calls[::2])
+    assert leads["A"] == leads["B"]
     assert estimate(pairs, 0.01).value == pytest.approx(1, abs=0.005)
+
+
+def test_a_later_sitting_stops_early_only_if_it_bears_out_an_earlier_one():
+    earlier = [[(1, 1.1)] * 100]
+    assert confirms(earlier, 0.01, [(1, 1.11)] * 24)
+    assert not confirms(earlier, 0.01, [(1, 1.11)] * 12)
+    assert not confirms(earlier, 0.01, [(1, 1.2)] * 24)
+    assert not confirms(earlier * 2, 0.01, [(1, 1)] * 24)
+    assert not confirms([], 0.01, [(1, 1.1)] * 24)
 
 
 def test_heavy_noise_is_unsure_and_never_a_guess():

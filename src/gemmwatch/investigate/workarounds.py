@@ -106,8 +106,7 @@ class Assessor:
         ]
 
     def _measure(self, session: Session, jobs: Sequence[Job]) -> list[Record]:
-        if session.used:
-            session.restart()
+        session.restart()
         found = measure_all(session, jobs, self.progress)
         return [found[job.key] for job in jobs]
 

@@ -31,7 +31,7 @@ def with_cliff(session: Session, job: Job, record: Record) -> Record:
 
 def _race(session: Session, job: Job, seconds: float, form: Equivalent) -> Cliff | None:
     other = session.load(job, form.cases)
-    if other is None or seconds < _SUSPECT * min(other() for _ in range(_GLANCES)):
+    if other is None or seconds < _SUSPECT * min(other(anew=False) for _ in range(_GLANCES)):
         return None
     own = session.load(job)
     assert own

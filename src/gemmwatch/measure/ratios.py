@@ -14,17 +14,20 @@ _CHANGE = 0.03  # beyond the noise, and well short of 5%
 _CLEAR = 0.01
 _SAME = 0.04  # short of the 5% that must not go unnoticed
 _NARROW = 0.015  # a narrower interval gains nothing against the luck of a process
-_AGREED = 0.015
+_AGREED = 0.02  # the luck of a process is beyond this about once in fifty
 _SETTLED_SECONDS = 0.05
 _BUDGET_SECONDS = 0.1
 _UNSURE_SECONDS = 0.5  # more samples cost less than new processes
 _MOST_PAIRS = 400
-_BLOCKS_PER_LOOK = 2
+_PAIRS_PER_TURN = 4
+_CONFIRMING_PAIRS = 24  # a turn on each of the six copies of the operands
 _BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
 
 SITTINGS = 3
 Sitting = list[tuple[float, float]]
 """Pairs of samples, all from the same two processes."""
+Sample = Callable[[bool], float]
+"""Seconds per call. It is told whether a new turn begins."""
 
 
 class Speed(Word):
@@ -67,31 +70,38 @@ def estimate(pairs: Sequence[tuple[float, float]], doubt: float) -> Ratio:
 
 
 def interleave(
-    first: Callable[[], float],
-    second: Callable[[], float],
+    first: Sample,
+    second: Sample,
     clock: Callable[[], float],
     doubt: float,
     answered: Callable[[Sitting], bool] = lambda pairs: False,
 ) -> Sitting:
     """Sample both sides, until the ratio is known, the question is `answered` or time is up.
 
-    Going first can be worth a few per cent, so in each two pairs each side does so once.
+    Leading is worth about 1%, so in each two turns each side does so once.
     """
     pairs: Sitting = []
     order, start = random.Random(0), clock()
     while len(pairs) < _MOST_PAIRS:
-        for leads in (lead for _ in range(_BLOCKS_PER_LOOK) for lead in order.sample((0, 1), 2)):
-            if leads:
-                pairs.append((first(), second()))
+        for first_leads in order.sample((True, False), 2):
+            if first_leads:
+                pairs += _turn(first, second)
             else:
-                later = second()
-                pairs.append((first(), later))
+                pairs += [(a, b) for b, a in _turn(second, first)]
         spent = clock() - start
         if answered(pairs) or (
             spent >= _SETTLED_SECONDS and _is_enough(estimate(pairs, doubt), spent)
         ):
             break
     return pairs
+
+
+def _turn(leader: Sample, follower: Sample) -> Sitting:
+    """Strictly alternating, as a side that went twice running would gain 10% from warm caches.
+
+    So the lead changes only with a new turn, at which both sides warm up.
+    """
+    return [(leader(place == 0), follower(place == 0)) for place in range(_PAIRS_PER_TURN)]
 
 
 def _is_enough(ratio: Ratio, spent: float) -> bool:
@@ -121,6 +131,14 @@ def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
         for sitting, value in zip(sittings, values, strict=True)
         if sum(abs(other - value) < _AGREED for other in values) > 1
     ]
+
+
+def confirms(earlier: Sequence[Sitting], doubt: float, pairs: Sitting) -> bool:
+    """Whether a later sitting may stop, as it bears out another and they give a verdict."""
+    if not earlier or len(pairs) < min(_CONFIRMING_PAIRS, *map(len, earlier)):
+        return False
+    sittings = [*earlier, pairs]
+    return pairs in _agreeing(sittings) and pooled(sittings, doubt).speed is not Speed.UNSURE
 
 
 def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:

@@ -45,9 +45,9 @@ class Stopwatch:
     """How many calls make a sample."""
     patience: float
 
-    def __call__(self) -> float:
-        """Seconds per call."""
-        request = {"sample": self.number, "slot": self.slot}
+    def __call__(self, anew: bool) -> float:
+        """Seconds per call; `anew` takes the next copy of the operands, and warms it first."""
+        request = {"sample": self.number, "slot": self.slot, "anew": anew}
         return float(self.worker.ask(request, self.patience)["seconds"])
 
 
@@ -132,7 +132,9 @@ class Session:
         return Stopwatch(worker, slot, number, patience) if number else None
 
     def restart(self) -> None:
-        self._worker.close()
+        """A worker that is as good as new stays."""
+        if self._worker.workaround:
+            self._worker.close()
         self._refresh()
 
     def measure(self, job: Job) -> Record:

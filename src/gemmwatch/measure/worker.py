@@ -25,7 +25,6 @@ _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
 _KEPT_BYTES = 1 << 13
 _KEPT_LINES = 20
-_RECENT = 256  # cases; more than are timed together, with their equivalents
 # Blank lines, carets, and the parts of a crash dump that are about Python or about us.
 _NOISE = re.compile(r'[\s^~]*|Extension modules:.*|  File ".*/worker/\w+\.py", line \d+ in .*')
 
@@ -44,6 +43,7 @@ class Worker:
     def __init__(self, target: Target) -> None:
         self.history: list[str] = []
         """The cases that have reached the library, in order."""
+        self._listed: set[str] = set()
         self.alive = True
         self.workaround: Workaround | None = None
         self._output, self._pending = b"", b""
@@ -113,13 +113,13 @@ class Worker:
         try:
             message = self.ask({"id": id, "calls": calls, "derive": derive}, timeout)
         except Lost as lost:
-            self.history.append(id)
+            self._list(id)
             return lost.amend(Record(id, Status.CRASHED))
         record = Record.from_json(message["record"])
         if record.status is Status.CRASHED:
             record = replace(record, reason=publishable(record.reason), stderr=self._tail())
         if record.status is not Status.UNSUPPORTED:
-            self.history.append(id)
+            self._list(id)
         if message["tainted"]:
             self.close()
         return record
@@ -141,9 +141,13 @@ class Worker:
         return number
 
     def _reach(self, id: str) -> None:
-        """A case that has just been checked is not listed twice."""
-        if id not in self.history[-_RECENT:]:
-            self.history.append(id)
+        """A case that has been checked is not listed twice."""
+        if id not in self._listed:
+            self._list(id)
+
+    def _list(self, id: str) -> None:
+        self.history.append(id)
+        self._listed.add(id)
 
     def interrupt(self) -> None:
         """Make a call that another thread is waiting on end at once."""

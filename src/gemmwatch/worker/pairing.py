@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,11 +11,10 @@ from gemmwatch.ops.cases import Case
 from gemmwatch.worker.heap import stir_heap
 from gemmwatch.worker.timing import timed_call, timed_probe, warm_up
 
-_TURN_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
-_TURN_WARM_SECONDS = 0.002
+_SAMPLE_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
+_WARM_SECONDS = 0.002
 _COPIED_BYTES = 1 << 25
 _MOST_COPIES = 6
-_SAMPLES_PER_COPY = 6  # even, as each side leads in one of two pairs
 
 
 class Sampler:
@@ -25,23 +25,23 @@ class Sampler:
     """
 
     def __init__(self, backend: Backend, cases: Sequence[Case], beat: Callable[[], None]) -> None:
-        self._backend, self._taken = backend, 0
+        self._backend = backend
         probes = [timed_probe(backend, case) for case in cases]
         moved = max(sum(case.bytes_moved for case in cases), 1)
         copies = min(max(_COPIED_BYTES // moved, 1), _MOST_COPIES)
-        self._calls = [
+        self._calls = deque(
             _in_turn([timed_call(backend, each) for each in probes]) for _ in range(copies)
-        ]
+        )
         beat()
-        self.number, _ = warm_up(backend, self._calls[0], _TURN_WARM_SECONDS, _TURN_SECONDS)
+        self.number, _ = warm_up(backend, self._calls[0], _WARM_SECONDS, _SAMPLE_SECONDS)
 
-    def sample(self, number: int) -> float:
-        turn, place = divmod(self._taken, _SAMPLES_PER_COPY)
-        self._taken += 1
-        call = self._calls[turn % len(self._calls)]
+    def sample(self, number: int, anew: bool) -> float:
+        """`anew` moves on to the next copy, and warms it."""
+        self._calls.rotate(anew)
+        call = self._calls[0]
         stir_heap()
         with _on_first_core():
-            if place == 0 or number > 1:  # a short call would feel what the other worker evicted
+            if anew or number > 1:  # a short call would feel what the other worker evicted
                 call()
             return self._backend.time(call, number)
 

@@ -9,7 +9,7 @@ while it works. An exception outside a check gives {"crash"}.
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
-    {"sample", "slot"}         {"seconds"}             time that many calls of them
+    {"sample", "slot", "anew"} {"seconds"}             time that many calls of them
 """
 
 import faulthandler
@@ -92,7 +92,8 @@ class _Desk:
         if "load" in request:
             return {"number": self._load([*map(last_case, request["load"])], request["slot"])}
         if "sample" in request:
-            return {"seconds": self._samplers[request["slot"]].sample(request["sample"])}
+            sampler = self._samplers[request["slot"]]
+            return {"seconds": sampler.sample(request["sample"], request["anew"])}
         if "turn" in request:
             return {"timing": to_json(self._turn(request["turn"]))}
         self._samplers.clear()
