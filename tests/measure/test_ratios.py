@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gemmwatch.measure.ratios import Speed, confirms, estimate, interleave, is_settled, pooled
+from gemmwatch.measure.ratios import Speed, estimate, interleave, is_settled, pooled
 
 
 def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
@@ -24,11 +24,8 @@ def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
     sittings = []
     while not (sittings and is_settled(sittings, 0.001)):
         slower = factor * (1 if sittings else first_process)
-        sides, answered = (
-            (partial(sample, 1), partial(sample, slower)),
-            partial(confirms, sittings, 0.001),
-        )
-        sittings.append(interleave(*sides, lambda: now, 0.001, answered))
+        sides = partial(sample, 1), partial(sample, slower)
+        sittings.append(interleave(*sides, lambda: now, 0.001))
     return pooled(sittings, 0.001)
 
 
@@ -89,24 +86,27 @@ def test_the_cost_of_going_second_falls_on_both_sides_alike():
     assert estimate(pairs, 0.01).value == pytest.approx(1, abs=0.005)
 
 
-def test_a_later_sitting_stops_early_only_if_it_bears_out_an_earlier_one():
-    earlier = [[(1, 1.1)] * 100]
-    assert confirms(earlier, 0.01, [(1, 1.11)] * 24)
-    assert not confirms(earlier, 0.01, [(1, 1.11)] * 12)
-    assert not confirms(earlier, 0.01, [(1, 1.2)] * 24)
-    assert not confirms(earlier * 2, 0.01, [(1, 1)] * 24)
-    assert not confirms([], 0.01, [(1, 1.1)] * 24)
+def test_the_ratio_of_sittings_that_agree_lies_between_theirs_however_they_end():
+    drifting = [(1, 1.02)] * 60 + [(1, 1.09)] * 40
+    assert pooled([drifting, [(1, 1.035)] * 24], 0.01).value == pytest.approx(1.0275)
 
 
 def test_heavy_noise_is_unsure_and_never_a_guess():
     assert Counter(ratio_on(1, 0.5, seed).speed for seed in range(20)) == {Speed.UNSURE: 20}
 
 
-def test_more_cases_widen_the_interval():
-    luck = random.Random(1)
-    pairs = [(1, math.exp(luck.gauss(0, 0.1))) for _ in range(50)]
-    few, many = estimate(pairs, 0.01), estimate(pairs, 0.0001)
+def scattered(factor):
+    return [(1, factor * math.exp(0.0035 * step)) for step in range(-25, 26)]
+
+
+def test_among_more_cases_a_change_needs_more_evidence():
+    few, many = (pooled([scattered(1.05)], doubt) for doubt in (0.01, 0.0001))
     assert many.low < few.low < few.high < many.high
+    assert (few.speed, many.speed) == (Speed.SLOWER, Speed.UNSURE)
+
+
+def test_among_more_cases_no_change_needs_no_more_evidence():
+    assert pooled([scattered(1)], 0.0001).speed is Speed.SAME
 
 
 def test_too_few_pairs_say_nothing_so_a_slow_kernel_gets_more_than_its_time():

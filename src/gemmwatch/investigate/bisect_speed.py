@@ -22,7 +22,6 @@ from gemmwatch.words import duration
 
 _SMALLEST_STEP = 1 / 4  # of the whole change, in log time
 _BEYOND_NOISE = 0.04  # two processes of one build can differ by nearly half of this
-_MOVED = (Speed.FASTER, Speed.SLOWER)
 
 
 def bisect_speed(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
@@ -54,7 +53,7 @@ class _Search:
         totals = self._ratios(first, last, timed)
         for job in timed:
             total = totals.get(job)
-            if total and total.speed in _MOVED:
+            if total and total.speed.moved:
                 self._totals[job] = total
                 self._seen[job] = {0: 0.0, bisection.last: math.log(total.value)}
             else:
@@ -67,7 +66,7 @@ class _Search:
         groups: dict[tuple[tuple[int, int], Speed, bool], dict[Job, Ratio]] = defaultdict(dict)
         for job, seen in self._seen.items():
             steps = {at: self._step(at, job) for at in boundaries(seen, self._differ(job))}
-            confirmed = {at: step for at, step in steps.items() if step and step.speed in _MOVED}
+            confirmed = {at: step for at, step in steps.items() if step and step.speed.moved}
             whole = {(0, self._bisection.last): self._totals[job]}
             for boundary, ratio in (confirmed or whole).items():
                 groups[boundary, ratio.speed, bool(confirmed)][job] = ratio

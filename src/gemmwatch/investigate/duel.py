@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from gemmwatch.measure import ratios
-from gemmwatch.measure.ratios import Ratio, Sitting
+from gemmwatch.measure.ratios import SITTINGS, Ratio, Sitting, interleave, is_settled, pooled
 from gemmwatch.measure.session import Session
 from gemmwatch.measure.worker import Lost
 from gemmwatch.results.interference import is_interference
@@ -44,7 +42,7 @@ def duel(
     advance: Callable[[str], None] = lambda id: None,
     counterpart: Callable[[Job], Job] = lambda job: job,
 ) -> Duel:
-    """`doubt` is that of each interval. The second session takes the job's `counterpart`.
+    """`doubt` is that of each change. The second session takes the job's `counterpart`.
 
     Luck can make one process slower at a case for as long as it lives, so whatever is not settled
     is timed again in new ones.
@@ -52,12 +50,12 @@ def duel(
     sittings: dict[Job, list[Sitting]] = {job: [] for job in jobs}
     crashes: dict[Job, Crash] = {}
     remaining = list(jobs)
-    for number in range(ratios.SITTINGS):
+    for number in range(SITTINGS):
         if number and remaining:
             _restart(first, second)
         for job in list(remaining):
             try:
-                sitting = _sit(first, job, second, counterpart(job), sittings[job], doubt)
+                sitting = _sit(first, job, second, counterpart(job), doubt)
             except Lost as lost:
                 crashes[job] = Crash(first.alive, lost)
                 _restart(first, second)
@@ -65,11 +63,11 @@ def duel(
                     continue
                 sitting = []
             sittings[job] = [*sittings[job], sitting] if sitting else []
-            if not sitting or ratios.is_settled(sittings[job], doubt):
+            if not sitting or is_settled(sittings[job], doubt):
                 remaining.remove(job)
                 advance(job.id)
-    found = {job: ratios.pooled(taken, doubt) for job, taken in sittings.items() if taken}
-    return Duel(found, {job: crash for job, crash in crashes.items() if job not in found})
+    ratios = {job: pooled(taken, doubt) for job, taken in sittings.items() if taken}
+    return Duel(ratios, {job: crash for job, crash in crashes.items() if job not in ratios})
 
 
 def _restart(*sessions: Session) -> None:
@@ -77,13 +75,10 @@ def _restart(*sessions: Session) -> None:
         session.restart()
 
 
-def _sit(
-    first: Session, job: Job, second: Session, other: Job, earlier: list[Sitting], doubt: float
-) -> Sitting:
+def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) -> Sitting:
     one, another = first.load(job), second.load(other)
     if not (one and another):
         return []
     number = min(one.number, another.number)
     one, another = replace(one, number=number), replace(another, number=number)
-    answered = partial(ratios.confirms, earlier, doubt)
-    return ratios.interleave(one, another, time.perf_counter, doubt, answered)
+    return interleave(one, another, time.perf_counter, doubt)

@@ -3,13 +3,13 @@
 import math
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import median
 
 from gemmwatch.words import Word
 from gemmwatch.worker.sampling import median_interval
 
-DOUBT = 0.01  # that any interval of a whole comparison misses its ratio
+DOUBT = 0.01  # that an interval misses its ratio
 _CHANGE = 0.03  # beyond the noise, and well short of 5%
 _CLEAR = 0.01
 _SAME = 0.04  # short of the 5% that must not go unnoticed
@@ -20,7 +20,6 @@ _BUDGET_SECONDS = 0.1
 _UNSURE_SECONDS = 0.5  # more samples cost less than new processes
 _MOST_PAIRS = 400
 _PAIRS_PER_TURN = 4
-_CONFIRMING_PAIRS = 24  # a turn on each of the six copies of the operands
 _BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
 
 SITTINGS = 3
@@ -35,6 +34,10 @@ class Speed(Word):
     FASTER = "faster"
     SLOWER = "slower"
     UNSURE = "unsure"
+
+    @property
+    def moved(self) -> bool:
+        return self in (Speed.FASTER, Speed.SLOWER)
 
 
 @dataclass(frozen=True)
@@ -89,9 +92,7 @@ def interleave(
             else:
                 pairs += [(a, b) for b, a in _turn(second, first)]
         spent = clock() - start
-        if answered(pairs) or (
-            spent >= _SETTLED_SECONDS and _is_enough(estimate(pairs, doubt), spent)
-        ):
+        if answered(pairs) or _is_enough(pairs, doubt, spent):
             break
     return pairs
 
@@ -104,23 +105,29 @@ def _turn(leader: Sample, follower: Sample) -> Sitting:
     return [(leader(place == 0), follower(place == 0)) for place in range(_PAIRS_PER_TURN)]
 
 
-def _is_enough(ratio: Ratio, spent: float) -> bool:
-    if not ratio.low:  # too few pairs for an interval
+def _is_enough(pairs: Sitting, doubt: float, spent: float) -> bool:
+    if spent < _SETTLED_SECONDS or not estimate(pairs, doubt).low:  # too few to show a change
         return False
+    ratio = estimate(pairs, DOUBT)
     budget = _UNSURE_SECONDS if ratio.speed is Speed.UNSURE else _BUDGET_SECONDS
     return spent >= budget or ratio.high < ratio.low * (1 + 2 * _NARROW)
 
 
 def pooled(sittings: Sequence[Sitting], doubt: float) -> Ratio:
-    """Of the sittings that agree, or of all if none do.
+    """`doubt` is this case's share of the chance that a comparison calls any change falsely.
 
-    Each has the same say in the ratio, and the interval holds the ratio of each.
+    So only an interval that shows a change is widened to it.
     """
-    sittings = _agreeing(sittings) or sittings
-    fewest = min(map(len, sittings))
-    ratio = estimate([pair for sitting in sittings for pair in sitting[-fewest:]], doubt)
+    counted = _agreeing(sittings) or sittings
+    ratio = _joined(counted, DOUBT)
+    return _joined(counted, doubt) if ratio.speed.moved else ratio
+
+
+def _joined(sittings: Sequence[Sitting], doubt: float) -> Ratio:
+    """Each sitting has the same say in the ratio, and the interval holds the ratio of each."""
+    ratio = estimate([pair for sitting in sittings for pair in sitting], doubt)
     values = [estimate(sitting, doubt).value for sitting in sittings]
-    return replace(ratio, low=min(ratio.low, *values), high=max(ratio.high, *values))
+    return Ratio(median(values), min(ratio.low, *values), max(ratio.high, *values), ratio.seconds)
 
 
 def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
@@ -131,14 +138,6 @@ def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
         for sitting, value in zip(sittings, values, strict=True)
         if sum(abs(other - value) < _AGREED for other in values) > 1
     ]
-
-
-def confirms(earlier: Sequence[Sitting], doubt: float, pairs: Sitting) -> bool:
-    """Whether a later sitting may stop, as it bears out another and they give a verdict."""
-    if not earlier or len(pairs) < min(_CONFIRMING_PAIRS, *map(len, earlier)):
-        return False
-    sittings = [*earlier, pairs]
-    return pairs in _agreeing(sittings) and pooled(sittings, doubt).speed is not Speed.UNSURE
 
 
 def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:
