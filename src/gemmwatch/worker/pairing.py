@@ -1,13 +1,11 @@
 """Short samples of a call, for the controller to set beside those of another."""
 
-import os
-import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from gemmwatch.backends.base import Backend, Call, Tensors
 from gemmwatch.ops.cases import Case
+from gemmwatch.worker.cores import move_to_first_core, others_off_first_core
 from gemmwatch.worker.heap import stir_heap
 from gemmwatch.worker.timing import timed_call, timed_probe, warm_up
 
@@ -36,14 +34,17 @@ class Sampler:
         self.number, _ = warm_up(backend, self._calls[0], _WARM_SECONDS, _SAMPLE_SECONDS)
 
     def sample(self, number: int, anew: bool) -> float:
-        """`anew` moves on to the next copy, and warms it."""
+        """`anew` moves on to the next copy, and warms it with the threads in their places."""
         self._calls.rotate(anew)
         call = self._calls[0]
         stir_heap()
-        with _on_first_core():
-            if anew or number > 1:  # a short call would feel what the other worker evicted
+        move_to_first_core()
+        if anew:
+            with others_off_first_core():
                 call()
-            return self._backend.time(call, number)
+        elif number > 1:  # a short call would feel what the other worker evicted
+            call()
+        return self._backend.time(call, number)
 
 
 def _in_turn(calls: list[Call]) -> Call:
@@ -53,20 +54,3 @@ def _in_turn(calls: list[Call]) -> Call:
         return {}
 
     return loop if len(calls) > 1 else calls[0]
-
-
-@contextmanager
-def _on_first_core() -> Iterator[None]:
-    """Left alone, each worker keeps to a core of its own, and cores are not equally fast.
-
-    Only this thread moves: the library started its own while warming up.
-    """
-    if sys.platform != "linux":
-        yield
-        return
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, [min(allowed)])
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, allowed)
