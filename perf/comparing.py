@@ -59,7 +59,7 @@ HELD_OUT = [
     "linear:m=40,n=320,k=1280,dtype=fp16,bias=1",
 ]
 SETS = {"first set": CASES, "second set": OTHERS, "held-out set": HELD_OUT}
-ROUNDS = 5
+ROUNDS = 10
 
 
 def compared(folder: Path, cases: list[str], *builds: str) -> tuple[list[dict[str, Any]], float]:

@@ -10,6 +10,7 @@ from gemmwatch.measure.worker import Lost
 from gemmwatch.results.interference import is_interference
 from gemmwatch.results.records import Record
 from gemmwatch.suite.jobs import Job
+from gemmwatch.worker.cores import quiet_core
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,6 @@ def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) ->
     one, another = first.load(job), second.load(other)
     if not (one and another):
         return []
-    number = min(one.number, another.number)
-    one, another = replace(one, number=number), replace(another, number=number)
+    number, core = min(one.number, another.number), quiet_core()
+    one, another = (replace(side, number=number, core=core) for side in (one, another))
     return interleave(one, another, time.perf_counter, doubt)

@@ -44,10 +44,12 @@ class Stopwatch:
     number: int
     """How many calls make a sample."""
     patience: float
+    core: int | None = None
+    """Where to make the calls from, if it matters."""
 
     def __call__(self, anew: bool) -> float:
         """Seconds per call; `anew` takes the next copy of the operands, and warms it first."""
-        request = {"sample": self.number, "slot": self.slot, "anew": anew}
+        request = {"sample": self.number, "slot": self.slot, "anew": anew, "core": self.core}
         return float(self.worker.ask(request, self.patience)["seconds"])
 
 

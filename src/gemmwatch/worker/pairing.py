@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from gemmwatch.backends.base import Backend, Call, Tensors
 from gemmwatch.ops.cases import Case
-from gemmwatch.worker.cores import move_to_first_core, others_off_first_core
+from gemmwatch.worker.cores import move_to, others_off
 from gemmwatch.worker.heap import stir_heap
 from gemmwatch.worker.timing import timed_call, timed_probe, warm_up
 
@@ -33,14 +33,14 @@ class Sampler:
         beat()
         self.number, _ = warm_up(backend, self._calls[0], _WARM_SECONDS, _SAMPLE_SECONDS)
 
-    def sample(self, number: int, anew: bool) -> float:
+    def sample(self, number: int, anew: bool, core: int | None) -> float:
         """`anew` moves on to the next copy, and warms it with the threads in their places."""
         self._calls.rotate(anew)
         call = self._calls[0]
         stir_heap()
-        move_to_first_core()
+        move_to(core)
         if anew:
-            with others_off_first_core():
+            with others_off(core):
                 call()
         elif number > 1:  # a short call would feel what the other worker evicted
             call()

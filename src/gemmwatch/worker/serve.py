@@ -9,7 +9,8 @@ while it works. An exception outside a check gives {"crash"}.
     {"patch"}                  {"error"}               apply a workaround; the error may be empty
     {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
-    {"sample", "slot", "anew"} {"seconds"}             time that many calls of them
+    {"sample", "slot", ...}    {"seconds"}             time that many calls of them, from a "core";
+                                                       with "anew", on their next copy
 """
 
 import faulthandler
@@ -93,7 +94,7 @@ class _Desk:
             return {"number": self._load([*map(last_case, request["load"])], request["slot"])}
         if "sample" in request:
             sampler = self._samplers[request["slot"]]
-            return {"seconds": sampler.sample(request["sample"], request["anew"])}
+            return {"seconds": sampler.sample(request["sample"], request["anew"], request["core"])}
         if "turn" in request:
             return {"timing": to_json(self._turn(request["turn"]))}
         self._samplers.clear()
