@@ -13,6 +13,7 @@ from perf.comparing import CASES, SETS, compared
 from perf.figure import Figure
 
 SHARE = 0.05
+_CORRECTIONS = 3
 _IN_WORKERS = 'import sys\nif sys.argv[0].endswith("bootstrap.py"):\n    exec({!r})\n'
 
 # A clock that runs fast slows every case by exactly its share, and leaves all the real noise in.
@@ -26,12 +27,14 @@ WAIT = """
 from time import perf_counter
 import torch
 real, owed = torch.nn.functional.linear, 0.0
-def linear(*operands):
+shares = {shares}
+def linear(x, w, b=None):
     global owed
     start = perf_counter()
-    y = real(*operands)
+    share = shares.get((x.numel(), w.numel(), x.element_size(), b is not None), 0)
+    y = real(x, w, b)
     now = perf_counter()
-    due = now + owed + {share} * (now - start)
+    due = now + owed + share * (now - start)
     while now < due:
         now = perf_counter()
     owed = max(due - now, -1e-7)
@@ -39,7 +42,7 @@ def linear(*operands):
 torch.nn.functional.linear = linear
 """
 # A wait overlaps other threads' going to sleep, and is coarse beside a 2 µs call. So what it
-# really costs each case is measured without gemmwatch: in one process, over 1.5 s.
+# really costs each case is measured without gemmwatch, in one process, and its share set by that.
 TRUE_COST = """
 import json, statistics, sys, time, torch
 plants, cases = json.loads(sys.argv[1])
@@ -82,6 +85,16 @@ def called_slower(folder: Path, plants: list[str], cases: list[str]) -> tuple[li
     return [case["speed"] == "slower" for case in found], seconds
 
 
+def waits(shares: list[float]) -> list[str]:
+    """The plants without and with a wait, of one share for each case."""
+    keys = [
+        (case.rows * case.k, case.n * case.k, case.dtype.info.itemsize, case.bias)
+        for case in map(parse_id, CASES)
+    ]
+    tables = dict.fromkeys(keys, 0.0), dict(zip(keys, shares, strict=True))
+    return [WAIT.format(shares=table) for table in tables]
+
+
 def true_costs(plants: list[str]) -> list[float]:
     shapes = [(c.rows, c.n, c.k, c.dtype.info.name, c.bias) for c in map(parse_id, CASES)]
     variables = {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
@@ -89,19 +102,23 @@ def true_costs(plants: list[str]) -> list[float]:
     return json.loads(ran.output)
 
 
+def calibrated_waits() -> list[str]:
+    shares = [SHARE] * len(CASES)
+    for _ in range(_CORRECTIONS):
+        costs = true_costs(waits(shares))
+        shares = [share + SHARE - cost for share, cost in zip(shares, costs, strict=True)]
+    return waits(shares)
+
+
 def figures() -> Iterator[Figure]:
-    clocks, waits = ([plant.format(share=s) for s in (0, SHARE)] for plant in (FAST_CLOCK, WAIT))
+    clocks = [FAST_CLOCK.format(share=share) for share in (0, SHARE)]
     with TemporaryDirectory() as name:
         for label, cases in SETS.items():
             found, seconds = called_slower(Path(name, label), clocks, cases)
             label = f"a clock 5% fast, {label}"
             yield Figure(f"{label}: found", 100 * sum(found) / len(found), "%", at_least=90)
             yield Figure(f"{label}: per case, all included", seconds, "s")
-        found, _ = called_slower(Path(name, "wait"), waits, CASES)
-    costs = true_costs(waits)
-    yield Figure("a 5% wait: found", 100 * sum(found) / len(found), "%")
-    slowed = [hit for place, hit in enumerate(found) if costs[place % len(CASES)] >= 0.04]
-    label = f"  on the {sum(cost >= 0.04 for cost in costs)} cases that it slows by 4% or more"
-    yield Figure(label, 100 * sum(slowed) / len(slowed), "%", at_least=90)
-    others = ", ".join(f"{cost:+.1%}" for cost in sorted(costs) if cost < 0.04)
-    print(f"  it changes the others by {others}")
+        plants = calibrated_waits()
+        found, _ = called_slower(Path(name, "wait"), plants, CASES)
+    yield Figure("a wait that costs 5%: found", 100 * sum(found) / len(found), "%", at_least=90)
+    print("  measured anew, it costs", *(f"{cost:+.1%}" for cost in sorted(true_costs(plants))))
