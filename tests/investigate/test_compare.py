@@ -28,6 +28,15 @@ def test_a_slowdown_is_exit_1_with_b_over_a(compare):
     assert 1 < case["interval"][0] <= case["ratio"] <= case["interval"][1]
 
 
+def test_a_slowdown_of_one_process_is_not_held_against_its_build(compare):
+    steady = planted.matmul("now[0] += cost") + "now, cost = [0], 1\n"
+    steady += "time.perf_counter = lambda: now[0] / 1000\n"
+    unlucky = "cost = 1 if os.path.exists('met') else 1.5\nopen('met', 'w').close()"
+    finished, found = compare(steady, steady + unlucky, CASE)
+    [case] = found["cases"]
+    assert (finished.code, case["speed"], case["ratio"]) == (0, "same", pytest.approx(1))
+
+
 def test_a_wrong_side_is_never_faster_and_status_comes_first(compare):
     fast_but_wrong = planted.matmul("y = y + (len(x) == 4)")
     finished, found = compare(planted.delayed(0.01), fast_but_wrong, CASE, OTHER, "--markdown")
