@@ -144,9 +144,11 @@ class Record:
     patch: str = ""
     """The digest of that patch's code."""
     bypassed: bool = False
-    """Whether that patch has functions, and its worker has yet to call any of them."""
+    """Whether that patch has had no effect on any case so far in its worker."""
     reason: str = ""
     """Why the case crashed or is unsupported."""
+    infra: bool = False
+    """Whether the machine caused that, as by a kill or a lack of memory, and not the build."""
     stderr: str = ""
     faults: tuple[Fault, ...] = ()
     calls: int = 0
