@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gemmwatch.investigate.explain.explanation import Explanation, Passed, id_of
 from gemmwatch.investigate.explain.script.writing import with_docstring
-from gemmwatch.privacy import anonymous
+from gemmwatch.privacy import scrub
 from gemmwatch.report import explanation_wording as words
 from gemmwatch.report.markdown import fenced, plain, table
 from gemmwatch.report.wording import count, failure_lines
@@ -64,10 +64,10 @@ def _symptom(explanation: Explanation) -> list[str]:
         "dx, dw and db are the gradients. "
     )
     return [
-        f"On {plain(f'{platform.package} {anonymous(platform.version)}, {platform.device}')}. "
+        f"On {plain(f'{platform.package} {scrub(platform.version)}, {platform.device}')}. "
         f"{notation * ('y' in found.minimal[-1].outputs)}The {what} in a new process:",
         fenced(steps),
-        fenced(anonymous(failure) if found.symptom.crash else failure),
+        fenced(scrub(failure) if found.symptom.crash else failure),
         " ".join(_sentence(note) for note in notes if note),
         fenced("\n".join(_original(found.sighting.record))) if reduced else "",
     ]
@@ -100,7 +100,7 @@ def _boundary(explanation: Explanation) -> list[str]:
         f"but {'failed' if point.failed else 'did not fail'}."
         for point in boundary.exceptions[:_SHOWN_EXCEPTIONS]
     ]
-    notes += [f"- {plain(_sentence(anonymous(other)))}" for other in words.others(found)]
+    notes += [f"- {plain(_sentence(scrub(other)))}" for other in words.others(found)]
     return [
         f"One thing was changed at a time, in {' for sizes, and otherwise in '.join(around)}."
         f"{shared} Values that are not listed were not tried, or cannot run.",
@@ -115,9 +115,9 @@ def _script(explanation: Explanation) -> list[str]:
     printed = "\n".join(ran.last_line for ran in reproduction.shown[:1])
     return [
         f"`python {SCRIPT}` was run on this build, and "
-        f"{plain(anonymous(words.script_verdict(reproduction)))}.",
+        f"{plain(scrub(words.script_verdict(reproduction)))}.",
         fenced(script(explanation).rstrip(), "python"),
-        fenced(anonymous(printed)) if printed else "",
+        fenced(scrub(printed)) if printed else "",
     ]
 
 
@@ -128,7 +128,7 @@ def _neighbours(explanation: Explanation) -> list[str]:
         (f"{workaround.summary} ({workaround.name})", words.effect(symptom, record))
         for workaround, record in explanation.workarounds
     ]
-    rows = [(what[0].upper() + what[1:], anonymous(how)) for what, how in rows]
+    rows = [(what[0].upper() + what[1:], scrub(how)) for what, how in rows]
     return [_table(("Tried", "Result"), rows)]
 
 
@@ -138,7 +138,7 @@ def _builds(explanation: Explanation) -> list[str]:
     rows = words.builds(span, explanation.platform.version)
     return [
         f"Among the builds on which `{span.id}` was recorded on this kind of device:",
-        _table(("", ""), [(what, anonymous(build)) for what, build in rows]),
+        _table(("", ""), [(what, scrub(build)) for what, build in rows]),
     ]
 
 
@@ -156,7 +156,7 @@ def _environment(platform: Platform) -> list[tuple[str, str]]:
     }
     # A computer is often named after its device, and that name must survive.
     kept = {"device": rows["device"]}
-    return [(name, kept.get(name) or anonymous(value)) for name, value in rows.items() if value]
+    return [(name, kept.get(name) or scrub(value)) for name, value in rows.items() if value]
 
 
 def _table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
