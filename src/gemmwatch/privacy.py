@@ -7,6 +7,7 @@ import socket
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import quote
 
 _HIDDEN = "***"
 
@@ -65,16 +66,22 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     An address that will be used again needs `without_login`. A device's own name needs nothing,
     and might lose a word here if the computer is named after it in a way that `_COMMON` lacks.
     """
-    if not text:
-        return text
-    text = without_login(_UNPRINTABLE.sub("", text))
+    return text and _without_names(_without_folders(without_secrets(text, secrets)))
+
+
+def without_secrets(text: str, secrets: Iterable[str] = ()) -> str:
+    """The first half of `scrub`, for a text whose folders or names are the point of it."""
+    text = without_login(without_controls(text))
     for secret in sorted({*secrets, *_secret_values()} - {""}, key=len, reverse=True):
         if len(secret) >= _UNMISTAKABLE:
             text = text.replace(secret, _HIDDEN)
-        else:  # a server called "llama" is no reason to rename llama-3
+        else:  # the key "llama" is no reason to rename llama-3
             text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", _HIDDEN, text)
-    text = _SECRET_ASSIGNED.sub(rf"\1{_HIDDEN}", text)
-    return _without_names(_without_folders(text))
+    return _SECRET_ASSIGNED.sub(rf"\1{_HIDDEN}", text)
+
+
+def without_controls(text: str) -> str:
+    return _UNPRINTABLE.sub("", text)
 
 
 def without_login(address: str) -> str:
@@ -82,8 +89,17 @@ def without_login(address: str) -> str:
     return _QUERY.sub("", _LOGIN.sub("", address))
 
 
+def escape_logins(addresses: str) -> str:
+    """A program that split an address inside its password would print the halves."""
+    return _LOGIN.sub(lambda login: quote(login[0][:-1], safe="%:") + "@", addresses)
+
+
+def names_a_secret(variable: str) -> bool:
+    return bool(re.fullmatch(_SECRET_NAME, variable))
+
+
 def _secret_values() -> list[str]:
-    values = (os.environ[name] for name in os.environ if re.fullmatch(_SECRET_NAME, name))
+    values = (os.environ[name] for name in os.environ if names_a_secret(name))
     return [
         each for each in values if len(each) >= _SHORTEST_SECRET and not _COMMON.fullmatch(each)
     ]

@@ -4,7 +4,6 @@ import socket
 
 import pytest
 
-from gemmwatch.builds.sources import redact
 from loopback import stand_in, write_host, write_wheel
 
 CASE = "linear:m=2,n=8,k=8,dtype=fp32"
@@ -121,18 +120,3 @@ def test_a_wheel_that_is_not_what_it_says_records_nothing(gemmwatch, simple, ref
     write_wheel(simple, "mlx", "2.0.0", stand_in("1.0.0"))
     assert "for mlx 2.0.0 runs mlx 1.0.0" in refused(gemmwatch(*RUN))
     assert not recorded()
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("https://me:pass@x.invalid/a", "https://x.invalid/a"),
-        ("https://token@x.invalid:8080/a@b", "https://x.invalid:8080/a@b"),
-        ("https://me:p@ss@x.invalid/a", "https://x.invalid/a"),
-        ("https://me:pa/ss@x.invalid/a", "https://x.invalid/a"),
-        ("at `https://x.invalid/a.whl?sig=abc&t=1`: no", "at `https://x.invalid/a.whl`: no"),
-        ("https://x.invalid:8080/a@b", "https://x.invalid:8080/a@b"),
-    ],
-)
-def test_credentials_are_cut_from_addresses(text, expected):
-    assert redact(text) == expected

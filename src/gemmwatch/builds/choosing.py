@@ -13,9 +13,10 @@ from gemmwatch.builds.build import SHORT, Build, BuildUnavailable, Line, line_of
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.remembered import recall, remember
 from gemmwatch.builds.repository import Repository
-from gemmwatch.builds.sources import redact, user_sources
+from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
 from gemmwatch.gpus import Device
+from gemmwatch.privacy import without_login
 
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?|20\d{6}")
 _STALE_DAYS = 7
@@ -73,7 +74,7 @@ class Catalogue:
         is_latest = (text or self.host.default).strip().lower() == "latest"
         if not (is_latest and build.day and (date.today() - build.day).days > _STALE_DAYS):
             return ""
-        index = redact(self.index_of(Line.NIGHTLY)) or "the index"
+        index = without_login(self.index_of(Line.NIGHTLY)) or "the index"
         return f"The latest nightly at {index} is from {build.day}; has that channel been retired?"
 
     def find(self, build: Build) -> Build:
@@ -173,7 +174,7 @@ class Catalogue:
     def _regular(self, line: Line) -> list[Build]:
         """As with pip, a yanked build must be named, and so must a pre-release among releases."""
         if not self.listed(line):
-            index, what = redact(self.index_of(line)), f"{line} wheel of {self.host.project}"
+            index, what = without_login(self.index_of(line)), f"{line} wheel of {self.host.project}"
             raise CannotRun(
                 f"{index} has no {what} for this platform and Python; "
                 f"check hosts/{self.host.name}.toml, or use another Python"

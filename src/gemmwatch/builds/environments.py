@@ -19,9 +19,10 @@ from gemmwatch.builds.installing import Installer
 from gemmwatch.builds.interpreters import Target, inherited
 from gemmwatch.builds.local import python_version
 from gemmwatch.builds.preflight import agrees
-from gemmwatch.builds.sources import redact, user_sources
+from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
 from gemmwatch.gpus import Device
+from gemmwatch.privacy import scrub, without_login
 from gemmwatch.results.records import Platform
 
 _THREAD_VARIABLES = (
@@ -88,9 +89,9 @@ def pins(host: Host, build: Build | None = None) -> dict[str, str]:
     found = {
         "backend": host.backend,
         "python": f"{sys.version_info.major}.{sys.version_info.minor}",
-        "requires": redact(" ".join(sorted([*host.requires, *host.extras]))),
+        "requires": " ".join(map(_public, sorted([*host.requires, *host.extras]))),
         "variables": cache.digest(sorted(host.variables.items())),
-    } | switches(variables(host))
+    } | switches(variables(host), host.backend)
     if build and build.python:
         return found | {"python": python_version(host, build.python), "requires": "as found"}
     if host.channels:
@@ -98,6 +99,11 @@ def pins(host: Host, build: Build | None = None) -> dict[str, str]:
     if build and build.commit and (host.build_requires or host.build_variables):
         found["compiled"] = cache.digest((host.build_requires, host.build_variables))
     return found
+
+
+def _public(requirement: str) -> str:
+    """One at an address must read alike for every user, as it is part of a set-up's label."""
+    return scrub(requirement) if "file:" in requirement else without_login(requirement)
 
 
 def prepare(catalogue: Catalogue, build: Build, say: Callable[[str], None]) -> Environment:
@@ -108,7 +114,9 @@ def prepare(catalogue: Catalogue, build: Build, say: Callable[[str], None]) -> E
     cache.limit()  # a bad one should show before the download
     packages = (host.project, host.companions, host.extras, host.requires)
     recipe = (packages, host.build_requires, host.build_variables)
-    origin = redact(repr((catalogue.index_of(build.line), host.requires_index, user_sources())))
+    origin = without_login(
+        repr((catalogue.index_of(build.line), host.requires_index, user_sources()))
+    )
     key = cache.digest((recipe, origin, sys.version, sys.base_prefix))
     folder = cache.cache_folder() / "environments" / f"{host.package}-{build.name}-{key}"
     hold = cache.Hold(folder)

@@ -12,9 +12,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gemmwatch.backends.names import BACKENDS
-from gemmwatch.builds.sources import redact
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.gpus import PROBES
+from gemmwatch.privacy import escape_logins, without_login, without_secrets
 
 PLATFORMS = ("linux", "linux-aarch64", "linux-x86_64", "macos", "macos-arm64", "macos-x86_64")
 
@@ -73,7 +73,7 @@ class Host:
     def channels(self) -> list[str]:
         """The last part of the address of each of its own indexes, such as cu130."""
         urls = filter(None, (self.index, self.nightlies, self.requires_index))
-        return [redact(url).rstrip("/").rpartition("/")[2] for url in urls]
+        return [without_login(url).rstrip("/").rpartition("/")[2] for url in urls]
 
 
 def host_files(root: Path) -> dict[str, Path]:
@@ -87,14 +87,14 @@ def load_host(root: Path, name: str) -> Host:
     try:
         table = _typed(tomllib.loads(files[name].read_text("utf-8-sig")))
         for key in {"index", "nightlies", "requires_index", "repository"} & {*table}:
-            table[key] = _VARIABLE.sub(_value, table[key])
+            table[key] = escape_logins(_VARIABLE.sub(_value, table[key]))
         host = Host(name=name, **table)
         _check_words(host)
         _check_sources(host)
     except UnicodeDecodeError:
         raise CannotRun(f"{files[name]}: a TOML file must be saved as UTF-8") from None
     except (CannotRun, tomllib.TOMLDecodeError) as error:
-        raise CannotRun(f"{files[name]}: {redact(str(error))}") from None
+        raise CannotRun(f"{files[name]}: {without_secrets(str(error))}") from None
     if host.repository and ":" not in host.repository:
         return replace(host, repository=str((root / Path(host.repository).expanduser()).resolve()))
     return host

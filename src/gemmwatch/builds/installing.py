@@ -20,8 +20,9 @@ from gemmwatch.builds.interpreters import inherited
 from gemmwatch.builds.preflight import require_programs
 from gemmwatch.builds.programs import ProgramFailed, run_program
 from gemmwatch.builds.remembered import recall
-from gemmwatch.builds.sources import redact, user_sources
+from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import without_login
 
 _IN_SOURCES = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 
@@ -94,7 +95,7 @@ class Installer:
             wheel = download(build, self._kept, user_sources().only(self.catalogue.host.nightlies))
             if not wheel and build in self.catalogue.listed(Line.NIGHTLY):
                 raise BuildUnavailable(
-                    f"the index lists {self._title} but does not serve {redact(build.url)}; "
+                    f"the index lists {self._title} but does not serve {without_login(build.url)}; "
                     "choose another build"
                 )
             if not wheel:
@@ -185,7 +186,9 @@ def _requirement(file: Path, extras: str = "") -> str:
 def _wheel_folder(host: Host, build: Build) -> Path:
     against = (host.requires, host.build_requires, host.channels) if host.build_requires else ()
     origin = (
-        (build.commit, against, host.build_variables) if build.commit else redact(host.nightlies)
+        (build.commit, against, host.build_variables)
+        if build.commit
+        else without_login(host.nightlies)
     )
     key = digest((origin, sys.implementation.cache_tag, sysconfig.get_platform()))
     return cache_folder() / "wheels" / f"{host.package}-{build.name}-{key}"

@@ -22,9 +22,10 @@ from pypi_simple import (
 
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.hosts import Host
-from gemmwatch.builds.sources import Sources, redact
+from gemmwatch.builds.sources import Sources
 from gemmwatch.builds.transfer import TIMEOUT_SECONDS, cause, session_for
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import without_login
 
 
 def list_builds(host: Host, sources: Sources, advice: str) -> list[Build]:
@@ -85,7 +86,7 @@ def _files(project: str, sources: Sources, advice: str) -> Iterator[Distribution
         except (requests.RequestException, UnsupportedContentTypeError, ValueError) as error:
             problem = cause(error) or "its answer is not a package listing"
             raise CannotRun(
-                f"cannot list {project} at {redact(url)}: {problem}; {advice}"
+                f"cannot list {project} at {without_login(url)}: {problem}; {advice}"
             ) from None
 
 

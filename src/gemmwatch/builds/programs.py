@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
-from gemmwatch.builds.sources import redact
+from gemmwatch.privacy import scrub, without_secrets
 from gemmwatch.process import Child, signal_name
 
 _SUMMARY_CHARACTERS = 500
@@ -37,8 +37,7 @@ class ProgramFailed(Exception):
         """The first errors among it, on one line and without the folders of their files."""
         lines = str(self).splitlines()
         text = " ".join(filter(_TELLING.search, lines)) or " ".join(lines)
-        text = re.sub(r"(?<=\s)/\S+/(?=\S+:\d)", "", text)
-        return textwrap.shorten(text, _SUMMARY_CHARACTERS, placeholder=" [...]").rstrip(".")
+        return textwrap.shorten(scrub(text), _SUMMARY_CHARACTERS, placeholder=" [...]").rstrip(".")
 
 
 def run_program(
@@ -58,5 +57,5 @@ def run_program(
     if (code := child.process.returncode) < 0:
         err += f"\nerror: {Path(command[0]).name} was killed by {signal_name(-code)}"
     if code:
-        raise ProgramFailed(redact(out + err))
+        raise ProgramFailed(without_secrets(out + err))
     return str(out).strip()

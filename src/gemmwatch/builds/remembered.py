@@ -11,7 +11,7 @@ from packaging.version import Version
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
-from gemmwatch.builds.sources import redact
+from gemmwatch.privacy import without_login
 
 
 def recall(host: Host) -> list[Build]:
@@ -29,7 +29,8 @@ def remember(host: Host, listed: list[Build]) -> None:
     with changing(path):
         builds = sorted({*listed} | {*recall(host)}, key=lambda build: build.order)
         rows = [
-            [str(each.version), each.released, redact(each.url), each.sha256] for each in builds
+            [str(each.version), each.released, without_login(each.url), each.sha256]
+            for each in builds
         ]
         draft = path.with_suffix(".draft")
         draft.write_text(json.dumps(rows, indent=0))
@@ -37,5 +38,7 @@ def remember(host: Host, listed: list[Build]) -> None:
 
 
 def _path(host: Host) -> Path:
-    key = digest((redact(host.nightlies), sys.implementation.cache_tag, sysconfig.get_platform()))
+    key = digest(
+        (without_login(host.nightlies), sys.implementation.cache_tag, sysconfig.get_platform())
+    )
     return cache_folder() / "listings" / f"{host.project}-{key}.json"

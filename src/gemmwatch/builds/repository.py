@@ -13,8 +13,8 @@ from gemmwatch.builds.build import SHORT, Build, BuildUnavailable
 from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.programs import ProgramFailed, run_program
-from gemmwatch.builds.sources import redact
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import without_login
 
 FETCH_COMMITS = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--filter=tree:0")
 
@@ -38,7 +38,11 @@ class Repository:
     def __init__(self, host: Host) -> None:
         if not host.repository:
             raise CannotRun(f"a commit needs the key repository in hosts/{host.name}.toml")
-        self._url, self._branch, self._shown = host.repository, host.branch, redact(host.repository)
+        self._url, self._branch, self._shown = (
+            host.repository,
+            host.branch,
+            without_login(host.repository),
+        )
         name = f"{host.package}-{digest((self._shown, host.branch))}"
         self._folder = cache_folder() / "clones" / name
 

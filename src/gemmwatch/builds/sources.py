@@ -11,11 +11,9 @@ from functools import cache
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import escape_logins, without_login, without_secrets
 
 _SECTIONS = ("global", "install", ":env:")  # each overrides those before it, as in pip
-# The first form is a password with a slash that should have been escaped.
-_LOGIN = re.compile(r"(?<=://)(?:[^/\s:]*:(?!\d+/)[^\s@]*/[^\s@]*@|[^/\s]*@)")
-_QUERY = re.compile(r"\?[^\s'\"`)]*=[^\s'\"`)]*")
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,10 @@ class Sources:
 @cache
 def user_sources() -> Sources:
     """uv's variables come before pip's variables and files."""
-    pip, environ = _pip_settings(), os.environ
+    pip, environ = (
+        {name: escape_logins(value) for name, value in settings.items()}
+        for settings in (_pip_settings(), os.environ)
+    )
     extra = (environ.get("UV_INDEX", ""), environ.get("UV_EXTRA_INDEX_URL", ""))
     named = " ".join([*extra, pip.get("extra-index-url", "")]).split()
     links = [*environ.get("UV_FIND_LINKS", "").split(","), *pip.get("find-links", "").split()]
@@ -84,7 +85,7 @@ def _pip_settings() -> dict[str, str]:
     listed = subprocess.run(command, capture_output=True, text=True, check=False)
     if listed.returncode:
         problem = " ".join((listed.stdout + listed.stderr).split())
-        raise CannotRun(f"cannot read pip's settings: {redact(problem)}")
+        raise CannotRun(f"cannot read pip's settings: {without_secrets(problem)}")
     entries = re.findall(r"^([^.\n]+)\.([\w-]+)=(.*)$", listed.stdout, re.MULTILINE)
     return {
         name: ast.literal_eval(value)
@@ -96,4 +97,4 @@ def _pip_settings() -> dict[str, str]:
 
 def redact(text: str) -> str:
     """Without the credentials and query strings of the URLs in it."""
-    return _QUERY.sub("", _LOGIN.sub("", text))
+    return without_login(text)

@@ -12,8 +12,9 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from gemmwatch.builds.build import Build, BuildUnavailable
-from gemmwatch.builds.sources import Sources, redact
+from gemmwatch.builds.sources import Sources
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import without_login
 
 TIMEOUT_SECONDS = 20
 
@@ -74,7 +75,9 @@ def download(build: Build, folder: Path, sources: Sources) -> Path | None:
         if error.response is not None and error.response.status_code in _GONE:
             return None
         problem = cause(error) or type(error).__name__
-        raise CannotRun(f"cannot download {redact(build.url)}: {problem}; try again") from None
+        raise CannotRun(
+            f"cannot download {without_login(build.url)}: {problem}; try again"
+        ) from None
     except OSError:
         draft.unlink(missing_ok=True)  # it may be what has filled the disk
         raise

@@ -10,7 +10,7 @@ from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.programs import ProgramFailed
 from gemmwatch.builds.repository import FETCH_COMMITS, git
-from gemmwatch.builds.sources import redact
+from gemmwatch.privacy import without_login
 
 _SECONDS = 30  # a link is not worth holding up a run for
 
@@ -34,7 +34,7 @@ def upstream_ref(host: Host, build: Build, reported: str = "") -> str:
 
 def compare_url(repository: str, before: str, after: str) -> str:
     """The page of the commits between two results of `upstream_ref`; empty if there is none."""
-    address = re.sub(r"^git@([^:/]+):", r"https://\1/", redact(repository))
+    address = re.sub(r"^git@([^:/]+):", r"https://\1/", without_login(repository))
     if not (before and after and re.match("https?://", address)):
         return ""
     return f"{address.rstrip('/').removesuffix('.git')}/compare/{before}...{after}"
@@ -45,7 +45,7 @@ def _on_main(host: Host, build: Build, reported: str) -> str:
 
     Only the subject ties them together: `2026-05-18 nightly release (<commit on main>)`.
     """
-    path = cache_folder() / "commits" / f"{build.name}-{digest(redact(host.repository))}"
+    path = cache_folder() / "commits" / f"{build.name}-{digest(without_login(host.repository))}"
     with changing(path):
         if not (path.exists() and path.read_text()):
             try:

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.measure.outcome import Outcome
+from gemmwatch.privacy import without_controls
 from gemmwatch.report import wording
 from gemmwatch.results.records import Status
 
@@ -73,4 +74,5 @@ def write_junit(outcome: Outcome, path: Path, only_new: bool) -> None:
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for attribute, tag in counted.items():
         suite.set(attribute, str(len(suite.findall(f".//{tag}"))))
-    _save(ElementTree.tostring(root, "utf-8", xml_declaration=True).decode(), path)
+    document = without_controls(ElementTree.tostring(root, "unicode"))  # it would write them
+    _save(f"<?xml version='1.0' encoding='utf-8'?>\n{document}", path)

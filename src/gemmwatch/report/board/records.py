@@ -6,6 +6,7 @@ from typing import Any
 from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Series, Snapshot, conditions
 from gemmwatch.history.verdicts import of_case
+from gemmwatch.privacy import scrub
 from gemmwatch.report import wording
 from gemmwatch.report.board.asv_graphs import AsvGraphs
 from gemmwatch.report.board.story import CODES, Story, change_as_json, changes_by_case
@@ -159,6 +160,6 @@ def _environment(run: Run) -> tuple[tuple[str, str], ...]:
         "Threads": platform.threads,
         "Switches": " ".join(f"{name}={value}" for name, value in platform.switches.items()),
         "Set-up": run.setup.label,
-        "Pins": run.setup.pins.get("requires"),
+        "Pins": scrub(run.setup.pins.get("requires", "")),
     }
     return tuple((name, str(value)) for name, value in facts.items() if value)
