@@ -7,11 +7,13 @@ import subprocess
 import sys
 import threading
 import time
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import pytest
 
-from drift_samples import logits, recording
+from drift_samples import logits, noisy, recording, word
 from gemmwatch.drift import replies
 from gemmwatch.drift.local import LocalModel, Setup
 from gemmwatch.drift.matching import require_comparable
@@ -60,8 +62,11 @@ def serve():
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status, document = server.answer(body, self.headers)
+            self.headers["Path"] = self.path
+            status, document, *headers = server.answer(body, self.headers)
             self.send_response(status)
+            for header in headers:
+                self.send_header(*header)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
             self.wfile.write(json.dumps(document).encode())
@@ -131,18 +136,153 @@ def test_another_kind_of_answer_is_refused(document):
         replies.parse(document)
 
 
-def test_a_server_follows_by_token_ids(serve):
-    values = logits(8)
-    leader, same = recording(values), recording(values, served=True).steps
+def model(values, penalty=None, spell=word, by_id=False):
+    """Answers /completions as vLLM and SGLang do. `penalty` names one that is 1.3 by default."""
+    path = values.argmax(axis=1).tolist()
 
     def answer(body, _):
-        at = len(body["prompt"]) - 3
-        assert body["prompt"][3:] == values.argmax(axis=1)[:at].tolist()
-        top = {token.data.decode(): score for token, score in same.candidates(at)}
-        return 200, completion({"tokens": [next(iter(top))], "top_logprobs": [top]})
+        prompt = body["prompt"]
+        start = 0 if isinstance(prompt, str) else len(prompt) - 3
+        assert not start or prompt[3:] == path[:start]
+        ids = by_id and body.get("return_tokens_as_token_ids")
+        found = {"tokens": [], "token_logprobs": [], "top_logprobs": []}
+        for row in values[start : start + body["max_tokens"]].copy():
+            row[np.argsort(-row)[1::2]] /= body.get(penalty, 1.3) if penalty else 1
+            row -= np.logaddexp.reduce(row)
+            best = np.argsort(-row)[: body["logprobs"]].tolist()
+            names = [f"token_id:{id}" if ids else spell(id).data.decode() for id in best]
+            found["tokens"].append(names[0])
+            found["token_logprobs"].append(row[best[0]])
+            found["top_logprobs"].append(dict(zip(names, row[best], strict=True)))
+        text = b"".join(word(id).data for id in path[start : start + body["max_tokens"]])
+        return 200, completion(found, text.decode())
 
-    drift = judge(leader, Server(serve(answer), "model", None, "", 60).follow(leader, None))
-    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 8)
+    return answer
+
+
+def compared(url, local, follow):
+    server = Server(url, "model", None, "", 60)
+    raw = Prompt("Why?", chat=False)
+    return judge(local, server.follow(local, None) if follow else server.decode(raw, 16))
+
+
+def unspaced(id):
+    return Token(id, word(id).data.strip())
+
+
+@pytest.mark.parametrize("form", [{}, {"by_id": True}, {"spell": unspaced}])
+def test_a_server_that_follows_is_judged_by_its_scores(serve, form):
+    values = logits(16)
+    drift = compared(serve(model(values, **form)), recording(values), follow=True)
+    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert drift.b.text.replace(" ", "") == drift.a.text.replace(" ", "")
+
+    wrong = noisy(values, 2)
+    wrong[np.arange(16), values.argmax(axis=1)] += 8  # the same text, from other logits
+    drift = compared(serve(model(wrong, **form)), recording(values), follow=True)
+    assert drift.verdict is Verdict.FAULT
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize(
+    "penalty", ["repetition_penalty", "repeat_penalty"], ids=["vLLM and SGLang", "llama.cpp"]
+)
+def test_a_default_penalty_is_turned_off(serve, penalty, follow):
+    values = logits(16)
+    drift = compared(serve(model(values, penalty)), recording(values), follow)
+    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+
+
+@pytest.mark.parametrize("extra", [[], ["repetition_penalty"]])
+def test_a_server_that_refuses_unknown_parameters_gets_all_that_it_knows(serve, extra):
+    known = {"model", "prompt", "max_tokens", "temperature", "logprobs", *extra}
+    known |= {"frequency_penalty", "presence_penalty"}
+    values, bodies = logits(16), []
+
+    def answer(body, headers):
+        bodies.append(body)
+        if body.keys() - known or body["logprobs"] > 5:
+            return 400, {"error": "Unrecognized request argument supplied"}
+        return model(values)(body, headers)
+
+    drift = compared(serve(answer), recording(values), follow=True)
+    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert all(body.keys() == known for body in bodies[-16:])
+
+
+@pytest.mark.parametrize("follow", [False, True])
+@pytest.mark.parametrize("twins", [(0, 1), (0, 9), (1, 2), (1, 9)])
+def test_two_tokens_with_one_text_are_no_fault(serve, twins, follow):
+    values = logits(16)
+    order = np.argsort(-values[5])
+    values[5, order[:2]] += [12, 6]
+    first, second = order[list(twins)].tolist()
+    values[np.arange(16) != 5, first] = values[np.arange(16) != 5, second] = 0
+
+    def spell(id):
+        return word(first if id == second else id)
+
+    drift = compared(serve(model(values, spell=spell)), recording(values), follow)
+    assert drift.verdict is Verdict.IDENTICAL
+    assert drift.positions == tuple(at for at in range(16) if at != 5)
+    by_id = compared(serve(model(values, spell=spell, by_id=True)), recording(values), True)
+    assert (by_id.verdict, len(by_id.positions)) == (Verdict.IDENTICAL, 16)
+
+
+@pytest.mark.parametrize("chat", [True, False])
+def test_ollama_is_asked_through_the_api_that_can_turn_its_penalty_off(serve, chat):
+    top = [entry(bytes([97 + at]), -1.0 - at) for at in range(10)]
+
+    def answer(body, headers):
+        if headers["Path"].startswith("/v1/"):
+            return 200, content(top[1], *top) | {"system_fingerprint": "fp_ollama"}
+        assert headers["Path"] == ("/api/chat" if chat else "/api/generate")
+        assert (body["stream"], chat or body["raw"]) == (False, True)
+        chosen = top[body["options"].get("repeat_penalty", 1.1) != 1]
+        said = {"message": {"content": chosen["token"]}} if chat else {"response": chosen["token"]}
+        logprobs = [chosen | {"top_logprobs": top[: body["top_logprobs"]]}]
+        return 200, {
+            "model": "m",
+            **said,
+            "done": True,
+            "done_reason": "length",
+            "logprobs": logprobs,
+        }
+
+    made = Server(serve(answer), "m", None, "", 60).decode(Prompt("Why?", chat), 1)
+    assert (made.text, made.stopped, len(made.steps.candidates(0))) == ("a", False, 10)
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    taken = []
+    monkeypatch.setattr("gemmwatch.drift.server.time.sleep", taken.append)
+    return taken
+
+
+def test_a_busy_server_does_not_lose_what_was_followed(serve, pauses):
+    values = logits(16)
+    soon = formatdate(time.time() + 60, usegmt=True)
+    troubles = [(429, {}, ("Retry-After", after)) for after in ("7", soon, "nonsense")]
+    troubles += [(status, {}) for status in (500, 502, 503)]
+
+    def answer(body, headers):
+        if len(body["prompt"]) == 10 and troubles:
+            return troubles.pop(0)
+        return model(values)(body, headers)
+
+    drift = compared(serve(answer), recording(values), follow=True)
+    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert pauses == [7, pytest.approx(55, abs=5), 2, 4, 8, 16]
+
+
+@pytest.mark.parametrize(
+    ("answer", "waits"), [((503, {}), 7), ((429, {}, ("Retry-After", "86400")), 0), ((401, {}), 0)]
+)
+def test_a_server_that_stays_in_trouble_is_given_up(serve, pauses, answer, waits):
+    with pytest.raises(CannotRun, match=f"answered {answer[0]}"):
+        Server(serve(lambda *_: answer), "m", None, "", 60).decode(QUESTION, 1)
+    assert len(pauses) == waits
 
 
 def test_a_server_without_logprobs_gets_the_fork_and_no_verdict(gemmwatch, serve):

@@ -54,7 +54,7 @@ def align(a: Recording, b: Recording) -> Alignment:
 
 def _keys(*sides: Steps, trim: bytes) -> list[Array]:
     """A number for each place in each vocabulary, by id if both have ids, else by bytes."""
-    by_id = all(any(token.id is not None for token in steps.vocabulary) for steps in sides)
+    by_id = all(steps.has_ids for steps in sides)
 
     def name(token: Token) -> int | bytes | None:
         if by_id:

@@ -32,8 +32,11 @@ def path_of(leader: Recording, ids: Mapping[bytes, int]) -> list[Token]:
 def drops_spaces(recording: Recording) -> bool:
     """A server that decodes SentencePiece tokens one at a time loses the space before each."""
     steps = recording.steps
-    nameless = all(token.id is None for token in steps.vocabulary)
-    return nameless and " " in recording.text.strip() and b" " not in steps.data()
+    text, chosen = recording.text.strip().encode(errors="replace"), steps.data()
+    if recording.forced:  # its tokens are the leader's, and only its candidates are its own
+        best = steps.top[steps.scored, 0]
+        text, chosen = steps.data(), b"".join(steps.vocabulary[place].data for place in best)
+    return not steps.has_ids and b" " in text and b" " not in chosen
 
 
 def is_legible(token: Token) -> bool:

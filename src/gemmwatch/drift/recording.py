@@ -109,6 +109,12 @@ class Steps:
         return found
 
     @cached_property
+    def has_ids(self) -> bool:
+        """Whether its candidates have ids. Forced tokens have them, whatever a server gives."""
+        places = np.unique(self.top[self.top != NOBODY])
+        return any(self.vocabulary[place].id is not None for place in places)
+
+    @cached_property
     def broken(self) -> Array:
         """The positions at which a logit is NaN or infinite."""
         return np.flatnonzero(np.isnan(self.scores).any(axis=1))

@@ -2,13 +2,15 @@
 
 | Server | Where | A token is |
 |---|---|---|
-| OpenAI and vLLM, chat | `content[]` | `token` and `bytes` |
-| OpenAI and vLLM, completions | `tokens[]`, `top_logprobs[]` | a key of a mapping |
+| OpenAI, vLLM and SGLang, chat | `content[]` | `token` and `bytes` |
+| The same, completions | `tokens[]`, `top_logprobs[]` | a key: its text, or `token_id:N` |
+| Ollama's own API | `logprobs[]` | `token` and `bytes` |
 | llama.cpp | `content[]` | `id`, `token` and `bytes` |
 | mlx-lm | `content[]` | `id`, and as `token` the vocabulary's piece |
 """
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +21,8 @@ from gemmwatch.drift.spelling import quoted, speller
 from gemmwatch.errors import CannotRun
 
 _IMPOSSIBLE = -9999  # stands for minus infinity, which JSON lacks
+_OLLAMA = "fp_ollama"
+_USUAL_CAP = 5  # OpenAI's for completions, which some servers apply without a word
 
 Entry = dict[str, Any]
 
@@ -33,8 +37,15 @@ class Reply:
     steps: list[Step]
 
 
-def parse(document: Any) -> Reply:
+def is_from_ollama(document: Any) -> bool:
+    return isinstance(document, dict) and document.get("system_fingerprint") == _OLLAMA
+
+
+def parse(document: Any, asked: int = 0) -> Reply:
+    """`asked` is the number of candidates that each position should have."""
     try:
+        if "done" in document:
+            document = _as_completion(document)
         choice = document["choices"][0]
         message = choice.get("message") or {"content": choice["text"]}
         parts = (message.get("reasoning") or message.get("reasoning_content"), message["content"])
@@ -45,28 +56,56 @@ def parse(document: Any) -> Reply:
             int(length) if length else None,
             "".join(filter(None, parts)),
             choice.get("finish_reason") != "length",
-            _steps(choice.get("logprobs") or {}),
+            _steps(choice.get("logprobs") or {}, asked),
         )
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise CannotRun(f"the server's answer is not a completion: {error!r:.100}") from None
 
 
-def _steps(logprobs: Entry) -> list[Step]:
-    entries = logprobs.get("content") or [
-        {"token": token, "top_logprobs": [{"token": t, "logprob": p} for t, p in top.items()]}
+def _as_completion(native: Entry) -> Entry:
+    """From an answer of Ollama's /api/chat or /api/generate."""
+    message = native.get("message") or {**native, "content": native["response"]}
+    choice = {
+        "message": {"reasoning": message.get("thinking"), "content": message["content"]},
+        "logprobs": {"content": native.get("logprobs")},
+        "finish_reason": native.get("done_reason"),
+    }
+    facts = {"model": native.get("model"), "system_fingerprint": _OLLAMA}
+    return {
+        **facts,
+        "usage": {"prompt_tokens": native.get("prompt_eval_count")},
+        "choices": [choice],
+    }
+
+
+def _steps(logprobs: Entry, asked: int) -> list[Step]:
+    entries = logprobs.get("content") or _from_mappings(logprobs)
+    longest = max((len(entry.get("top_logprobs") or ()) for entry in entries), default=0)
+    if longest < 2:
+        return []  # without a runner-up there is no gap
+    tops = (top for entry in entries for top in entry.get("top_logprobs") or ())
+    spell = speller(top["token"] or "" for top in tops)
+    expected = _USUAL_CAP if longest == _USUAL_CAP else asked
+    return [step for entry in entries for step in _entry(entry, spell, expected)]
+
+
+def _from_mappings(logprobs: Entry) -> list[Entry]:
+    def named(key: str) -> Entry:
+        id = re.fullmatch(r"token_id:(\d+)", key or "")
+        return {"token": "", "id": id[1], "bytes": []} if id else {"token": key}
+
+    entries = [
+        named(token) | {"top_logprobs": [named(t) | {"logprob": p} for t, p in (top or {}).items()]}
         for token, top in zip(
-            logprobs.get("tokens") or (),
-            (top or {} for top in logprobs.get("top_logprobs") or ()),
-            strict=False,
+            logprobs.get("tokens") or (), logprobs.get("top_logprobs") or (), strict=False
         )
     ]
-    if all(len(entry.get("top_logprobs") or ()) < 2 for entry in entries):
-        return []  # without a runner-up there is no gap
-    spell = speller(top["token"] or "" for entry in entries for top in entry["top_logprobs"] or ())
-    return [step for entry in entries for step in _entry(entry, spell)]
+    for entry, logprob in zip(entries, logprobs.get("token_logprobs") or (), strict=False):
+        entry["logprob"] = logprob
+    return entries
 
 
-def _entry(entry: Entry, spell: Callable[[str], bytes]) -> list[Step]:
+def _entry(entry: Entry, spell: Callable[[str], bytes], expected: int) -> list[Step]:
     def token(each: Entry) -> Token:
         id, text = None if each.get("id") is None else int(each["id"]), each["token"] or ""
         if each.get("bytes") is not None:
@@ -76,7 +115,12 @@ def _entry(entry: Entry, spell: Callable[[str], bytes]) -> list[Step]:
         return Token(id, text.encode(errors="replace") if id is None else spell(text))
 
     chosen = token(entry)
-    ranked = [(token(top), _score(top["logprob"])) for top in entry["top_logprobs"] or ()]
+    ranked = [(token(top), _score(top["logprob"])) for top in entry.get("top_logprobs") or ()]
+    # Where candidates are keyed by their text, two with one text leave one entry, with either's
+    # score. The list is then short, and only the chosen token's own score is surely its own.
+    merged = chosen.id is None and 0 < len(ranked) < expected
+    if merged and "logprob" in entry:
+        ranked = [(chosen, _score(entry["logprob"])), *(p for p in ranked if p[0] != chosen)]
     if any(math.isnan(score) for _, score in ranked):
         return [Step(chosen, [(chosen, math.nan)])]
     ranked = [(each, score) for each, score in ranked if score > _IMPOSSIBLE]
@@ -102,7 +146,7 @@ def _entry(entry: Entry, spell: Callable[[str], bytes]) -> list[Step]:
         best, ranked = chosen, [(chosen, ranked[0][1]), *ranked]  # more tied than are listed
     # llama.cpp lists only the last token of a character, with the bytes of all.
     withheld = chosen.data.removesuffix(best.data)
-    step = Step(best, ranked[:CANDIDATES])
+    step = Step(best, ranked[: 1 if merged else CANDIDATES])
     return [Step(Token(None, withheld), []), step] if withheld else [step]
 
 

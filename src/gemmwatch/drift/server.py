@@ -1,13 +1,18 @@
 """Record a model behind an OpenAI-compatible server. Its address and secrets stay here."""
 
 import re
+import time
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import requests
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 from gemmwatch.drift import matching, replies
 from gemmwatch.drift.checkpoint import public_name
@@ -25,6 +30,7 @@ from gemmwatch.drift.recording import (
 from gemmwatch.drift.spelling import one_line
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
+from gemmwatch.privacy import scrub, without_secrets
 from gemmwatch.progress import StderrProgress
 
 KEY_VARIABLE = "GEMMWATCH_API_KEY"  # not OpenAI's, whose key must not go to just any address
@@ -37,8 +43,15 @@ _ASKS: dict[str, list[dict[str, Any]]] = {
     "chat/completions": [_AS_IN_CHAT, {"logprobs": True, "top_logprobs": 5}, {}],
     "completions": [{"logprobs": CANDIDATES}, {"logprobs": 5}, _AS_IN_CHAT, {}],
 }
+# Penalties apply even at temperature 0, and servers take defaults for them from the model's files.
+_OPENAI = {"frequency_penalty": 0.0, "presence_penalty": 0.0}
+_REPETITION = {"repetition_penalty": 1.0}  # vLLM, SGLang and mlx-lm
+_LLAMA_CPP = {"repeat_penalty": 1.0, "dry_multiplier": 0.0}
+_OLLAMA = {"repeat_penalty": 1.0, "temperature": 0, **_OPENAI}
 _OTHERWISE = "record the server first, and follow that with a local model"
 _DECLINED = (400, 403, 422, 501)
+_PAUSES = (0.5, 1, 2, 4, 8, 16, 32)  # in seconds; together they outlast a limit for each minute
+_LONGEST_PAUSE = 120  # a server that asks for more is down, or the day's quota is spent
 
 
 class Server:
@@ -60,7 +73,10 @@ class Server:
         login = f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"
         self._authorization = f"Bearer {key}" if key else login if user or password else ""
         queried = [value for _, value in parse_qsl(parts.query)]
-        self._secrets = [key, login[6:], password or user, *queried, parts.hostname or ""]
+        self._secrets = [key, login[6:], password or user, *queried]
+        self._host = parts.hostname or ""
+        self._accepted: dict[str, Any] | None = None
+        """The parameters that it took. They never change within a recording."""
 
     def decode(self, prompt: Prompt, tokens: int) -> Recording:
         if prompt.chat:
@@ -78,17 +94,19 @@ class Server:
             raise CannotRun(f"a server can follow only a local model's recording; {_OTHERWISE}")
         path, ids = path_of(leader, {})[:tokens], list(leader.prompt.ids)
         steps, own, agreed, stopped = [], b"", True, False
+        spellings = {token.id: token.data for token in leader.steps.vocabulary}
         reply = None
         with StderrProgress().track("tokens", len(path)) as advance:
             for token in path:
                 ranked: Sequence[tuple[Token, float]] = ()
                 if is_legible(token):  # llama.cpp fails, or gives no logprobs, inside a character
                     reply = self._next(ids, first=reply is None)
-                    ranked = reply.steps[-1].candidates if reply.steps else ()
+                    ranked = _spelled(reply, spellings)
                 steps.append(Step(token, ranked))
                 if agreed:
                     choice = ranked[0][0] if ranked else token
-                    agreed = choice.id == token.id or choice.data == token.data
+                    forms = (token.data, token.data.lstrip(b" "))  # see `drops_spaces`
+                    agreed = choice.id == token.id or choice.data in forms
                     stopped = bool(ranked and reply and reply.stopped)
                     own += b"" if stopped else choice.data
                 assert token.id is not None
@@ -114,33 +132,69 @@ class Server:
 
     def _recording(self, reply: replies.Reply, prompt: Prompt) -> Recording:
         # Its own word on the model comes first: llama.cpp serves one, whichever is asked for.
-        model = ModelFacts(public_name(self._scrubbed(reply.model or self._model)))
-        version = re.fullmatch(r"[\w.+-]{1,100}", self._scrubbed(reply.fingerprint))
+        model = ModelFacts(public_name(without_secrets(reply.model or self._model, self._secrets)))
+        version = re.fullmatch(
+            r"[\w.+-]{1,100}", scrub(reply.fingerprint, [*self._secrets, self._host])
+        )
         description = f"a server ({version[0]})" if version else "a server"
         engine = Engine(description, self._dtype, served=True)
         return Recording(model, engine, prompt, Steps.of(reply.steps), reply.text, reply.stopped)
 
     def _complete(self, endpoint: str, prompt: dict[str, Any], tokens: int) -> replies.Reply:
         body = {"model": self._model, **prompt, "max_tokens": tokens, "temperature": 0}
-        for ask in _ASKS[endpoint]:
-            response = self._post(endpoint, body | ask)
+        following = isinstance(prompt.get("prompt"), list)
+        for options in _offers(endpoint, following) if self._accepted is None else [self._accepted]:
+            response = self._post(f"{self._url.path}/{endpoint}", body | options)
             if response.status_code not in _DECLINED:
                 break
+        document, self._accepted = self._document(response), options
+        if replies.is_from_ollama(document) and (native := self._ask_ollama(prompt, tokens)):
+            return native
+        return replies.parse(document, options.get("top_logprobs") or options.get("logprobs", 0))
+
+    def _ask_ollama(self, prompt: dict[str, Any], tokens: int) -> replies.Reply | None:
+        """Only its own API can turn its repetition penalty off. A proxy may hide that API."""
+        path = self._url.path.removesuffix("/v1")
+        path += "/api/chat" if "messages" in prompt else "/api/generate"
+        body = {"model": self._model, **prompt, **_AS_IN_CHAT, "stream": False}
+        body |= {"raw": "prompt" in prompt, "options": _OLLAMA | {"num_predict": tokens}}
+        response = self._post(path, body)
+        if response.status_code in (*_DECLINED, 404, 405):
+            return None
+        return replies.parse(self._document(response), CANDIDATES)
+
+    def _document(self, response: requests.Response) -> Any:
         if response.status_code != 200:
             hints = {401: f"; set {KEY_VARIABLE}", 404: "; check --base-url and --model"}
-            said = one_line(self._scrubbed(response.text)) or "nothing more"
+            said = one_line(response.text, [*self._secrets, self._host]) or "nothing more"
             hint = hints.get(response.status_code, "")
             raise CannotRun(f"the server answered {response.status_code} and {said}{hint}")
         try:
-            return replies.parse(response.json())
+            return response.json()
         except requests.JSONDecodeError:
             raise CannotRun("the server's answer is not JSON; check --base-url") from None
 
-    def _post(self, endpoint: str, body: dict[str, Any]) -> requests.Response:
+    def _post(self, path: str, body: dict[str, Any]) -> requests.Response:
+        """Asks again while the server is busy or in trouble."""
+        for pause in _PAUSES:
+            response = self._post_once(path, body)
+            status = response.status_code
+            if status in _DECLINED or not (status == 429 or status >= 500):
+                return response
+            with suppress(InvalidHeader):
+                wanted = Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+                pause = max(pause, wanted)
+            if pause > _LONGEST_PAUSE:
+                return response
+            StderrProgress().say(f"The server answered {status}; asking again in {pause:.1f} s")
+            time.sleep(pause)
+        return self._post_once(path, body)
+
+    def _post_once(self, path: str, body: dict[str, Any]) -> requests.Response:
         """requests' own messages quote the address, so none of them is passed on."""
         try:
             return requests.post(
-                self._url._replace(path=f"{self._url.path}/{endpoint}").geturl(),
+                self._url._replace(path=path).geturl(),
                 json=body,
                 auth=self._authorize,  # as a header, ~/.netrc would replace it
                 timeout=(_CONNECT_SECONDS, self._timeout),
@@ -160,8 +214,22 @@ class Server:
             request.headers["Authorization"] = self._authorization
         return request
 
-    def _scrubbed(self, text: str) -> str:
-        """Whole words only: a host called "llama" is no reason to rename llama-3."""
-        for secret in filter(None, self._secrets):
-            text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", "***", text)
-        return text
+
+def _offers(endpoint: str, following: bool) -> list[dict[str, Any]]:
+    """Most servers ignore a parameter that they do not know, but OpenAI and others refuse it."""
+    # vLLM can name candidates by id, which only a recording that is followed can match.
+    everything = _OPENAI | _REPETITION | _LLAMA_CPP | {"return_tokens_as_token_ids": following}
+    settings = [everything, _OPENAI | _REPETITION, _OPENAI, {}]
+    return [ask | setting for ask, setting in product(_ASKS[endpoint], settings)]
+
+
+def _spelled(reply: replies.Reply, known: Mapping[int | None, bytes]) -> list[tuple[Token, float]]:
+    """The candidates for its one token, with what is known of those that it gave only by id."""
+    ranked = reply.steps[-1].candidates if reply.steps else ()
+    found = []
+    for place, (token, score) in enumerate(ranked):
+        if token.id is not None and not token.data:
+            written = b"" if place else reply.text.encode(errors="replace")
+            token = Token(token.id, known.get(token.id, written))
+        found.append((token, score))
+    return found

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from gemmwatch.privacy import without_home
+from gemmwatch.privacy import scrub
 from gemmwatch.words import printable
 
 # Byte-level BPE writes the visible Latin-1 bytes as themselves, and the others from U+0100 up.
@@ -43,6 +43,6 @@ def quoted(text: str | bytes) -> str:
     return f'"{printable(text)}"'
 
 
-def one_line(message: str) -> str:
-    """Another program's complaint, short and without the home folder."""
-    return printable(" ".join(without_home(message).split())[:300])
+def one_line(message: str, secrets: Iterable[str] = ()) -> str:
+    """Another program's complaint, short and scrubbed."""
+    return printable(" ".join(scrub(message, secrets).split())[:300])

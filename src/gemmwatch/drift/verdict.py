@@ -7,7 +7,7 @@ import numpy as np
 from gemmwatch.drift import limits
 from gemmwatch.drift.alignment import Alignment, Side, align, forks
 from gemmwatch.drift.limits import Reading
-from gemmwatch.drift.recording import Recording, Token
+from gemmwatch.drift.recording import NOBODY, Recording, Token
 from gemmwatch.drift.spelling import shared_length
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.words import Word
@@ -78,7 +78,7 @@ class Drift:
 
 
 def judge(a: Recording, b: Recording) -> Drift:
-    found = _finite(align(a, b))
+    found = _telling(align(a, b))
     rows = forks(found.a, found.b)
     fork = _fork(a, b, found, int(rows[0])) if len(rows) else _text_fork(a, b, found)
     readings, doubt = _weigh(a, b, found) if len(found.a.positions) else ([], None)
@@ -99,8 +99,13 @@ def judge(a: Recording, b: Recording) -> Drift:
     return Drift(a, b, verdict, fork, positions, len(rows), readings, same_bits, doubt)
 
 
-def _finite(found: Alignment) -> Alignment:
-    kept = ~np.isnan(found.a.scores + found.b.scores).any(axis=1)
+def _telling(found: Alignment) -> Alignment:
+    """Without positions that have no gap to compare: they would dilute the mean."""
+    gap_a, gap_b = (side.keys[:, 1] != NOBODY for side in (found.a, found.b))
+    kept = gap_a & gap_b
+    forked = forks(found.a, found.b)
+    kept[forked] = (gap_a | gap_b)[forked]
+    kept &= ~np.isnan(found.a.scores + found.b.scores).any(axis=1)
     a, b = (Side(s.positions[kept], s.keys[kept], s.scores[kept]) for s in (found.a, found.b))
     return replace(found, a=a, b=b)
 
