@@ -6,6 +6,7 @@ The gradient of 4096 ones is 256 in bf16 and 2048 in fp16.
 from gemmwatch.ops.cases import Linear
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.results.records import Kind, Scale
+from gemmwatch.suite.error_sizes import rounding_explains
 from gemmwatch.suite.reports import Report
 
 HALF = (Dtype.BF16, Dtype.FP16)
@@ -18,6 +19,9 @@ report = Report(
     trigger=lambda case: case.dtype in HALF and case.rows > 2,
     outputs=("db",),
     kinds=(Kind.PRECISION,),
+    explains=lambda case, output, found: rounding_explains(
+        case, output, found, case.dtype, depth=case.rows
+    ),
     backend="mlx",
     scale=Scale.CPU,
     first_bad="0.26.5",  # the oldest release tested

@@ -5,10 +5,18 @@ A sum of ones in bf16 stops at 4096 in y, which adds a block at a time, and at 2
 
 from gemmwatch.ops.cases import NVFP4, Operands
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Kind, Scale
+from gemmwatch.oracle.nvfp4 import BLOCK
+from gemmwatch.results.records import Deviation, Kind, Scale
+from gemmwatch.suite.error_sizes import rounding_explains
 from gemmwatch.suite.reports import Report
 
 HALF = (Dtype.BF16, Dtype.FP16)
+
+
+def explains(case: NVFP4, output: str, found: Deviation) -> bool:
+    depth = BLOCK + case.k // BLOCK if output == "y" else case.n
+    return rounding_explains(case, output, found, case.dtype, depth)
+
 
 report = Report(
     name="mlx-nvfp4-sums-in-half",
@@ -19,6 +27,7 @@ report = Report(
     trigger=lambda case: case.dtype in HALF and case.rows * case.n * case.k > 0,
     outputs=("y", "dx"),
     kinds=(Kind.PRECISION,),
+    explains=explains,
     backend="mlx",
     scale=Scale.CPU,
     first_bad="0.30.3",  # the first release whose CPU kernels decode NVFP4

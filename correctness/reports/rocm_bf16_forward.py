@@ -6,6 +6,7 @@ This is read from its source, and has not been seen on a device.
 from gemmwatch.ops.cases import Grad, Linear, Recipe
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.results.records import Kind
+from gemmwatch.suite.error_sizes import rounding_explains
 from gemmwatch.suite.reports import Report
 
 report = Report(
@@ -21,6 +22,10 @@ report = Report(
     trigger=lambda case: case.dtype is Dtype.FP32 and case.bias and case.recipe is not Recipe.NONE,
     outputs=("y",),
     kinds=(Kind.PRECISION,),
+    # Its sums are still in fp32. Only the bias is added in bf16.
+    explains=lambda case, output, found: rounding_explains(
+        case, output, found, Dtype.BF16, depth=2
+    ),
     backend="te",
     device="MI3|gfx9",
 )

@@ -31,6 +31,7 @@ report = Report(
     ops=("linear",),
     trigger=lambda case: case.dtype is Dtype.FP32,
     outputs=("y",),
+    after_backward=True,
     backend="te",
     device="MI3|gfx9",
 )

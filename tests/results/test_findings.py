@@ -59,3 +59,36 @@ def test_a_known_fault_is_gone_only_when_all_its_cases_ran_right():
     assert vanished(right[1:], [M5], ON_M5) == []
     assert vanished([*right[1:], samples.wrong(right[0].id)], [M5], ON_M5) == []
     assert vanished(right, [M5], samples.PLATFORM) == []
+
+
+def test_a_fault_resembles_no_report_whose_own_cases_fail_otherwise():
+    own = samples.wrong(Suite(ROOT).jobs(M5.cases)[0].id, "dw")
+    findings = fold([own, samples.wrong(TRIGGER, "dx")], [M5], samples.PLATFORM)
+    assert [finding.alike for finding in findings] == [(), ()]
+
+
+def test_a_fault_of_more_outputs_than_a_report_has_is_not_like_it():
+    record = samples.wrong(TRIGGER, "dx")
+    record = replace(record, faults=record.faults + samples.wrong(TRIGGER, "dw").faults)
+    assert fold([record], [M5], samples.PLATFORM)[0].alike == ()
+
+
+PLANT = """
+import torch
+real, trained = torch.nn.functional.linear, []
+
+def linear(x, w, b=None):
+    y = real(x, w, b)
+    if y.requires_grad:
+        y.register_hook(trained.append)
+    return y + 1 if {when} else y
+
+torch.nn.functional.linear = linear
+"""
+
+
+@pytest.mark.parametrize(("when", "like"), [("True", False), ("trained", True)])
+def test_only_a_fault_that_needs_a_backward_pass_is_like_the_report_of_one(gemmwatch, when, like):
+    gemmwatch.plant(PLANT.format(when=when))
+    finished = gemmwatch("check", "linear:m=8,n=8,k=8,dtype=fp32", "--backend", "torch-cpu")
+    assert (finished.code, "TransformerEngine#580" in finished.out) == (1, like), finished

@@ -84,8 +84,9 @@ def _steps(id: str) -> int:
 
 
 def _signature(record: Record) -> object:
-    faults = tuple((fault.step, fault.output, fault.kind) for fault in record.faults)
-    return record.id, record.status, record.reason, faults
+    """All that decides which report accounts for a record."""
+    faults = tuple((f.step, f.output, f.kind, f.way, f.deviations) for f in record.faults)
+    return record.id, record.status, record.reason, record.alone, faults, *record.errors.items()
 
 
 def _name(finding: Finding, record: Record) -> tuple[Topic, ...]:

@@ -15,7 +15,10 @@ from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.nvfp4 import BLOCK
 from gemmwatch.words import Word
 
+OUTPUTS = ("y", "dx", "dw", "db", "scales", "codes")
 MAX_CALLS = 1_000_000
+MAX_DIMENSIONS = 30  # NumPy 1.26 has 32 axes; k takes one, and packing NVFP4 codes another
+MAX_ROWS = 10**18  # NumPy multiplies the axes in 63 bits, even those of an empty array
 REPEATED_CALLS = 230  # 0.98^230 < 0.01: a fault in one call of fifty shows 99 times in 100
 
 
@@ -75,6 +78,11 @@ class Case:
         _require(min(self.k, self.calls, *self.m) >= 0, "sizes cannot be negative")
         _require(self.calls <= MAX_CALLS, f"calls can be at most {MAX_CALLS}")
         _require(bool(self.m) or not self.grouped, "m needs at least one group")
+        if not self.grouped:
+            deep = f"m can have at most {MAX_DIMENSIONS} dimensions"
+            _require(len(self.m) <= MAX_DIMENSIONS, deep)
+            wide = f"the dimensions of m can multiply to at most {MAX_ROWS:.0e}"
+            _require(math.prod(filter(None, self.m)) <= MAX_ROWS, wide)
 
     @cached_property
     def rows(self) -> int:

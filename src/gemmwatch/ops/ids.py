@@ -1,14 +1,28 @@
 """Case ids: readable, safe in a shell, without defaults, and parsed back to the same case."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import MISSING, Field, fields
 from itertools import groupby
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import NVFP4, OPS, Case, GroupedNVFP4, Sequence, Subject, steps_of
+from gemmwatch.ops.cases import (
+    MAX_DIMENSIONS,
+    NVFP4,
+    OPS,
+    Case,
+    GroupedNVFP4,
+    Sequence,
+    Subject,
+    steps_of,
+)
 
 MAX_GROUPS = 1 << 20
+MAX_TOTAL_GROUPS = 1 << 24  # of an id or a file; 128 MiB of sizes, however briefly they are written
+MAX_STEPS = 10_000  # enough to replay a whole sweep several times over
+MAX_CASES = 100_000  # of a file, steps included; the controller keeps about 10 kB for each
+_SHOWN_LETTERS = 300
 _LONG_RUN = 17  # equal groups from which an id says 64of8 rather than 8+8+...
 _FIRST = ("m", "n", "k", "dtype", "quantized", "bias")
 _SPELLINGS = {
@@ -58,12 +72,59 @@ def gaussian_seed_of(case: Case) -> str:
 
 def parse_id(text: str) -> Subject:
     """Read an id, whatever its spacing and letter case."""
+    steps, groups = [], 0
     try:
-        steps = tuple(_parse_case(part) for part in text.lower().split("/"))
+        for part in text.lower().split("/"):
+            steps.append(_parse_case(part))
+            groups = _add_groups(groups, steps[-1])
     except CannotRun as error:
-        shown = text if len(text) <= 200 else f"{text[:200]}..."
-        raise CannotRun(f"bad case id {shown!r}: {error}") from None
-    return steps[0] if len(steps) == 1 else Sequence(steps)
+        raise CannotRun(f"bad case id {_cut(text)!r}: {_cut(str(error))}") from None
+    return steps[0] if len(steps) == 1 else Sequence(tuple(steps))
+
+
+class CaseList:
+    """The cases that one file gives, within the limits.
+
+    `parse_id` has no limit on steps, because it also reads the replay of a worker's whole history.
+    """
+
+    def __init__(self) -> None:
+        self.subjects: list[Subject] = []
+        self._cases = self._groups = 0
+
+    def add(self, id: str) -> None:
+        steps = id.count("/") + 1
+        if steps > MAX_STEPS:
+            raise CannotRun(f"a sequence can have at most {MAX_STEPS:,} steps, not {steps:,}")
+        self._cases += steps
+        if self._cases > MAX_CASES:
+            raise CannotRun(f"a file can give at most {MAX_CASES:,} cases, steps included")
+        self.subjects.append(parse_id(id))
+        for case in steps_of(self.subjects[-1]):
+            self._groups = _add_groups(self._groups, case)
+
+
+def as_subjects(given: object) -> list[Subject]:
+    """What a suite file gives, as read back from its ids, which is how a worker will see it."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise CannotRun(f"a list of cases is needed, not {type(given).__name__}")
+    found = CaseList()
+    for item in given:
+        if not isinstance(item, Case | Sequence | str):
+            raise CannotRun(f"{_cut(repr(item))} is neither a case nor an id")
+        found.add(item if isinstance(item, str) else format_id(item))
+    return found.subjects
+
+
+def _add_groups(total: int, case: Case) -> int:
+    total += len(case.m) if case.grouped else 0
+    if total > MAX_TOTAL_GROUPS:
+        raise CannotRun(f"the cases can list at most {MAX_TOTAL_GROUPS:,} groups in all")
+    return total
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _SHOWN_LETTERS else f"{text[:_SHOWN_LETTERS]}..."
 
 
 def last_case(id: str) -> Case:
@@ -140,7 +201,8 @@ def _parse_count(text: str, problem: str) -> int:
 def _parse_dimensions(text: str) -> tuple[int, ...]:
     problem = f"m should list leading dimensions, such as 26 or 2x13, not {text!r}"
     parts = [] if text == "vector" else text.split("x")
-    return tuple(_parse_count(part, problem) for part in parts)
+    # One too many is enough for the case to refuse them.
+    return tuple(_parse_count(part, problem) for part in parts[: MAX_DIMENSIONS + 1])
 
 
 def _parse_groups(text: str) -> tuple[int, ...]:

@@ -41,6 +41,21 @@ class Scale(Word):
 
 
 @dataclass(frozen=True)
+class Deviation:
+    """How far an output was off on one probe, in the worst of its calls."""
+
+    probe: str
+    share: float = 0.0
+    """The wrong elements, over those that were judged."""
+    rms: float = 0.0
+    """The RMS error over that of a correctly rounded result; 0 if the probe may overflow."""
+    relative: float = 0.0
+    """The error of the first wrong element over its right value; negative if it falls short."""
+    swallows_non_finite: bool = False
+    """Whether NaN or an infinity is right for that element, and it holds some other number."""
+
+
+@dataclass(frozen=True)
 class Fault:
     """One wrong output of a case, as the first call that showed it had it."""
 
@@ -62,6 +77,13 @@ class Fault:
     Each digit stands for an even share of the output, whose groups are stacked. It is 0 if no
     wrong element was found there, and otherwise the wrong ninths, rounded up.
     """
+    deviations: tuple[Deviation, ...] = ()
+    """Of lost precision, its size on each probe that showed it."""
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Fault":
+        deviations = tuple(Deviation(**each) for each in data.get("deviations", ()))
+        return cls(**{**data, "kind": Kind(data["kind"]), "deviations": deviations})
 
 
 @dataclass(frozen=True)
@@ -204,9 +226,7 @@ class Record:
         typed = {
             "status": Status(data["status"]),
             "role": Role(data.get("role", Role.CHECKED)),
-            "faults": tuple(
-                Fault(**{**fault, "kind": Kind(fault["kind"])}) for fault in data.get("faults", ())
-            ),
+            "faults": tuple(map(Fault.from_json, data.get("faults", ()))),
             "timing": timing and Timing.from_json(timing),
             "cliff": cliff and Cliff(**cliff),
             "batches": batches and Batches.from_json(batches),

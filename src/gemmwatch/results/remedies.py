@@ -116,7 +116,7 @@ def judge(trials: Iterable[Trial], reports: Sequence[Report], given: Iterable[st
 def is_meant(record: Record, reports: Sequence[Report]) -> bool:
     """Whether the record fails in a way that one of the reports describes."""
     return record.failed and any(
-        report.describes(*failure) for failure in failures(record) for report in reports
+        failure.fits(report) for failure in failures(record) for report in reports
     )
 
 

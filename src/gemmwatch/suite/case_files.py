@@ -4,23 +4,36 @@ from pathlib import Path
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Subject
-from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.ids import MAX_CASES, CaseList
+
+MAX_BYTES = 16 << 20  # the most cases, at 160 bytes a line
 
 
 def read_cases(path: Path) -> list[Subject]:
+    lines = (line.partition("#")[0].strip() for line in _read(path).splitlines())
+    ids = {number: text for number, text in enumerate(lines, start=1) if text}
+    if not ids:
+        raise CannotRun(f"the case file {path} holds no cases")
+    if len(ids) > MAX_CASES:
+        raise CannotRun(f"the case file {path} has more than {MAX_CASES:,} cases; split it")
+    found = CaseList()
+    for number, text in ids.items():
+        try:
+            found.add(text)
+        except CannotRun as error:
+            raise CannotRun(f"{path}, line {number}: {error}") from None
+    return found.subjects
+
+
+def _read(path: Path) -> str:
+    """No further than the limit, since a pipe has no size to ask for and may never end."""
     try:
-        lines = path.read_text("utf-8-sig").splitlines()
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise CannotRun(f"the case file {path} is larger than {MAX_BYTES >> 20} MiB; split it")
+        return content.decode("utf-8-sig")
     except OSError as error:
         raise CannotRun(f"cannot read the case file {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise CannotRun(f"the case file {path} is not UTF-8 text; save it as that") from error
-    found = []
-    for number, line in enumerate(lines, start=1):
-        if text := line.partition("#")[0].strip():
-            try:
-                found.append(parse_id(text))
-            except CannotRun as error:
-                raise CannotRun(f"{path}, line {number}: {error}") from None
-    if not found:
-        raise CannotRun(f"the case file {path} holds no cases")
-    return found

@@ -1,18 +1,17 @@
 """Read the suite's files into jobs."""
 
 import hashlib
-import runpy
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
+from itertools import cycle
 from pathlib import Path
-from typing import Any
 
-from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Sequence, Subject, steps_of
+from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.ops.cases import Case, Sequence, Subject, steps_of
 from gemmwatch.oracle.draws import Draws
 from gemmwatch.results.records import Platform, Role, Scale
+from gemmwatch.suite.files import SuiteFile
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.reports import Report
 from gemmwatch.suite.workarounds import Workaround, built_in
@@ -28,10 +27,15 @@ class Suite:
 
     @cached_property
     def reports(self) -> list[Report]:
-        return [file["report"] for file in self._files("correctness/reports", "report")]
+        found: dict[str, Report] = {}
+        workarounds = list(built_in(self.root))
+        for file in self._files("correctness/reports", "report"):
+            report = _report(file, workarounds, found)
+            found[report.name] = report
+        return list(found.values())
 
     @cached_property
-    def _sweeps(self) -> list[dict[str, Any]]:
+    def _sweeps(self) -> list[SuiteFile]:
         return self._files("correctness", "cases")
 
     def checked(self, scale: Scale) -> list[Job]:
@@ -39,7 +43,7 @@ class Suite:
         triggers = [case for report in self.reports for case in report.cases_for(scale)]
         jobs = self.jobs(sorted(triggers, key=lambda case: not isinstance(case, Sequence)))
         for file in self._sweeps:
-            cases = self.jobs(file["cases"](scale))
+            cases = self.jobs(_cases(file, scale))
             digest = hashlib.sha256(" ".join(job.id for job in cases).encode()).hexdigest()
             sweep = f"{len(cases)}-{digest[:6]}"
             jobs += [replace(job, role=Role.SWEEP, sweep=sweep) for job in cases]
@@ -47,7 +51,7 @@ class Suite:
 
     def benchmarks(self, scale: Scale, role: Role = Role.TIMED) -> list[Job]:
         files = self._files("benchmarks", "cases")
-        return self.jobs((case for file in files for case in file["cases"](scale)), role)
+        return self.jobs((case for file in files for case in _cases(file, scale)), role)
 
     @property
     def options(self) -> list[str]:
@@ -78,28 +82,54 @@ class Suite:
         return timed + self.jobs(case for report in reports for case in report.cases_for(scale))
 
     def huge(self) -> list[Job]:
-        return self.jobs(case for file in self._sweeps for case in file.get("huge", ()))
+        files = (file for file in self._sweeps if "huge" in file.names)
+        return self.jobs(case for file in files for case in file.subjects("huge", lambda all: all))
 
     def fuzzed(self, seed: int, scale: Scale) -> Iterator[Job]:
         """An endless stream that depends on its arguments alone."""
         draws = Draws(f"fuzz {seed}")
-        makers = [file["random_case"] for file in self._sweeps if "random_case" in file]
-        makers = [make for make in makers if self.jobs([make(draws, scale)])]
-        for index in count() if makers else ():
-            yield Job(makers[index % len(makers)](draws, scale), workaround=self.workaround)
+
+        def draw(file: SuiteFile) -> Subject:
+            return file.subjects("random_case", lambda make: [make(draws, scale)])[0]
+
+        files = (file for file in self._sweeps if "random_case" in file.names)
+        for file in cycle([file for file in files if self.jobs([draw(file)])]):
+            yield Job(draw(file), workaround=self.workaround)
 
     def jobs(self, subjects: Iterable[Subject], role: Role = Role.CHECKED) -> list[Job]:
         wanted = (subject for subject in subjects if not self.ops or subject.op in self.ops)
         return [Job(subject, role, workaround=self.workaround) for subject in dict.fromkeys(wanted)]
 
-    def _files(self, folder: str, name: str) -> list[dict[str, Any]]:
-        """The globals of each file in `folder`, which must define `name`."""
-        found = []
-        for path in sorted((self.root / folder).glob("[!_.]*.py")):
-            try:
-                found.append(runpy.run_path(str(path)))
-            except Exception as error:
-                raise CannotRun(f"{path} cannot be loaded: {error}") from error
-            if name not in found[-1]:
-                raise CannotRun(f"{path} should define `{name}`")
-        return found
+    def _files(self, folder: str, required: str) -> list[SuiteFile]:
+        return [
+            SuiteFile(path, required) for path in sorted((self.root / folder).glob("[!_.]*.py"))
+        ]
+
+
+def _cases(file: SuiteFile, scale: Scale) -> list[Subject]:
+    return file.subjects("cases", lambda cases: cases(scale))
+
+
+def _report(file: SuiteFile, workarounds: list[str], taken: Container[str]) -> Report:
+    """The file's report, whose functions name the file if they raise later."""
+    with file.blamed("has a mistake in `report`"):
+        given = file.names["report"]
+        if not isinstance(given, Report):
+            raise CannotRun(f"it should be a Report, not {type(given).__name__}")
+        report = given.validated()
+        if report.name in taken:
+            raise CannotRun(f"another report has the name {report.name!r}")
+        if strays := [name for name in report.workarounds if name not in workarounds]:
+            raise unknown("workaround", strays[0], workarounds)
+
+    def guarded(name: str) -> Callable[..., bool]:
+        def ask(case: Case, *rest: object) -> bool:
+            with file.blamed(f"has a mistake in `{name}`"):
+                return bool(getattr(given, name)(case, *rest))
+
+        return ask
+
+    report = replace(report, trigger=guarded("trigger"), explains=guarded("explains"))
+    for subject in report.cases_for(Scale.SERVER):  # now, rather than after a whole run
+        report.triggers(steps_of(subject)[-1])
+    return report

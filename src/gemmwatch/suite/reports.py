@@ -2,11 +2,16 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gemmwatch.ops.cases import Case, Subject
-from gemmwatch.results.records import Fault, Kind, Platform, Scale
+from gemmwatch.backends.names import BACKENDS
+from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.ops.cases import OPS, OUTPUTS, Case, Subject
+from gemmwatch.ops.ids import as_subjects
+from gemmwatch.results.records import Deviation, Fault, Kind, Platform, Scale
+
+_VERSION = r"\d+(\.\d+)*(\.?(dev|a|b|rc|post)\d*)*(\+[\w.]+)?"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +30,10 @@ class Report:
     """Whether a case of one of `ops` meets the report's conditions."""
     outputs: tuple[str, ...] = ()
     kinds: tuple[Kind, ...] = (Kind.STRUCTURE,)
+    explains: Callable[[Any, str, Deviation], bool] = lambda case, output, deviation: True
+    """Whether the fault's mechanism can cost this output of a case so much precision."""
+    after_backward: bool = False
+    """Whether the fault shows only once the process has run a backward pass."""
     crashes: tuple[str, ...] = ()
     """Texts that the reason of a crash may hold."""
 
@@ -35,6 +44,38 @@ class Report:
     first_bad: str = "0"
     first_good: str | None = None
 
+    def validated(self) -> "Report":
+        """The same report with its cases parsed. A field that could never match is refused."""
+        for name in ("name", "title", "url", "backend", "device", "first_bad"):
+            if not isinstance(getattr(self, name), str):
+                raise CannotRun(f"{name} should be a string, not {getattr(self, name)!r}")
+        for name in ("workarounds", "ops", "outputs", "kinds", "crashes"):
+            held = getattr(self, name)
+            if not isinstance(held, tuple | list | set) or not all(
+                isinstance(s, str) for s in held
+            ):
+                raise CannotRun(f"{name} should be a tuple of strings, not {held!r}")
+        for what, given, choices in (
+            ("backend", [self.backend], list(BACKENDS)),
+            ("op", self.ops, list(OPS)),
+            ("output", self.outputs, list(OUTPUTS)),
+            ("kind", self.kinds, list(map(str, Kind))),
+            ("scale", [] if self.scale is None else [self.scale], list(map(str, Scale))),
+        ):
+            if strays := [name for name in given if name not in choices]:
+                raise unknown(what, str(strays[0]), choices)
+        for version in (self.first_bad, *([] if self.first_good is None else [self.first_good])):
+            if not isinstance(version, str) or not re.fullmatch(_VERSION, version):
+                raise CannotRun(f"{version!r} should be a version in quotes, such as '2.14.0'")
+        if self.first_good and _order(self.first_good) <= _order(self.first_bad):
+            raise CannotRun("first_good should be a later version than first_bad")
+        try:
+            re.compile(self.device)
+        except re.error as error:
+            raise CannotRun(f"device is not a regular expression: {error}") from None
+        cases, large_cases = as_subjects(self.cases), as_subjects(self.large_cases)
+        return replace(self, cases=cases, large_cases=large_cases)
+
     def cases_for(self, scale: Scale) -> list[Subject]:
         return [*self.cases, *(() if scale is Scale.CPU else self.large_cases)]
 
@@ -42,12 +83,15 @@ class Report:
         return case.op in self.ops and self.trigger(case)
 
     def describes(self, case: Case, failure: Fault | str) -> bool:
-        """Whether a fault, or the reason of a crash, has this report's trigger and symptom."""
+        """Whether a fault, or a crash's reason, has this report's trigger, symptom and size."""
         if not self.triggers(case):
             return False
-        if isinstance(failure, Fault):
-            return failure.output in self.outputs and failure.kind in self.kinds
-        return any(text in failure for text in self.crashes)
+        if not isinstance(failure, Fault):
+            return any(text in failure for text in self.crashes)
+        if failure.output not in self.outputs or failure.kind not in self.kinds:
+            return False
+        sizes = failure.deviations if failure.kind is Kind.PRECISION else ()
+        return all(self.explains(case, failure.output, size) for size in sizes)
 
     def concerns(self, platform: Platform) -> bool:
         """Whether it is about this library and device, in whichever version."""

@@ -1,7 +1,7 @@
 """Collect the wrong calls of one case, and put each wrong output into words."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
@@ -10,7 +10,8 @@ import numpy as np
 
 from gemmwatch.ops.cases import Case
 from gemmwatch.oracle.product import MAP_CELLS, Tally, cell_of
-from gemmwatch.results.records import Fault, Kind
+from gemmwatch.results.metrics import LARGEST_ERROR
+from gemmwatch.results.records import Deviation, Fault, Kind
 
 _MOST_RANGES = 3
 
@@ -22,6 +23,7 @@ class Evidence:
         self._judged: Counter[str] = Counter()
         self._failed: Counter[str] = Counter()
         self._first: dict[str, Fault] = {}
+        self._deviations: dict[str, dict[str, Deviation]] = defaultdict(dict)
 
     def count(self, judged: Iterable[str], wrong: list[Fault]) -> None:
         """Take in one call, for the rates."""
@@ -35,6 +37,9 @@ class Evidence:
         known = self._first.get(fault.output)
         if known is None or (known.kind, fault.kind) == (Kind.PRECISION, Kind.STRUCTURE):
             self._first[fault.output] = fault
+        by_probe = self._deviations[fault.output]
+        for found in fault.deviations:
+            by_probe[found.probe] = _worst(by_probe.get(found.probe, found), found)
 
     def shows(self, output: str) -> bool:
         return output in self._first
@@ -43,7 +48,12 @@ class Evidence:
         """Structure first, and otherwise in the order found."""
         counted = (
             replace(
-                fault, failed_calls=self._failed[name] or 1, calls=self._judged[name] or self.calls
+                fault,
+                failed_calls=self._failed[name] or 1,
+                calls=self._judged[name] or self.calls,
+                deviations=(*self._deviations[name].values(),)
+                if fault.kind is Kind.PRECISION
+                else (),
             )
             for name, fault in self._first.items()
         )
@@ -58,12 +68,39 @@ def wrong_values(
     case: Case, output: str, shape: tuple[int, ...], kind: Kind, probe: str, way: str, tally: Tally
 ) -> Fault:
     found = fault(output, kind, probe, way, _locate(case, output, tally))
-    return replace(found, wrong_elements=tally.wrong, map=_map(output, shape, tally))
+    sizes = (_deviation(probe, tally),)
+    return replace(
+        found, wrong_elements=tally.wrong, map=_map(output, shape, tally), deviations=sizes
+    )
 
 
 def changed_inputs(names: list[str], probe: str, way: str) -> list[Fault]:
     detail = "an input, or the memory around it, was changed by the call"
     return [fault(name, Kind.STRUCTURE, probe, way, detail) for name in names]
+
+
+def _deviation(probe: str, tally: Tally) -> Deviation:
+    first = tally.example
+    assert first is not None
+    relative = first.got / first.wanted - 1 if first.wanted else math.inf
+    swallows = not math.isfinite(first.wanted) and not math.isnan(first.got)
+    share, rms, relative = map(_storable, (tally.wrong / tally.judged, tally.error, relative))
+    return Deviation(probe, share, rms, relative, swallows)
+
+
+def _storable(size: float) -> float:
+    """JSON has neither NaN nor infinity."""
+    return float(f"{size:.4g}") if abs(size) < LARGEST_ERROR else LARGEST_ERROR
+
+
+def _worst(one: Deviation, other: Deviation) -> Deviation:
+    return Deviation(
+        one.probe,
+        max(one.share, other.share),
+        max(one.rms, other.rms),
+        max(one.relative, other.relative, key=abs),
+        one.swallows_non_finite or other.swallows_non_finite,
+    )
 
 
 def _map(output: str, shape: tuple[int, ...], tally: Tally) -> str:

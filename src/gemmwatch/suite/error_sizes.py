@@ -1,0 +1,54 @@
+"""How large an error the mechanism of a known loss of precision can make."""
+
+import math
+
+from gemmwatch.ops.cases import Gemm
+from gemmwatch.ops.layouts import REPEATING
+from gemmwatch.oracle.formats import Dtype
+from gemmwatch.results.records import Deviation
+
+# Outside the running total: a decoded operand, the product, and the result.
+_OTHER_ROUNDINGS = 3
+
+# The chance that a right explanation is refused. A sweep asks about a thousand times.
+_ALPHA = 1e-6
+
+
+def rounding_explains(case: Gemm, output: str, found: Deviation, dtype: Dtype, depth: int) -> bool:
+    """Whether rounding to `dtype` can err so, if a term passes through `depth` rounded additions.
+
+    Running totals hold half of the final sum on average, or half of its variance if signs are
+    random. So the additions count as depth/2 roundings of the result.
+    """
+    roundings, unit = depth / 2 + _OTHER_ROUNDINGS, dtype.info.unit
+    if found.swallows_non_finite:
+        return False
+    if found.probe == "same-sign":
+        # Nothing cancels, so the worst case holds for each element. An addition at most doubles
+        # its term or drops it, which bounds the error of the longest sums too.
+        return abs(found.relative) <= min(roundings * unit, 1 + _OTHER_ROUNDINGS * unit)
+    if found.probe in ("Gaussian", "sparse"):
+        # Equal terms are rounded alike, so their errors add up rather than average out.
+        growth = roundings if case.has_equal_terms(output) else math.sqrt(roundings)
+        typical = growth * unit / case.dtype.info.unit
+        return found.rms <= typical * _spread(_independent_elements(case, output))
+    # On the other probes terms cancel, overflow and underflow, so one element gives no size.
+    return True
+
+
+def _independent_elements(case: Gemm, output: str) -> int:
+    *rows, columns = case.shape(output)
+    repeats = {name for name, layout in case.layouts.items() if layout in REPEATING}
+    if case.has_equal_terms(output) or "w" in repeats:
+        return 1
+    return max(1, columns if repeats else columns * math.prod(rows))
+
+
+def _spread(elements: int) -> float:
+    """How far the ratio of two RMS values over so few Gaussian elements can lie above its mean.
+
+    By the tail bounds of chi-squared, the errors' RMS is at most 1 + sqrt(2·ln(1/alpha)/n) of its
+    own mean, and that of the results, which sets the unit, at least alpha^(1/n)/sqrt(e) of its own.
+    """
+    surprise = -math.log(_ALPHA) / elements
+    return (1 + math.sqrt(2 * surprise)) * math.exp(surprise + 1 / 2)
