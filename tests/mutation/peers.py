@@ -1,89 +1,104 @@
-"""The usual test of a GEMM: one Gaussian run, and `assert_close` against float64."""
+"""The usual test of a GEMM, `assert_close` against float64 on Gaussian inputs, on our own sweep.
 
+It gets every case that the sweep has, with its layouts, gradients, sequence and number of calls.
+So only the inputs, the call patterns and the judge differ from ours.
+"""
+
+import math
 from functools import cache
 
 import numpy as np
 import torch
 
+from gemmwatch.backends.base import declining
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import NVFP4, Form, GroupedMM, GroupedNVFP4, Linear, Operands
+from gemmwatch.ops.cases import NVFP4, steps_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.draws import Draws
-from gemmwatch.oracle.formats import Dtype
+from gemmwatch.oracle.formats import Dtype, same_bits
 from gemmwatch.worker.caller import Loaded
-from mutation.hunt import backend_of, installed
-from mutation.sites import entry_of, sites_of
+from mutation.hunt import backend_of, exposed, installed
 
 _DTYPES = {Dtype.FP32: torch.float32, Dtype.BF16: torch.bfloat16, Dtype.FP16: torch.float16}
-_SHAPES = (((1,), 1024, 1024), ((128,), 128, 128), ((4, 32), 256, 512))
-_EXPERTS = {"m": (32, 96, 48, 80), "n": 128, "k": 256}
 
 
-def _usual_cases(dtype):
-    for m, n, k in _SHAPES:
-        shape = {"m": m, "n": n, "k": k, "dtype": dtype}
-        yield from (Linear(**shape, bias=bias) for bias in (False, True))
-        yield NVFP4(**shape, quantized=Operands.W)
-        yield NVFP4(**shape, quantized=Operands.XW, global_scale=True)
-    yield from (GroupedMM(**_EXPERTS, dtype=dtype, form=form) for form in Form)
-    yield GroupedNVFP4(**_EXPERTS, dtype=dtype, quantized=Operands.W)
-
-
+@cache
 def _gaussian(case):
     """Scaled as an initialiser would, or the default tolerances would fail right fp32 kernels."""
     operands = RealProbes(case, Contract(), Draws("peers")).gaussian().operands
-    for name in ("x" if isinstance(case, NVFP4) else "w", "dy"):
+    for name, terms in (("x" if isinstance(case, NVFP4) else "w", case.k), ("dy", case.rows)):
         if isinstance(operands.get(name), np.ndarray):
-            operands[name] = case.dtype.info.round(operands[name] / 32)
+            operands[name] = case.dtype.info.round(operands[name] / math.sqrt(max(terms, 1)))
     return Probe("Gaussian", case, operands)
 
 
-def _far_outputs(backend, case):
-    probe = _gaussian(case)
-    tensors = Loaded(backend, probe).tensors
-    if case.gradients:
-        y, gradients = backend.backward(case, tensors)
-        outputs = {"y": y, **gradients()}
-    else:
-        outputs = backend.forward(case, tensors)()
-    return {name for name, got in outputs.items() if not _close(backend, probe, name, got)}
+def _calls(backend, case):
+    """The outputs of each call, by name."""
+    tensors = Loaded(backend, _gaussian(case)).tensors
+    for _ in range(max(case.calls, 1)):
+        if case.gradients:
+            y, gradients = backend.backward(case, tensors)
+            outputs = {"y": y, **gradients()}
+        else:
+            outputs = backend.forward(case, tensors)()
+        yield {
+            name: None if got is None else backend.download(got) for name, got in outputs.items()
+        }
 
 
-def _close(backend, probe, output, tensor):
-    dtype = probe.case.dtype
-    if tensor is None or (array := backend.download(tensor)).dtype != dtype.info.storage:
+def _close(case, output, got):
+    if got is None or (got.shape, got.dtype) != (case.shape(output), case.dtype.info.storage):
         return False
-    for product in products(probe.case, probe.values, output, array):
+    for product in products(case, _gaussian(case).values, output, got):
         wanted = product.a.astype(np.float64) @ product.b.astype(np.float64)
         wanted += 0 if product.bias is None else product.bias
         pair = (torch.tensor(a.astype(np.float64)) for a in (product.got, wanted))
         try:
-            torch.testing.assert_close(*(side.to(_DTYPES[dtype]) for side in pair))
+            torch.testing.assert_close(*(side.to(_DTYPES[case.dtype]) for side in pair))
         except AssertionError:
             return False
     return True
 
 
 @cache
-def _baseline(package, entry):
-    """Each usual case, with the outputs on which the method fails the library's own kernel."""
-    backend, found = backend_of(package), {}
-    for case in (case for dtype in Dtype for case in _usual_cases(dtype)):
-        try:
-            backend.require(case)
-        except Unsupported:
-            continue
-        if entry_of(case, package) == entry:
-            found[case] = _far_outputs(backend, case)
-    return found
+def accepted(package, case):
+    """The outputs of the library's own kernel that pass. The others are false alarms."""
+    outputs = next(_calls(backend_of(package), case))
+    return {name: got.copy() for name, got in outputs.items() if _close(case, name, got)}
+
+
+def _fails(backend, case, right):
+    return any(
+        not (got is not None and same_bits(got, right[name])) and not _close(case, name, got)
+        for outputs in _calls(backend, case)
+        for name, got in outputs.items()
+        if name in right
+    )
+
+
+@cache
+def _runs(package, case):
+    """A library may decline a case only when it is called."""
+    try:
+        with declining(backend_of(package), case), np.errstate(all="ignore"):
+            accepted(package, case)
+    except Unsupported:
+        return False
+    return True
+
+
+def cases_for(mutant):
+    cases = (case for job in exposed(mutant) for case in steps_of(job.subject))
+    return [case for case in cases if _runs(mutant.package, case)]
 
 
 def rejects(mutant):
-    baseline = _baseline(mutant.package, mutant.entry)
-    cases = [case for case in baseline if any(map(mutant.fires, sites_of(case)))]
-    with installed(mutant), np.errstate(all="ignore"):
-        backend = backend_of(mutant.package)
-        return any(_far_outputs(backend, case) - baseline[case] for case in cases)
+    """Whether an output fails with the mutant that passes without it."""
+    backend = backend_of(mutant.package)
+    with np.errstate(all="ignore"):
+        cases = [(case, accepted(mutant.package, case)) for case in cases_for(mutant)]
+        with installed(mutant):
+            return any(_fails(backend, case, right) for case, right in cases)
