@@ -39,6 +39,23 @@ def nvidia() -> Device:
 
 
 def amd(root: Path = Path("/")) -> Device:
+    found = _amd_devices(root)
+    if not found:
+        raise Unsupported("no AMD GPU")
+    if not os.access(root / "dev/kfd", os.R_OK | os.W_OK):
+        raise Unsupported(f"{found[0]}, but no access to /dev/kfd (join the render group)")
+    return _visible(found)[0]
+
+
+def visible_amd(root: Path = Path("/")) -> list[Device]:
+    """The AMD GPUs that are not hidden, whether or not this user may open them."""
+    try:
+        return _visible(_amd_devices(root))
+    except Unsupported:
+        return []
+
+
+def _amd_devices(root: Path) -> list[Device]:
     """From the kernel's topology: ROCm's own tools may only come with the wheels."""
     found = []
     nodes = (root / "sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
@@ -50,10 +67,10 @@ def amd(root: Path = Path("/")) -> Device:
             architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}"
             name = _text(root / "sys/class/drm" / render / "device/product_name")
             found.append(Device(name or f"AMD {architecture}", architecture))
-    if not found:
-        raise Unsupported("no AMD GPU")
-    if not os.access(root / "dev/kfd", os.R_OK | os.W_OK):
-        raise Unsupported(f"{found[0]}, but no access to /dev/kfd (join the render group)")
+    return found
+
+
+def _visible(found: list[Device]) -> list[Device]:
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
     for variable in ("ROCR_VISIBLE_DEVICES", hip):  # the second picks from what the first leaves
         places = os.environ.get(variable, "all").split(",")
@@ -61,7 +78,7 @@ def amd(root: Path = Path("/")) -> Device:
             by_place = {str(place): device for place, device in enumerate(found)}
             if not (found := [by_place[place] for place in places if place in by_place]):
                 raise Unsupported(f"no AMD GPU that {variable} leaves visible")
-    return found[0]
+    return found
 
 
 def metal() -> Device:

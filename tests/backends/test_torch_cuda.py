@@ -30,13 +30,13 @@ def test_a_timing_has_a_cold_cache_and_names_its_kernels():
 @pytest.mark.parametrize(
     ("flag", "dtype"), [("allow_tf32", "fp32"), ("allow_fp16_accumulation", "fp16")]
 )
-def test_the_hardwares_own_lossy_modes_are_caught_if_they_become_the_default(
-    monkeypatch, flag, dtype
-):
+def test_the_hardwares_own_lossy_modes_are_caught_if_they_become_the_default(request, flag, dtype):
     case = f"linear:m=256,n=256,k=1024,dtype={dtype}"
-    assert judged(case).status is Status.OK
-    monkeypatch.setattr(torch.backends.cuda.matmul, flag, True)
-    assert {fault.kind for fault in judged(case).faults} == {"precision"}
+    backend = open_backend("torch-cuda")
+    assert measured(backend, case).status is Status.OK
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, flag, False))
+    setattr(torch.backends.cuda.matmul, flag, True)
+    assert {fault.kind for fault in measured(backend, case).faults} == {"precision"}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -29,7 +29,10 @@ def require_right(kernel, extent):
 @pytest.fixture
 def declare(monkeypatch):
     def declare(contract):
-        monkeypatch.setattr(backend_of("torch"), "contract", lambda case: contract)
+        def contracts(case):
+            return dict.fromkeys(case.outputs, contract)
+
+        monkeypatch.setattr(backend_of("torch"), "contracts", contracts)
         monkeypatch.setattr(backend_of("torch"), "strict", lambda case: None)
 
     return declare

@@ -6,18 +6,19 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gemmwatch.backends.names import switches
+from gemmwatch.backends.process_state import user_flushes
 from gemmwatch.backends.traits import Traits
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case, Gemm, Quantize
 from gemmwatch.ops.layouts import View
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import Array
+from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.results.records import Platform, Scale
 
 Tensor = Any
@@ -45,6 +46,11 @@ class Backend(ABC):
     scale: Scale
     cache: ClassVar[str] = "warm"
     """The state of the caches during a timed call."""
+    was_reset = False
+    """Whether the constructor had to undo modes that the process's start-up code had set."""
+
+    def __init__(self) -> None:
+        self._user_flushes = user_flushes(self.package)
 
     @abstractmethod
     def describe(self) -> Platform: ...
@@ -72,16 +78,33 @@ class Backend(ABC):
         return True
 
     def traits(self, case: Case) -> Traits:
-        strict = self.strict(case)
-        tight = strict[0] if strict else None
-        return Traits(self.contract(case), tight, self.emulates(case), self.is_portable(case))
+        contracts = tuple(self.contracts(case).values())
+        return Traits(contracts, self.emulates(case), self.is_portable(case), self.was_reset)
 
     @abstractmethod
     def contract(self, case: Case) -> Contract:
-        """What the library may do at its default settings."""
+        """What the forward pass may do, at the library's defaults and the user's own settings."""
 
-    def strict(self, case: Case) -> tuple[Contract, AbstractContextManager[None]] | None:
-        """A tighter contract, and the switch that puts it in force, if there is one."""
+    def gradient_contract(self, case: Case, output: str) -> Contract:
+        """What the backward pass may do to one output."""
+        forward = self.contract(case)
+        # db is a plain sum, so it passes through no matrix unit.
+        return replace(forward, operand_bits=24) if output == "db" else forward
+
+    def contracts(self, case: Case) -> dict[str, Contract]:
+        """Of each output."""
+        gradients = case.outputs[1:] if isinstance(case, Gemm) else ()
+        found = {
+            name: self.gradient_contract(case, name) if name in gradients else self.contract(case)
+            for name in case.outputs
+        }
+        # The oracle's own arithmetic then flushes too. fp16's subnormals are normal in fp32.
+        if self._user_flushes and case.dtype is not Dtype.FP16:
+            return {name: replace(contract, flushes=True) for name, contract in found.items()}
+        return found
+
+    def strict(self, case: Case) -> AbstractContextManager[None] | None:
+        """The switch that turns reduced-precision reductions off, if there is one."""
         return None
 
     @abstractmethod
@@ -133,6 +156,8 @@ class Backend(ABC):
         return ()
 
     def _platform(self, flags: dict[str, str], **found: Any) -> Platform:
+        if self._user_flushes:
+            flags = flags | {"flush_denormal": "True"}
         return Platform(
             backend=self.name,
             package=self.package,

@@ -4,6 +4,7 @@ import os
 import platform
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import mlx.core as mx
@@ -12,6 +13,7 @@ import numpy as np
 from gemmwatch import machine
 from gemmwatch.backends import mlx_calls as calls
 from gemmwatch.backends import mlx_limits as limits
+from gemmwatch.backends import mlx_metal
 from gemmwatch.backends.base import Backend, Call, Tensor, Tensors
 from gemmwatch.ops.cases import (
     NVFP4,
@@ -32,7 +34,6 @@ from gemmwatch.results.records import Platform, Scale
 
 _BF16 = Dtype.BF16.info.storage
 _VERSION = tuple(map(int, re.findall(r"\d+", mx.__version__)[:3]))
-_METAL_PARTIALS = 512  # the quantised split-K kernel aims at this many threadgroups
 
 Tree = TypeVar("Tree")
 Kernel = Callable[[Tensors], Tensor]
@@ -43,6 +44,7 @@ class Mlx(Backend):
     package = "mlx"
 
     def __init__(self) -> None:
+        super().__init__()
         self._on_cpu = mx.default_device() == mx.cpu
         self._on_metal = not self._on_cpu and mx.metal.is_available()
         self.scale = Scale.CPU if self._on_cpu else Scale.LAPTOP
@@ -71,15 +73,24 @@ class Mlx(Backend):
         if self._on_cpu:
             return Contract()
         # Apple's GPUs have TF32 from generation 17, the M5; all of NVIDIA's that MLX runs on do.
-        generation = re.match(r"applegpu_g(\d+)", self._info.get("architecture", ""))
-        accelerated = generation is None or int(generation[1]) >= 17
+        accelerated = not 0 < mlx_metal.generation(self._info.get("architecture", "")) < 17
         tf32 = accelerated and os.environ.get("MLX_ENABLE_TF32") != "0"
         return Contract(
             operand_bits=11 if tf32 else 24,
             flushes=case.dtype is not Dtype.FP16,
             truncates=accelerated,
-            partials=_METAL_PARTIALS if isinstance(case, NVFP4) else 0,
+            partials=self._partials(case, "y"),
         )
+
+    def gradient_contract(self, case: Case, output: str) -> Contract:
+        plain = super().gradient_contract(case, output)
+        return replace(plain, partials=self._partials(case, output))
+
+    def _partials(self, case: Case, output: str) -> int:
+        """Only Metal's kernels split a quantised product."""
+        if not self._on_metal:
+            return 0
+        return mlx_metal.partials(case, output, _VERSION, self._info["architecture"])
 
     def upload(self, array: Array) -> Tensor:
         if array.dtype != _BF16:

@@ -23,7 +23,6 @@ from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.results.records import Platform
 
-_TF32_BITS = 11
 _NO_ALGORITHM = ("Unable to find suitable cuBLAS GEMM", "Unable to find any suitable algorithms")
 
 
@@ -70,9 +69,6 @@ class TransformerEngine(TorchCuda):
             if not torch.version.hip and self._properties.major != 10 and release < (2, 20):
                 raise Unsupported("before 2.20, stochastic rounding needs compute capability 10")
 
-    def _is_amd(self, family: str) -> bool:
-        return bool(torch.version.hip) and self._properties.gcnArchName.startswith(family)
-
     def refusals(self, case: Case) -> dict[str, str]:
         if not self.is_portable(case):
             meaning = "the BLAS library has no kernel for these rows, which are not aligned"
@@ -88,17 +84,19 @@ class TransformerEngine(TorchCuda):
 
     def contract(self, case: Case) -> Contract:
         # The same BLAS library as torch's, but with none of torch's switches.
-        plain = replace(super().contract(case), floors_scales=False)
-        if limits.uses_nvfp4(case):
-            return replace(plain, operand_bits=24, truncates=True)
-        if case.dtype is not Dtype.FP32:
-            return plain
-        if torch.version.hip or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
-            return replace(plain, operand_bits=24)
-        # It always asks for TF32, which keeps the top bits of a subnormal, so often none.
-        return replace(plain, operand_bits=_TF32_BITS, truncates=True, flushes=True)
+        tf32 = not torch.version.hip and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+        fp4 = limits.uses_nvfp4(case)
+        plain = self._blas_contract(case, tf32 and case.dtype is Dtype.FP32 and not fp4)
+        return replace(plain, floors_scales=False, truncates=plain.truncates or fp4)
 
-    def strict(self, case: Case) -> tuple[Contract, AbstractContextManager[None]] | None:
+    def gradient_contract(self, case: Case, output: str) -> Contract:
+        """db may come from the epilogue of dw's product."""
+        if case.dtype is Dtype.FP16 and self._is_amd("gfx90a"):
+            # ROCm's fork goes through bf16 with rocBLAS, and flushes with hipBLASLt.
+            return replace(self.contract(case), operand_bits=Dtype.BF16.info.precision)
+        return self.contract(case)
+
+    def strict(self, case: Case) -> AbstractContextManager[None] | None:
         return None
 
     def download(self, tensor: Tensor) -> Array:

@@ -9,7 +9,9 @@ import numpy as np
 import torch
 
 from gemmwatch.backends import torch_calls as calls
+from gemmwatch.backends import torch_state
 from gemmwatch.backends.base import Backend, Call, OneOutput, Tensor, Tensors
+from gemmwatch.backends.process_state import without_customization
 from gemmwatch.backends.torch_nvfp4 import Nvfp4Emulator
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Form, Gemm, GroupedMM, Linear, Quantize, Recipe
@@ -27,7 +29,18 @@ class TorchBackend(Backend):
     package = "torch"
     device: ClassVar[str]
 
+    def __init__(self) -> None:
+        found = torch_state.modes(self.device)
+        self._scopes = torch_state.reset(self.device)
+        self.was_reset = torch_state.modes(self.device) != found
+        super().__init__()
+        self._lossy = torch_state.lossy_settings(self.device)
+        own = without_customization(torch_state.lossy_settings, self.device) if self._lossy else {}
+        # Only these are allowed for: if torch's own default changed, users must hear of it.
+        self._chosen = dict(self._lossy.items() - own.items())
+
     def _describe(self, device: str, driver: str, flags: dict[str, str]) -> Platform:
+        flags = flags | self._lossy
         return self._platform(
             flags | {"deterministic": str(torch.are_deterministic_algorithms_enabled())},
             version=str(torch.__version__),

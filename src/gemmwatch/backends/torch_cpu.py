@@ -1,13 +1,18 @@
 """torch on the CPU."""
 
+import os
+
 import torch
 
 from gemmwatch import machine
 from gemmwatch.backends.torch_base import TorchBackend
-from gemmwatch.ops.cases import Case
+from gemmwatch.ops.cases import NVFP4, Case
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.results.records import Platform, Scale
+
+_OPERAND_BITS = {"bf16": 8, "tf32": 11}
+_MATH_MODES = ("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
 
 
 class TorchCpu(TorchBackend):
@@ -23,8 +28,13 @@ class TorchCpu(TorchBackend):
         return self._describe(machine.processor(), "", flags)
 
     def contract(self, case: Case) -> Contract:
+        modes = [self._chosen.get("fp32_precision", ""), *(os.getenv(v, "") for v in _MATH_MODES)]
+        # The emulator multiplies fp16 in fp32 if there is a global scale.
+        in_fp32 = case.dtype is Dtype.FP32 or (isinstance(case, NVFP4) and case.global_scale)
+        bits = min(_OPERAND_BITS.get(mode.lower(), 24) for mode in modes) if in_fp32 else 24
         # The bf16 dot-product instructions of x86 and Arm flush subnormals whatever the mode.
-        return Contract(flushes=case.dtype is Dtype.BF16, floors_scales=True)
+        flushes = case.dtype is Dtype.BF16 or (case.dtype is Dtype.FP32 and bits < 24)
+        return Contract(operand_bits=bits, flushes=flushes, floors_scales=True)
 
     def synchronize(self) -> None:
         """Calls on the CPU return when they are done."""

@@ -14,6 +14,7 @@ from gemmwatch import machine
 from gemmwatch.backends import torch_scaled_mm
 from gemmwatch.backends.base import Call, Tensor, Tensors
 from gemmwatch.backends.torch_base import TorchBackend
+from gemmwatch.backends.torch_cuda_start import start_gpu
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Gemm
 from gemmwatch.ops.layouts import Layout
@@ -22,7 +23,12 @@ from gemmwatch.oracle.formats import Dtype
 from gemmwatch.results.records import Platform, Scale
 
 _REDUCTIONS = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
-_FLAGS = (*_REDUCTIONS, "allow_fp16_accumulation", "fp32_precision")
+_NARROW_SUMS = (*_REDUCTIONS, "allow_fp16_accumulation")
+_FLAGS = (*_NARROW_SUMS, "fp32_precision")
+_TF32_BITS, _BF16_BITS = 11, 8
+_SPLIT_OPERANDS = (
+    "hipBLASLt emulates TF32 with two bf16 parts of each operand, and inf - inf is NaN"
+)
 _PARTIALS = 64
 _FLUSH_BYTES = 256 << 20  # several times any L2, and long enough to hide the next launch
 _NAME_LENGTH = 200  # a CUTLASS kernel's name runs to thousands of characters
@@ -37,9 +43,8 @@ class TorchCuda(TorchBackend):
     cache = "cold L2"
 
     def __init__(self) -> None:
-        if not torch.cuda.is_available():
-            raise Unsupported(f"torch {torch.__version__} finds no CUDA or ROCm GPU; try torch-cpu")
-        self._properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+        self._properties = start_gpu()
+        super().__init__()
 
     def describe(self) -> Platform:
         matmul = torch.backends.cuda.matmul
@@ -78,25 +83,45 @@ class TorchCuda(TorchBackend):
             return torch_scaled_mm.prepare(case, tensors)
         return super()._kernel(case, tensors)
 
+    def _is_amd(self, *families: str) -> bool:
+        return bool(torch.version.hip) and self._properties.gcnArchName.startswith(families)
+
     def contract(self, case: Case) -> Contract:
-        # Only the variable declares TF32: if torch's own default changed, users must hear of it.
-        bits = 11 if os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1" else 24
-        mi200 = torch.version.hip and self._properties.gcnArchName.startswith("gfx90a")
+        forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
+        contract = self._blas_contract(case, tf32=forced or "fp32_precision" in self._chosen)
+        if case.dtype is not Dtype.FP16:
+            return contract
+        if self._is_amd("gfx90a") and os.environ.get("ROCBLAS_INTERNAL_FP16_ALT_IMPL") == "1":
+            # It may still flush, since hipBLASLt does not read the variable.
+            contract = replace(contract, operand_bits=_BF16_BITS)
+        return replace(contract, narrow_accumulator="allow_fp16_accumulation" in self._chosen)
+
+    def _blas_contract(self, case: Case, tf32: bool) -> Contract:
         half = case.dtype is not Dtype.FP32
-        if mi200 and case.dtype is Dtype.FP16:
-            bits = 8  # its fp16 backward pass goes through bf16
+        split = tf32 and not half and self._is_amd("gfx95", "gfx125")
         return Contract(
-            operand_bits=bits,
-            flushes=(bool(mi200) and half) or (bits < 24 and not half),
-            truncates=half or bits < 24 or bool(torch.version.hip) or self._is_native(case),
+            operand_bits=_TF32_BITS if tf32 else 24,
+            # TF32 keeps the top bits of a subnormal, so often none.
+            flushes=self._is_amd("gfx90a") if half else tf32,
+            truncates=half or tf32 or bool(torch.version.hip) or self._is_native(case),
             partials=_PARTIALS if half else 0,
             floors_scales=True,
+            nan_for_infinity=_SPLIT_OPERANDS if split else "",
         )
 
-    def strict(self, case: Case) -> tuple[Contract, AbstractContextManager[None]] | None:
+    def gradient_contract(self, case: Case, output: str) -> Contract:
+        if output == "db":  # torch's own sum, in fp32
+            return Contract()
+        alternate = os.environ.get("ROCBLAS_INTERNAL_FP16_ALT_IMPL") != "0"
+        if alternate and case.dtype is Dtype.FP16 and self._is_amd("gfx90a"):
+            # The backward pass goes through bf16 so that it does not flush fp16's subnormals.
+            return replace(self.contract(case), operand_bits=_BF16_BITS, flushes=False)
+        return self.contract(case)
+
+    def strict(self, case: Case) -> AbstractContextManager[None] | None:
         if case.dtype is Dtype.FP32:
             return None
-        return replace(self.contract(case), partials=0), _full_precision_reductions()
+        return _turned_off([*_REDUCTIONS, *self._chosen.keys() & _NARROW_SUMS])
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
@@ -124,10 +149,10 @@ class TorchCuda(TorchBackend):
 
 
 @contextmanager
-def _full_precision_reductions() -> Iterator[None]:
+def _turned_off(names: list[str]) -> Iterator[None]:
     matmul = torch.backends.cuda.matmul
-    before = {name: getattr(matmul, name) for name in _REDUCTIONS}
-    for name in _REDUCTIONS:
+    before = {name: getattr(matmul, name) for name in names}
+    for name in names:
         setattr(matmul, name, False)
     try:
         yield

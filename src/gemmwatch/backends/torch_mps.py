@@ -32,6 +32,7 @@ class TorchMps(TorchBackend):
     def __init__(self) -> None:
         if not torch.backends.mps.is_available():
             raise Unsupported(f"torch {torch.__version__} finds no Metal device; try torch-cpu")
+        super().__init__()
 
     @cached_property
     def _gpu(self) -> str:

@@ -8,14 +8,15 @@ from gemmwatch.oracle.contract import Contract
 
 @dataclass(frozen=True)
 class Traits:
-    contract: Contract
-    strict: Contract | None
-    """With the library's allowances switched off, if it has a switch."""
+    contracts: tuple[Contract, ...]
+    """In the order of the case's outputs."""
     emulated: bool
     portable: bool
     """Whether no right build may refuse the case for its alignment."""
+    was_reset: bool
+    """Whether a script must undo start-up modes, as the adapter did."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Traits":
-        strict = None if data["strict"] is None else Contract(**data["strict"])
-        return cls(**{**data, "contract": Contract(**data["contract"]), "strict": strict})
+        contracts = tuple(Contract(**contract) for contract in data["contracts"])
+        return cls(**{**data, "contracts": contracts})

@@ -37,10 +37,21 @@ def exponent_range(case: Gemm, contract: Contract) -> tuple[int, int]:
     )
 
 
+def operand_limits(case: Gemm, contract: Contract) -> tuple[int, int, float]:
+    """The lowest and the highest exponent of an operand, and its largest magnitude.
+
+    Anything larger could round to infinity in the bits that the contract keeps.
+    """
+    format = case.dtype.info
+    bits = min(contract.operand_bits, format.precision)
+    return *exponent_range(case, contract), (2 - 2.0 ** (1 - bits)) * 2.0**format.max_exponent
+
+
 class RealProbes:
     def __init__(self, case: Gemm, contract: Contract, draws: Draws) -> None:
-        self._case, self._contract, self._draws = case, contract, draws
-        self._shapes, self._range = operand_shapes(case), exponent_range(case, contract)
+        self._case, self._draws, self._shapes = case, draws, operand_shapes(case)
+        low, high, self._largest = operand_limits(case, contract)
+        self._range = low, high
         self._quantized = str(case.quantized) if isinstance(case, NVFP4) else ""
 
     def gaussian(self) -> Probe:
@@ -86,10 +97,7 @@ class RealProbes:
         Where x is large its partner is small, so that one product stays moderate while the other
         two span the range. The bias spans it too, and shows in the rows of y that are no larger.
         """
-        case = self._case
-        # Anything larger could round to infinity in the bits that the contract keeps.
-        bits = min(self._contract.operand_bits, case.dtype.info.precision)
-        largest = (2 - 2.0 ** (1 - bits)) * 2.0**case.dtype.info.max_exponent
+        case, largest = self._case, self._largest
         if self._quantized:
             yield Probe("every-scale", case, self._operands(scales=_ALL_SCALES), finite=False)
         for partner, shape in (("dy", (case.rows, 1)), ("w", (1, case.k))):
@@ -112,6 +120,8 @@ class RealProbes:
 
         The first third of each matrix's rows and of its columns is zero, as in a padded batch or a
         pruned weight, so that a kernel which skips zeros loses a NaN in any of the products.
+        Two more infinities lie in the last row and the last column, where a kernel that pads only
+        one operand with zeros makes NaN of them.
         """
         for names in (("x", "b"), ("w", "dy")):
             operands = self._operands()
@@ -125,6 +135,8 @@ class RealProbes:
                     array[..., : array.shape[-2] // 3, :] = 0
                     array[..., : array.shape[-1] // 3] = 0
                 if name in names:
+                    if name != "b" and min(array.shape[-2:]) > 2:
+                        array[..., -2, -1] = array[..., -1, -2] = np.inf
                     flat = array.reshape(-1)
                     flat[self._draws.index(flat.size)] = np.inf * self._draws.signs((1,))[0]
                     flat[-1 - self._draws.index(array.shape[-1])] = np.nan

@@ -4,7 +4,7 @@ docs/verdicts.md derives each term.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,18 @@ class Contract:
     """How many partial sums may be rounded to the result's format and added in it."""
     floors_scales: bool = False
     """A quantiser may raise block scales to the smallest normal E4M3 value."""
+    narrow_accumulator: bool = False
+    """The running total itself may be kept in the result's format."""
+    nan_for_infinity: str = ""
+    """Why a result that should be infinite may be NaN. Without a reason it may not."""
+
+    @property
+    def rounds_partials(self) -> bool:
+        return bool(self.partials) or self.narrow_accumulator
+
+    def strict(self) -> "Contract":
+        """With the library's reduced-precision reductions turned off."""
+        return replace(self, partials=0, narrow_accumulator=False)
 
 
 @dataclass(frozen=True)
@@ -56,8 +68,11 @@ class Bound:
 
     def partials(self, terms: int) -> int:
         """Rounded partial sums in a sum of `terms`; no kernel splits finer than 16 terms."""
-        narrow = self.format.precision < _FP32.precision
-        return min(self.contract.partials, -(-terms // 16)) if narrow else 0
+        if self.format.precision == _FP32.precision:
+            return 0
+        if self.contract.narrow_accumulator:
+            return terms
+        return min(self.contract.partials, -(-terms // 16))
 
     def allowed(self, product: Array, mass: Array, bias: Array | None, terms: int) -> Array:
         """The largest legal error of each element.
@@ -82,7 +97,9 @@ class Bound:
             underflow *= 2 * _FP32.unit
         if partials := self.partials(terms):
             per_mass += self.format.unit
-            per_peak += self._effective(partials - 1) * self.format.unit
+            # A narrow total soon outgrows its terms, and then all its roundings go one way.
+            one_way = self.contract.narrow_accumulator
+            per_peak += (partials if one_way else self._effective(partials - 1)) * self.format.unit
             underflow += partials * self.format.smallest_normal * self.format.unit
 
         error: Array = peak * per_peak + mass * per_mass + underflow
@@ -96,7 +113,7 @@ class Bound:
 
     def may_overflow(self, reach: Array, mass: Array) -> Array:
         """Where a legal kernel may leave the finite range; `reach` bounds the rounded values."""
-        holder = self.format if self.contract.partials else _FP32
+        holder = self.format if self.contract.rounds_partials else _FP32
         room = _SMALLEST_GLOBAL_SCALE if self.scaled_late else 1
         risky: Array = (reach >= room * self.format.largest) | (mass >= room * holder.largest / 2)
         return risky
@@ -107,10 +124,12 @@ class Bound:
         Only rounded partials need this: their element-wise bound must assume the worst signs.
         With p of them, the running totals hold half the variance on average, which adds p/2 to
         the variance of rounding the partials, the product and the result. The factor covers
-        sampling error, and totals that lie low in their binade.
+        sampling error, and totals that lie low in their binade. Narrowed operands would outweigh
+        all of that, so with them there is no limit.
         """
         partials = self.partials(terms)
-        return 1.5 * math.sqrt(partials / 2 + 3) if partials else math.inf
+        whole = self.contract.operand_bits >= self.format.precision
+        return 1.5 * math.sqrt(partials / 2 + 3) if partials and whole else math.inf
 
     def _effective(self, roundings: int) -> float:
         """How many worst-case errors this many roundings to nearest can add up to."""

@@ -22,7 +22,7 @@ def verify_real(
 
     At most `terms` terms of any element are non-zero. Large products are sampled, but if `finite`
     says that nothing can overflow, NaN and infinity are looked for everywhere. A NaN in the exact
-    result must be NaN; an infinity must be that infinity or, as compensated sums give, NaN.
+    result must be NaN; an infinity must be that infinity, unless the contract allows NaN.
     """
     a, b, got, bias = product.a, product.b, product.got, product.bias
     entries, height, width = got.shape
@@ -66,7 +66,8 @@ def verify_real(
         reach = np.maximum(np.abs(plain), np.abs(wanted)) + allowed
         total = mass if bias is None else mass + np.abs(bias)
         overflowed = bound.may_overflow(reach, total) & ~np.isfinite(got)
-        propagated = np.isnan(got) | (got == wanted)
+        may_be_nan = np.isnan(wanted) | bool(bound.contract.nan_for_infinity)
+        propagated = (np.isnan(got) & may_be_nan) | (got == wanted)
         good |= np.where(np.isfinite(wanted), overflowed, propagated)
         tally.add(product, rows, columns, ~good, wanted, allowed)
 
@@ -91,7 +92,7 @@ def _misrounded_ties(got: Array, wanted: Array, error: Array, bound: Bound) -> A
     rounding is the last, whatever the order and the adder, unless a term is near fp32's underflow.
     """
     format, contract, single = bound.format, bound.contract, Dtype.FP32.info
-    rounds_once = not (contract.partials or bound.scaled_late)
+    rounds_once = not (contract.rounds_partials or bound.scaled_late)
     if not rounds_once or 2 * format.precision > min(single.precision, 2 * contract.operand_bits):
         return np.zeros(got.shape, bool)
     size = np.abs(wanted)

@@ -8,11 +8,14 @@ import gc
 import importlib.util
 import os
 import sys
+import warnings
 from pathlib import Path
 
 
 def main() -> None:
     gc.disable()  # until the framework is loaded, which leaves no garbage
+    # Under -W error, a warning from a right library would be its crash.
+    warnings.filters = [entry for entry in warnings.filters if entry[0] != "error"]
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
 

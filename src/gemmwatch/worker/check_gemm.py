@@ -1,6 +1,6 @@
 """Check one GEMM case: every probe, in every way of calling, with every output verified."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from gemmwatch.ops.ids import gaussian_seed_of, seed_of
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.products import products
-from gemmwatch.ops.real_probes import RealProbes
+from gemmwatch.ops.real_probes import RealProbes, operand_limits
 from gemmwatch.oracle.contract import Bound, Contract
 from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.exact import verify_exact
@@ -35,12 +35,13 @@ class GemmCheck:
         self._caller, self._backend, self._case = caller, caller.backend, case
         self._draws = Draws(seed_of(case))
         self._evidence = Evidence()
-        self._bound = self._bound_for(self._backend.contract(case))
+        self._contracts = self._backend.contracts(case)
+        """Of the outputs that are being judged."""
         self._errors: dict[str, float] = {}
 
         # Where the contract promises more than bf16, fewer and longer sums cover every term.
         format = case.dtype.info
-        narrow = self._bound.contract.operand_bits < 11
+        narrow = any(contract.operand_bits < 11 for contract in self._contracts.values())
         self._narrow = ExactProbes(case, Dtype.BF16.info, self._draws)
         self._exact = self._narrow if narrow else ExactProbes(case, format, self._draws)
 
@@ -54,9 +55,10 @@ class GemmCheck:
         evidence = self._evidence
         return replace(facts, faults=evidence.faults(), calls=evidence.calls, errors=self._errors)
 
-    def _bound_for(self, contract: Contract) -> Bound:
+    def _bound(self, output: str) -> Bound:
         case = self._case
-        return Bound(case.dtype.info, contract, isinstance(case, NVFP4) and case.global_scale)
+        late = isinstance(case, NVFP4) and case.global_scale
+        return Bound(case.dtype.info, self._contracts[output], late, case.has_equal_terms(output))
 
     def _load(self, probe: Probe, guarded: bool = False) -> Loaded:
         return Loaded(self._backend, probe, guarded)
@@ -98,26 +100,36 @@ class GemmCheck:
 
     def _call_real(self) -> Record:
         """Look for lost precision, and return the facts of `_call_gaussian`."""
-        case, contract = self._case, self._bound.contract
-        gaussian = RealProbes(case, contract, Draws(gaussian_seed_of(case))).gaussian
-        facts = self._call_gaussian(gaussian())
-        probes = RealProbes(case, contract, self._draws)
-        for probe in self._real_probes(probes):
-            self._call(self._load(probe), FRESH)
-        if strict := self._backend.strict(self._case):
-            contract, switch = strict
-            self._bound = self._bound_for(contract)
+        draws = Draws(gaussian_seed_of(self._case))
+        probes = RealProbes(self._case, self._contracts[self._case.outputs[0]], draws)
+        facts = self._call_gaussian(probes.gaussian())
+        self._call_real_probes(FRESH)
+        if switch := self._backend.strict(self._case):
+            self._contracts = {name: each.strict() for name, each in self._contracts.items()}
             with switch:
-                for probe in self._real_probes(probes):
-                    self._call(self._load(probe), "with reduced-precision reductions turned off")
+                self._call_real_probes("with reduced-precision reductions turned off")
         return facts
 
-    def _real_probes(self, probes: RealProbes) -> Iterator[Probe]:
-        yield probes.same_sign()
-        yield from probes.sparse()
-        if self._case.elements < _RANGE_PROBES_BELOW:
-            yield from probes.wide()
-            yield from probes.non_finite()
+    def _call_real_probes(self, way: str) -> None:
+        case, contracts = self._case, self._contracts
+        probes = RealProbes(case, contracts[case.outputs[0]], self._draws)
+        self._call(self._load(probes.same_sign()), way)
+        self._call_each(probes.sparse(), way)
+        if case.elements >= _RANGE_PROBES_BELOW:
+            return
+        # An output that may flush is not judged on the subnormals that another must keep.
+        alike: dict[tuple[int, int, float], dict[str, Contract]] = {}
+        for name, contract in contracts.items():
+            alike.setdefault(operand_limits(case, contract), {})[name] = contract
+        for group in alike.values():
+            self._contracts = group
+            self._call_each(RealProbes(case, next(iter(group.values())), self._draws).wide(), way)
+        self._contracts = contracts
+        self._call_each(probes.non_finite(), way)
+
+    def _call_each(self, probes: Iterable[Probe], way: str) -> None:
+        for probe in probes:
+            self._call(self._load(probe), way)
 
     def _call_gaussian(self, probe: Probe) -> Record:
         """A record of the facts: the bits, and whether they depend on the call or the batch."""
@@ -170,14 +182,15 @@ class GemmCheck:
     def _judged_call(self, loaded: Loaded, way: str, training: bool) -> tuple[Result, list[Fault]]:
         probe = loaded.probe
         result = self._caller.call(loaded, training)
-        judged = (self._judge(probe, way, name, got) for name, got in result.arrays.items())
+        arrays = {name: got for name, got in result.arrays.items() if name in self._contracts}
+        judged = (self._judge(probe, way, name, got) for name, got in arrays.items())
         wrong = [found for found in judged if found]
         wrong += changed_inputs(result.changed_inputs, probe.name, way)
-        self._evidence.count(result.arrays, wrong)
+        self._evidence.count(arrays, wrong)
         return result, wrong
 
     def _judge(self, probe: Probe, way: str, output: str, got: Array | None) -> Fault | None:
-        shape, storage = self._case.shape(output), self._bound.format.storage
+        shape, storage = self._case.shape(output), self._case.dtype.info.storage
         if got is None or (got.shape, got.dtype) != (shape, storage):
             found = "is missing" if got is None else f"is {got.dtype} of shape {got.shape}"
             detail = f"{output} {found}, wanted {storage} of shape {shape}"
@@ -186,9 +199,7 @@ class GemmCheck:
 
     def _verify(self, probe: Probe, way: str, output: str, got: Array) -> Fault | None:
         """Judge the values of an output that has the right shape and dtype."""
-        case, bound = self._case, self._bound
-        if case.has_equal_terms(output):
-            bound = replace(bound, equal_terms=True)
+        case, bound = self._case, self._bound(output)
         tally, exact = Tally(), output in probe.exact
         for product in products(case, probe.values, output, got):
             if exact:

@@ -107,7 +107,7 @@ class RecipeCheck(GemmCheck):
         self, probe: RecipeProbe, way: str, output: str, mean: Array, calls: int
     ) -> Fault | None:
         case, noise, tally = self._case, probe.noise[output], Tally()
-        bound = NoisyBound(self._bound.format, self._bound.contract, noise=noise, calls=calls)
+        bound = NoisyBound(case.dtype.info, self._contracts[output], noise=noise, calls=calls)
         for product in products(case, probe.values, output, mean):
             verify_real(product, bound, None, True, self._draws, tally)
         if not tally.wrong:

@@ -8,7 +8,7 @@ from typing import Any
 
 _ADAPTERS = Path(__file__).parent.parent
 _INDENT = "    "
-_STANDARD = ("ctypes", "faulthandler", "subprocess", "sys")
+_STANDARD = ("contextlib", "ctypes", "faulthandler", "subprocess", "sys")
 
 
 class Code:

@@ -8,6 +8,7 @@ from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.scripts.code import Code
 from gemmwatch.ops.cases import Gemm, Quantize
 from gemmwatch.ops.layouts import View
+from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 
 
@@ -50,8 +51,12 @@ class Dialect(ABC):
     @abstractmethod
     def overwrite(self, memory: str, tensor: str) -> None: ...
 
-    def tighten(self) -> None:
-        """Put the strict contract in force. Only called where there is one."""
+    def reset(self) -> None:
+        """Undo the start-up modes that the adapter undoes. Only called where it found some."""
+        raise NotImplementedError
+
+    def tighten(self, contract: Contract) -> None:
+        """Put the strict form of `contract` in force. Only called where there is a switch."""
         raise NotImplementedError
 
     @abstractmethod

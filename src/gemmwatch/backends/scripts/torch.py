@@ -3,6 +3,7 @@
 from gemmwatch.backends.scripts.dialect import Dialect
 from gemmwatch.ops.cases import NVFP4, Form, Gemm, GroupedMM, Quantize
 from gemmwatch.ops.layouts import View
+from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 
 _DTYPES = {Dtype.FP32: "torch.float32", Dtype.BF16: "torch.bfloat16", Dtype.FP16: "torch.float16"}
@@ -33,7 +34,13 @@ class Script(Dialect):
     def overwrite(self, memory: str, tensor: str) -> None:
         self.code.add(f"{memory}.detach().copy_({tensor})")
 
-    def tighten(self) -> None:
+    def reset(self) -> None:
+        self.code.use("import torch", "from contextlib import ExitStack")
+        self.code.quote("torch_state", "reset", repr(self.device))
+
+    def tighten(self, contract: Contract) -> None:
+        if contract.narrow_accumulator:
+            self.code.define("torch.backends.cuda.matmul.allow_fp16_accumulation = False")
         for name in ("fp16", "bf16"):
             switch = f"torch.backends.cuda.matmul.allow_{name}_reduced_precision_reduction"
             self.code.define(f"{switch} = False")

@@ -101,7 +101,11 @@ class Product:
         if self._exact or self._noisy:
             return close
         if inputs is Inputs.NON_FINITE:
-            return f"np.where(np.isfinite(want), {close}, np.isnan(got) | (got == want))"
+            if reason := self._plan.contract.nan_for_infinity:
+                nan, comment = "np.isnan(got)", f"  # {reason}"
+            else:
+                nan, comment = "np.isnan(got) & np.isnan(want)", ""
+            return f"np.where(np.isfinite(want), {close}, {nan} | (got == want)){comment}"
         largest = self._case.dtype.info.largest
         if inputs in (Inputs.WIDE, Inputs.EVERY_SCALE) or 16 * self._terms > largest / 8:
             return f"({close}) | (mass > {largest / 10:.1g}) & ~np.isfinite(got)  # may overflow"
@@ -151,8 +155,8 @@ class Product:
 
     @property
     def _bound(self) -> Bound:
-        case, traits = self._case, self._plan.traits[-1]
-        contract = (self._plan.strict and traits.strict) or traits.contract
+        case = self._case
+        contract = self._plan.contract.strict() if self._plan.strict else self._plan.contract
         late = isinstance(case, NVFP4) and case.global_scale
         return Bound(case.dtype.info, contract, late, case.has_equal_terms(self._output))
 

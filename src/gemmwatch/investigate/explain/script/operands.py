@@ -6,9 +6,8 @@ from itertools import groupby
 import numpy as np
 
 from gemmwatch.backends.scripts.dialect import Dialect
-from gemmwatch.backends.traits import Traits
-from gemmwatch.investigate.explain.script.plan import Inputs
-from gemmwatch.ops.cases import NVFP4, Case, Gemm, GroupedMM
+from gemmwatch.investigate.explain.script.plan import Inputs, Plan
+from gemmwatch.ops.cases import NVFP4, Gemm, GroupedMM
 from gemmwatch.ops.layouts import REPEATING, Layout, View, place, view_of
 from gemmwatch.ops.real_probes import GLOBAL_SCALES, exponent_range
 from gemmwatch.oracle.formats import Dtype
@@ -50,10 +49,10 @@ class Array:
 
 
 class Operands:
-    def __init__(self, dialect: Dialect, case: Case, traits: Traits, guarded: bool) -> None:
-        self._dialect, self._code, self._case = dialect, dialect.code, case
-        self._traits, self._guarded = traits, guarded
-        self.decoded = dialect.multiplies_decoded(traits.emulated)
+    def __init__(self, dialect: Dialect, plan: Plan, step: int, guarded: bool) -> None:
+        self._dialect, self._code, self._case = dialect, dialect.code, plan.steps[step]
+        self._contract, self._guarded = plan.contract, guarded
+        self.decoded = dialect.multiplies_decoded(plan.traits[step].emulated)
         self._placed: set[str] = set()
 
     def memory(self, name: str) -> str:
@@ -124,7 +123,7 @@ class Operands:
         if inputs is Inputs.SAME_SIGN:
             return f"rng.uniform(0.5, 1, {shape})"
         if inputs is Inputs.WIDE:
-            low, high = exponent_range(case, self._traits.contract)
+            low, high = exponent_range(case, self._contract)
             return (
                 f"{signs} * rng.uniform(1, 1.9, {shape}) * 2.0 ** rng.integers({low}, {high + 1})"
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gemmwatch.backends.traits import Traits
 from gemmwatch.investigate.explain.symptom import Symptom
 from gemmwatch.ops.cases import Case, Quantize
+from gemmwatch.oracle.contract import Contract
 from gemmwatch.results.records import Fault, Kind
 from gemmwatch.words import Word
 
@@ -77,3 +78,10 @@ class Plan:
     processes: int = 0
     """How many children run the calls, so that a signal gives exit 1; with 0, the script does."""
     hang_seconds: int = 0
+
+    @property
+    def contract(self) -> Contract:
+        """Of the symptom's output in the last step, or of its last output if it names none."""
+        contracts = self.traits[-1].contracts
+        by_output = dict(zip(self.steps[-1].outputs, contracts, strict=True))
+        return by_output.get(self.symptom.output, contracts[-1])

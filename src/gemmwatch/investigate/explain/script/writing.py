@@ -46,8 +46,10 @@ class _Writer:
         plan, code = self._plan, self._code
         code.use("import sys", "import numpy as np")
         self._supervise()
+        if plan.traits[-1].was_reset:
+            self._dialect.reset()
         if plan.strict:
-            self._dialect.tighten()
+            self._dialect.tighten(plan.contract)
         code.add("rng = np.random.default_rng(0)")
         if plan.route is Route.ROUND_TRIP:
             self._round_trip()
@@ -57,7 +59,7 @@ class _Writer:
         return code.text()
 
     def _operands_of(self, step: int, guarded: bool = False) -> Operands:
-        return Operands(self._dialect, self._plan.steps[step], self._plan.traits[step], guarded)
+        return Operands(self._dialect, self._plan, step, guarded)
 
     def _supervise(self) -> None:
         plan, code = self._plan, self._code

@@ -1,0 +1,58 @@
+"""Which NVFP4 products MLX splits on Metal, by mlx/backend/metal/quantized.cpp up to 0.32.1.
+
+Every kernel there sums in fp32. Two of them, `qmm_splitk` and `qvm_split_k`, write partial sums in
+x's format and add them in it. Only `quantized_matmul` reaches those two.
+"""
+
+import math
+import re
+
+from gemmwatch.ops.cases import NVFP4, Case, Operands
+from gemmwatch.ops.layouts import Layout
+from gemmwatch.oracle.nvfp4 import BLOCK
+
+_TILE = 32
+_THREADGROUPS = 512  # that `qmm_splitk` aims at
+_HAS_SPLIT_K, _RETUNED = (0, 31, 2), (0, 32, 1)
+
+
+def generation(architecture: str) -> int:
+    """13 for the M1's applegpu_g13g, and 0 for a GPU that is not Apple's."""
+    found = re.match(r"applegpu_g(\d+)", architecture)
+    return int(found[1]) if found else 0
+
+
+def partials(case: Case, output: str, version: tuple[int, ...], architecture: str) -> int:
+    """How many rounded partial sums make up one element of `output`; 0 if it is not split."""
+    if not isinstance(case, NVFP4) or case.grouped or case.quantized is Operands.XW:
+        return 0
+    if output == "dx":
+        return _qvm_parts(case)
+    if version < _HAS_SPLIT_K or not case.n:
+        return 0
+    if case.rows < _vector_limit(max(case.n, case.k), version, architecture):
+        return 0
+    step = _TILE if version >= _RETUNED else BLOCK
+    tiles = math.ceil(case.rows / _TILE) * math.ceil(case.n / _TILE)
+    most = min(_THREADGROUPS // tiles, case.k // step)
+    return next((parts for parts in range(most, 1, -1) if case.k % (parts * step) == 0), 0)
+
+
+def _qvm_parts(case: NVFP4) -> int:
+    # The leading dimensions of a strided dy may stay a batch, and then only the last one counts.
+    rows = case.rows if case.dy is Layout.CONTIGUOUS else math.prod(case.m[-1:])
+    if rows >= 4 or case.n < 1024:
+        return 0
+    return 32 if case.n > 8192 else 8
+
+
+def _vector_limit(side: int, version: tuple[int, ...], architecture: str) -> int:
+    """`get_qmv_batch_limit`: fewer rows than this go to a matrix-vector kernel."""
+    family = generation(architecture)
+    if architecture.endswith("d"):  # an Ultra
+        limits = 32, 18, 12
+    elif family >= 15 and version >= _RETUNED:
+        limits = (33, 25, 13) if family >= 17 else (13, 15, 13)
+    else:
+        limits = (14, 10, 6) if family in (13, 14) else (18, 12, 10)
+    return limits[0 if side <= 2048 else 1 if side <= 4096 else 2]
