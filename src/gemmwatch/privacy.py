@@ -126,14 +126,4 @@ def _without_names(text: str) -> str:
     return text
 
 
-def without_home(text: str) -> str:
-    """With ~ for this user's home folder, and for anyone's in the usual places."""
-    home = Path.home()
-    own = [rf"{re.escape(str(home))}(?![\w.-])"] * (len(home.parts) > 1)
-    return re.sub("|".join([*own, r"/(?:home|Users)/[\w.@-]+"]), "~", text)
-
-
-def publishable(text: str) -> str:
-    """Without control codes, and with only the last two parts of each path in a traceback."""
-    text = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "", text)
-    return without_home(re.sub(r'File "[^"]*/([^/"]+/[^/"]+)"', r'File "\1"', text))
+publishable = scrub

@@ -15,7 +15,7 @@ from gemmwatch.investigate.explain.script.writing import SIGNAL, has_matmul_neig
 from gemmwatch.investigate.explain.symptom import crash_of
 from gemmwatch.measure.worker import HUNG
 from gemmwatch.ops.cases import Gemm, Linear, Recipe
-from gemmwatch.privacy import publishable
+from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.results.records import Fault, Kind, Platform, Scale
 from gemmwatch.words import Word
@@ -137,7 +137,7 @@ def _run(target: Target, plan: Plan) -> Ran:
             return Ran(Ending.OTHER, f"not finished after {_RUN_SECONDS} s")
         finally:
             child.kill()
-        lines = publishable(log.read_text(encoding="utf-8", errors="replace")).splitlines()
+        lines = scrub(log.read_text(encoding="utf-8", errors="replace")).splitlines()
     return _ending(plan, status, lines)
 
 
