@@ -16,6 +16,10 @@ class Unsupported(Exception):
     """This build or device lacks what a case needs, for a reason that we know."""
 
 
+class TooLarge(Unsupported):
+    """The case does not fit in the memory here, which says nothing of the build."""
+
+
 def unknown(what: str, given: str, choices: Iterable[str]) -> CannotRun:
     """The error for a name that is none of `choices`, pointing to the nearest one."""
     valid = list(choices)

@@ -1,17 +1,20 @@
 """Facts about this computer that need no framework."""
 
+import math
 import os
 import platform
 import re
 import resource
 import subprocess
 import sys
+import zlib
 from functools import cache
 from pathlib import Path
 
-from gemmwatch.errors import Unsupported
+from gemmwatch.errors import TooLarge
 from gemmwatch.ops.cases import Case, Gemm
 
+_CPU_INFO = Path("/proc/cpuinfo")
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -21,8 +24,17 @@ def processor() -> str:
     if sys.platform == "darwin":
         command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         return subprocess.check_output(command, text=True).strip()
-    named = re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    named = re.search(r"^model name\s*:\s*(.+)$", _CPU_INFO.read_text(), re.MULTILINE)
     return named[1].strip() if named else f"{platform.machine()} CPU"
+
+
+def instruction_set() -> str:
+    """A digest of the CPU's features, which a virtual machine's CPU name does not settle."""
+    listed = platform.machine()
+    if sys.platform == "linux":
+        found = re.search(r"^(?:flags|Features)\s*:(.*)", _CPU_INFO.read_text(), re.MULTILINE)
+        listed += " ".join(sorted(found[1].split())) if found else ""
+    return f"{zlib.crc32(listed.encode()):08x}"
 
 
 def machine_name(device: str) -> str:
@@ -49,7 +61,18 @@ def memory() -> int:
     return min(limits)
 
 
-def require_memory(case: Case, available: int, on_device: bool = False) -> None:
+def address_space_left(pid: int) -> float:
+    """The bytes that `ulimit -v` and `ulimit -d` leave this process or a child of it."""
+    left = math.inf
+    for limit, column in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):  # of statm
+        soft = resource.getrlimit(limit)[0]
+        if sys.platform == "linux" and soft != resource.RLIM_INFINITY:
+            pages = int(Path(f"/proc/{pid}/statm").read_text().split()[column])
+            left = min(left, soft - pages * resource.getpagesize())
+    return left
+
+
+def require_memory(case: Case, available: float, on_device: bool = False) -> None:
     """Refuse a case that would not fit in the host's memory, or in a device's own."""
     size = case.dtype.info.itemsize
     if isinstance(case, Gemm):
@@ -62,4 +85,4 @@ def require_memory(case: Case, available: int, on_device: bool = False) -> None:
     if needed > available:
         place = "the device" if on_device else "this machine"
         wanted, had = (f"{amount / 1e9:,.1f} GB" for amount in (needed, available))
-        raise Unsupported(f"needs about {wanted} of memory, and {place} has {had}")
+        raise TooLarge(f"needs about {wanted} of memory, and {place} has {had}")

@@ -39,7 +39,7 @@ def bisect(
     options.require_outputs([json], *case_files or (), workaround, before, after)
     options.require_machine_name(machine)
     given, suite, progress = (
-        options.subjects(cases, case_files),
+        options.subjects(cases, case_files, op),
         options.suite(op, workaround),
         StderrProgress(),
     )

@@ -39,7 +39,7 @@ def check(
     choice = target.Choice(backend, host, build, python)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
-    selection = Selection(options.subjects(cases, case_files), production, huge, fuzz, seed)
+    selection = Selection(options.subjects(cases, case_files, op), production, huge, fuzz, seed)
     suite, progress = options.suite(op, workaround), StderrProgress()
 
     with choice.open(suite.root, progress.say, timeout) as opened:

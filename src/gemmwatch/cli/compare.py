@@ -16,6 +16,9 @@ def compare(
     op: options.Ops = None,
     workaround: options.Workaround = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
+    fail_on: Annotated[
+        options.FailOn, typer.Option("--fail-on", help="With new, faults that A has too exit 0.")
+    ] = options.FailOn.ANY,
     timeout: options.Timeout = None,
     json: options.Json = None,
 ) -> None:
@@ -28,12 +31,11 @@ def compare(
     from gemmwatch.report.files import save_json
 
     options.require_outputs([json], *case_files or (), workaround, before, after)
-    given, suite = options.subjects(cases, case_files), options.suite(op, workaround)
+    given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)
     catalogue = Catalogue(load_host(suite.root, host))
     builds = catalogue.resolve(before), catalogue.resolve(after)
     comparison = compare(catalogue, builds, suite, given, StderrProgress(), timeout)
     if json:
         save_json(report.as_json(comparison), json)
-    code = comparison.exit_code()
     print(report.as_markdown(comparison) if markdown else report.as_text(comparison))
-    raise typer.Exit(code)
+    raise typer.Exit(comparison.exit_code(fail_on is options.FailOn.NEW))

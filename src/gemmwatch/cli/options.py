@@ -1,6 +1,7 @@
 """Arguments that commands share, and their checks."""
 
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -77,15 +78,26 @@ Failures = Annotated[
 ]
 
 
-def subjects(ids: list[str] | None, files: list[Path] | None = None) -> "list[Subject]":
-    """Refuses a case that cannot fit in memory before anything is started."""
+def subjects(
+    ids: list[str] | None, files: list[Path] | None = None, ops: list[str] | None = None
+) -> "list[Subject]":
+    """Refuses a case that cannot fit in memory, or that `ops` exclude, before anything starts."""
     from gemmwatch import machine
     from gemmwatch.ops.cases import steps_of
     from gemmwatch.ops.ids import format_id, parse_id
     from gemmwatch.suite.case_files import read_cases
 
+    _require_ops(ops)
     parsed = [parse_id(text) for text in ids or ()]
-    parsed += [subject for path in files or () for subject in read_cases(path)]
+    if dropped := [subject for subject in parsed if ops and subject.op not in ops]:
+        raise CannotRun(f"--op would leave out {format_id(dropped[0])}; drop one or the other")
+    for path in files or ():
+        parsed += (listed := read_cases(path))
+        if left_out := sum(subject.op not in ops for subject in listed) if ops else 0:
+            print(
+                f"--op leaves out {left_out:,} of the {len(listed):,} cases in {path}",
+                file=sys.stderr,
+            )
     for case in (step for subject in parsed for step in steps_of(subject)):
         try:
             machine.require_memory(case, machine.memory())
@@ -104,17 +116,22 @@ def build_text(build: str | None, python: str | None) -> str | None:
 
 
 def suite(ops: list[str] | None, workaround: str | None = None) -> "Suite":
-    from gemmwatch.ops.cases import OPS
     from gemmwatch.suite.loading import Suite
     from gemmwatch.suite.location import suite_root
     from gemmwatch.suite.workarounds import find_workaround
 
-    for op in ops or ():
-        if op not in OPS:
-            raise unknown("op", op, OPS)
+    _require_ops(ops)
     root = suite_root()
     patch = None if workaround is None else find_workaround(root, workaround)
     return Suite(root, tuple(ops or ()), patch)
+
+
+def _require_ops(ops: list[str] | None) -> None:
+    from gemmwatch.ops.cases import OPS
+
+    for op in ops or ():
+        if op not in OPS:
+            raise unknown("op", op, OPS)
 
 
 def require_machine_name(name: str | None) -> None:

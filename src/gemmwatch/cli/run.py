@@ -40,7 +40,7 @@ def run(
         raise CannotRun(f"give {one} for one build or --builds for a range, not both")
     options.require_machine_name(machine)
     given, suite, progress = (
-        options.subjects(cases, case_files),
+        options.subjects(cases, case_files, op),
         options.suite(op, workaround),
         StderrProgress(),
     )

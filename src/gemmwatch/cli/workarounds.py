@@ -32,13 +32,14 @@ def workarounds(
     from gemmwatch.report import remedies as report
     from gemmwatch.report.files import save_json
     from gemmwatch.results.journal import Journal
+    from gemmwatch.results.remedies import Verdict
     from gemmwatch.suite.location import results_folder
     from gemmwatch.suite.workarounds import built_in, find_workaround
 
     choice = target.Choice(backend, host, build, python)
     options.require_outputs([json], *case_files or (), *workaround or (), build)
     options.require_machine_name(machine)
-    given, progress = options.subjects(cases, case_files), StderrProgress()
+    given, progress = options.subjects(cases, case_files, op), StderrProgress()
     suite = options.suite(op)
     named = [find_workaround(suite.root, text) for text in workaround or ()]
 
@@ -67,3 +68,8 @@ def workarounds(
     if json:
         save_json(report.as_json(platform, assessments), json)
     print(report.as_text(platform, assessments))
+    untested = [
+        each.workaround.name for each in assessments if each.remedy.verdict is Verdict.UNTESTED
+    ]
+    if untested and (named or len(untested) == len(assessments)):
+        raise CannotRun(f"not tested: {', '.join(untested)}")

@@ -10,12 +10,14 @@ from gemmwatch.words import Word
 
 class Direction(Word):
     BROKEN = "broken"
+    LOST = "lost"
+    """It ran, and is unsupported now."""
     INTERMITTENT = "intermittent"
     SLOWER = "slower"
     FIXED = "fixed"
     FASTER = "faster"
     CHANGED = "changed"
-    """It fails in another way that is no worse, or no longer runs."""
+    """It fails in another way that is no worse."""
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,9 @@ def newest_first(changes: Iterable[Change]) -> list[Change]:
 
 
 _UNDOES = {
-    Direction.BROKEN: (Direction.FIXED,),
-    Direction.FIXED: (Direction.BROKEN, Direction.CHANGED),
+    Direction.BROKEN: (Direction.FIXED, Direction.LOST),
+    Direction.LOST: (Direction.FIXED,),
+    Direction.FIXED: (Direction.BROKEN, Direction.CHANGED, Direction.LOST),
     Direction.INTERMITTENT: (Direction.FIXED,),
     Direction.SLOWER: (Direction.FASTER,),
     Direction.FASTER: (Direction.SLOWER,),

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
 from gemmwatch.history.topics import Topic, Topics, smallest_first
 from gemmwatch.history.tracks import Snapshot
-from gemmwatch.history.verdicts import Strips, Verdict, of_case
+from gemmwatch.history.verdicts import Strips
 from gemmwatch.results.records import Record, Status
-from gemmwatch.results.symptoms import symptom
+from gemmwatch.results.symptoms import is_broken, is_lost, symptom
 
 SETTLED = 5
 """The builds in a row after which a verdict is no longer put down to chance."""
@@ -56,7 +56,28 @@ def verdict_changes(snapshots: Sequence[Snapshot], topics: Topics, strips: Strip
             stray.append(_by_chance(change))
         else:
             steady.append(_qualified(change, strips))
-    return [*steady, *_episodes(stray)]
+    return [*steady, *_episodes(stray), *gather(_losses(snapshots))]
+
+
+def _losses(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Change, Move]]:
+    """Cases that stop running, and their return."""
+    ids = {
+        record.id: None
+        for snapshot in snapshots
+        for record in snapshot.records.values()
+        if record.status is Status.UNSUPPORTED
+    }
+    for id in ids:
+        seen = [(each, record) for each in snapshots if (record := each.stock(id))]
+        lost = False
+        for (before, was), (after, now) in pairwise(each for each in seen if not each[1].infra):
+            returns = lost and now.status is Status.OK
+            if is_lost(was, now) or returns:
+                direction = Direction.FIXED if returns else Direction.LOST
+                topic = Topic(now.op, "", "cases no longer run")
+                change = Change(direction, topic, before, after, confounders(id, before, after))
+                yield change, Move(id, symptom(was), symptom(now))
+            lost = now.status is Status.UNSUPPORTED and (lost or is_lost(was, now))
 
 
 def _by_chance(change: Change) -> Change:
@@ -95,7 +116,7 @@ def _of_case(
         (before, was), (after, now) = seen[at - 1], seen[at]
         if was is now or at in by_chance or not (named[at - 1] or named[at]):
             continue
-        if (old := symptom(was)) != (new := symptom(now)):
+        if (old := symptom(was)) != (new := symptom(now)) and now.status is not Status.UNSUPPORTED:
             direction = _direction(was, now)
             gained, lost = (
                 [topic for topic in these if topic not in those]
@@ -112,13 +133,7 @@ def _of_case(
 def _direction(was: Record, now: Record) -> Direction:
     if now.status is Status.OK:
         return Direction.FIXED
-    if not now.failed:
-        return Direction.CHANGED
-    graver = of_case(was) is Verdict.IMPRECISE and of_case(now) is not Verdict.IMPRECISE
-    wider = was.status is now.status and {f.output for f in now.faults} > {
-        f.output for f in was.faults
-    }
-    return Direction.BROKEN if not was.failed or graver or wider else Direction.CHANGED
+    return Direction.BROKEN if is_broken(was, now) else Direction.CHANGED
 
 
 def _qualified(change: Change, strips: Strips) -> Change:

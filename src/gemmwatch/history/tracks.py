@@ -35,7 +35,12 @@ def conditions(run: Run) -> dict[str, str]:
 
 def differences(before: Run, after: Run) -> tuple[str, ...]:
     earlier = conditions(before)
-    return tuple(name for name, value in conditions(after).items() if value != earlier[name])
+    found = tuple(name for name, value in conditions(after).items() if value != earlier[name])
+    # A library that only one of the two has loaded is the build's own choice.
+    shared = before.system.keys() & after.system.keys()
+    if any(before.system[name] != after.system[name] for name in shared):
+        return (*found, "system's libraries or CPU features")
+    return found
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.bisection import Bisection
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.search import Differ, Seen, boundaries, narrow
+from gemmwatch.measure.outcome import require_patch_reached
 from gemmwatch.measure.ratios import DOUBT, Ratio, Speed
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Role, Status
@@ -46,6 +47,7 @@ class _Search:
                 timed.remove(job)
                 verdict = symptom(self._lab.recorded(build)[job.id])
                 bisection.notes.append(f"{job.id} is {verdict} on {build.name}, so it has no speed")
+        require_patch_reached(bisection.records_at_ends(jobs))
         if not timed:
             raise CannotRun(
                 f"nothing was measured: {next(iter(bisection.notes), 'no case matches')}"
@@ -85,7 +87,7 @@ class _Search:
         return lambda first, second: abs(first - second) >= least
 
     def _right(self, build: Build, jobs: Sequence[Job]) -> dict[Job, bool]:
-        records = self._lab.measure(build, jobs)
+        records = self._lab.measure(build, jobs, live=True)
         return {job: records[job.id].status is Status.OK for job in jobs}
 
     def _look(self, place: int, jobs: Sequence[Job]) -> Mapping[Job, float | None]:

@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gemmwatch.builds.build import Build
+from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.bisection import Bisection
 from gemmwatch.investigate.certainty import doubts
 from gemmwatch.investigate.search import Seen, boundaries, narrow
 from gemmwatch.investigate.trials import Evidence, Trials
+from gemmwatch.measure.outcome import require_patch_reached
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Record, Role, Status
@@ -45,10 +46,9 @@ def _manner(record: Record) -> str:
 
 
 def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
+    bisection.lab.open([bisection.builds[0], bisection.builds[-1]])
     if given:
         jobs = [job.repeated() for job in suite.jobs(given)]
-        lab, ends = bisection.lab, (bisection.builds[0], bisection.builds[-1])
-        lab.open([end for end in ends if not all(lab.answers(end, job) for job in jobs)])
     else:
         scale = bisection.lab.run(bisection.builds[0]).platform.scale
         listed = [*suite.benchmarks(scale, Role.CHECKED), *suite.checked(scale)]
@@ -63,12 +63,17 @@ class _Search:
         self._evidence: dict[tuple[Job, Boundary], Evidence] = {}
         self._seen: dict[Job, Seen[_State]] = {}
 
-        first, last = (self._measure(place, jobs) for place in (0, bisection.last))
+        self._recalled: dict[int, str] = {}
+        """By place, a caveat for each build that is known only from the journal."""
+        first, last = (self._measure(place, jobs, live=explain) for place in (0, bisection.last))
+        for place in (0, bisection.last):
+            self._can_run(place)
+        require_patch_reached(bisection.records_at_ends(jobs))
         ends = [(job, a, b) for job in jobs if (a := first[job]) and (b := last[job])]
         if all({a.record.status, b.record.status} == {Status.UNSUPPORTED} for _, a, b in ends):
             reason = ends[0][1].record.reason if ends else "no case matches"
             raise CannotRun(f"nothing was measured: {next(iter(bisection.notes), reason)}")
-        bisection.undecided = len(ends) < len(jobs)
+        bisection.undecided = len(ends) < len(jobs) or bool(self._recalled)
         for job, a, b in sorted(ends, key=lambda end: (not end[0].elements, end[0].elements)):
             if _differ(a, b):
                 rare = a.record.intermittent or b.record.intermittent
@@ -80,6 +85,8 @@ class _Search:
     def run(self) -> None:
         while True:
             narrow(self._seen, self._look, lambda job: _differ, self._recorded_places)
+            if self._remeasure_boundaries():
+                continue
             groups = self._groups()
             untested = [(jobs[0], at) for (at, *_), jobs in groups.items()]
             untested = [claim for claim in untested if claim not in self._evidence]
@@ -96,9 +103,40 @@ class _Search:
             how = direction(before.record, after.record)
             self._bisection.add(boundary, how, jobs, states, evidence.text, evidence.sure)
 
-    def _measure(self, place: int, jobs: Sequence[Job]) -> Mapping[Job, _State | None]:
+    def _remeasure_boundaries(self) -> bool:
+        """Measure now each side of a boundary that came from the journal. True if there was one."""
+        stale = defaultdict(list)
+        for job, seen in self._seen.items():
+            for place in {place for boundary in boundaries(seen, _differ) for place in boundary}:
+                if place not in self._recalled and not self._lab.is_live(self._builds[place], job):
+                    stale[place].append(job)
+        for place, jobs in sorted(stale.items()):
+            if self._can_run(place):
+                for job, state in self._measure(place, jobs, live=True).items():
+                    if state is None and place in (0, self._bisection.last):
+                        raise CannotRun(f"cannot make sure of {self._bisection.notes[-1]}")
+                    self._seen[job][place] = state
+        return bool(stale)
+
+    def _can_run(self, place: int) -> bool:
+        """A build whose environment is gone may still be known from the journal."""
+        build = self._builds[place]
+        try:
+            self._lab.session(build)
+        except BuildUnavailable:
+            if not self._lab.recorded(build):
+                raise
+            if place not in self._recalled:
+                day = self._lab.run(build).started[:10]
+                self._recalled[place] = f"{build.name} was recorded on {day}, not measured now"
+                self._bisection.notes.append(self._recalled[place])
+        return place not in self._recalled
+
+    def _measure(
+        self, place: int, jobs: Sequence[Job], live: bool = False
+    ) -> Mapping[Job, _State | None]:
         def judge(build: Build) -> dict[Job, _State | None]:
-            records = self._lab.measure(build, jobs)
+            records = self._lab.measure(build, jobs, live and self._can_run(place))
             for void in filter(is_void, records.values()):
                 self._bisection.skipped[build.name] = void.reason
                 self._bisection.notes.append(f"{void.id} on {build.name}: {void.reason}")
@@ -144,7 +182,9 @@ class _Search:
         seen, sides = self._seen[job], dict(zip(boundary, self._sides(job, boundary), strict=True))
         trials = Trials(self._lab, job)
         failed = [place for place, state in sides.items() if state.record.failed]
-        if not failed or any(s.record.status is Status.UNSUPPORTED for s in sides.values()):
+        if caveats := [self._recalled[place] for place in boundary if place in self._recalled]:
+            self._evidence[job, boundary] = Evidence("; ".join(caveats), sure=False)
+        elif not failed or any(s.record.status is Status.UNSUPPORTED for s in sides.values()):
             self._evidence[job, boundary] = Evidence("one of the two builds lacks the op")
         elif len(failed) == 2:
             for place, state in sides.items():

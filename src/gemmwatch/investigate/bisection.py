@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from gemmwatch.builds.build import Build, BuildUnavailable
-from gemmwatch.builds.sources import redact
 from gemmwatch.builds.upstream import compare_url
 from gemmwatch.investigate.lab import Lab
+from gemmwatch.privacy import without_login
+from gemmwatch.results.records import Record
 from gemmwatch.suite.jobs import Job
 
 State = TypeVar("State")
@@ -67,6 +68,10 @@ class Bisection:
             self.tested.append(build.name)
         return found
 
+    def records_at_ends(self, jobs: Sequence[Job]) -> list[Record]:
+        ends = self.builds[0], self.builds[-1]
+        return [self.lab.recorded(build)[job.id] for build in ends for job in jobs]
+
     def show_range(self, place: int, seen: Mapping[int, object], count: int) -> None:
         known = [other for other, state in seen.items() if state is not None]
         low, high = max(p for p in known if p < place), min(p for p in known if p > place)
@@ -88,7 +93,7 @@ class Bisection:
         low, high = boundary
         before, after = self.builds[low], self.builds[high]
         commits = (self.lab.run(before).commit, self.lab.run(after).commit)
-        repository = redact(self.lab.catalogue.host.repository)
+        repository = without_login(self.lab.catalogue.host.repository)
         self.changes.append(
             Change(
                 before=before.name,

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.choosing import Catalogue
-from gemmwatch.errors import CannotRun
 from gemmwatch.investigate.duel import duel
 from gemmwatch.investigate.lab import live
 from gemmwatch.investigate.rechecking import Side, recheck
 from gemmwatch.measure.exclusion import exclusive
 from gemmwatch.measure.lanes import check_on_each
-from gemmwatch.measure.outcome import Progress
+from gemmwatch.measure.outcome import Progress, require_judged, require_patch_reached
 from gemmwatch.measure.ratios import DOUBT, Ratio, Speed
 from gemmwatch.ops.cases import Subject
+from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Platform, Record, Role, Status
 from gemmwatch.results.remedies import errors_of
-from gemmwatch.results.symptoms import symptom
+from gemmwatch.results.symptoms import is_broken, is_lost, symptom
 from gemmwatch.suite.loading import Suite
 
 _ACCURACY_STEP = 1.5  # a new order of summation moves the error less; it is noisy on few elements
@@ -38,6 +38,14 @@ class Pair:
     def speed(self) -> Speed:
         return self.ratio.speed if self.ratio else Speed.UNSURE
 
+    def is_bad(self, only_new: bool) -> bool:
+        """Whether B has lost the case, is slower at it, or fails it; perhaps only worse than A."""
+        before, after = self.before, self.after
+        if is_void(after) or (is_void(before) and (only_new or not after.failed)):
+            return False
+        fails = is_broken(before, after) if only_new else after.failed
+        return fails or is_lost(before, after) or self.speed is Speed.SLOWER
+
     @property
     def errors(self) -> tuple[float, float] | None:
         return errors_of(self.before, self.after)
@@ -54,12 +62,14 @@ class Comparison:
     platform: Platform
     pairs: Sequence[Pair]
 
-    def exit_code(self) -> int:
-        """1 if B is wrong or slower anywhere. A fault that only A has is good news."""
-        if all(pair.after.status is Status.UNSUPPORTED for pair in self.pairs):
-            reason = self.pairs[0].after.reason if self.pairs else "no case matches"
-            raise CannotRun(f"nothing was measured: {reason}")
-        return int(any(pair.after.failed or pair.speed is Speed.SLOWER for pair in self.pairs))
+    def exit_code(self, only_new: bool) -> int:
+        """Raises `CannotRun` in place of a 0 that would rest on too little."""
+        records = [record for pair in self.pairs for record in (pair.after, pair.before)]
+        require_patch_reached(records)
+        if any(pair.is_bad(only_new) for pair in self.pairs):
+            return 1
+        require_judged(records)
+        return 0
 
 
 def compare(

@@ -1,13 +1,11 @@
 """Time cases on two live builds."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gemmwatch.measure.ratios import SITTINGS, Ratio, Sitting, interleave, is_settled, pooled
-from gemmwatch.measure.session import Session
+from gemmwatch.measure.session import Session, unpaused_clock
 from gemmwatch.measure.worker import Lost
-from gemmwatch.results.interference import is_interference
 from gemmwatch.results.records import Record
 from gemmwatch.suite.jobs import Job
 from gemmwatch.worker.cores import quiet_core
@@ -60,7 +58,7 @@ def duel(
             except Lost as lost:
                 crashes[job] = Crash(first.alive, lost)
                 _restart(first, second)
-                if is_interference(str(lost)):
+                if lost.infra:
                     continue
                 sitting = []
             sittings[job] = [*sittings[job], sitting] if sitting else []
@@ -82,4 +80,4 @@ def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) ->
         return []
     number, core = min(one.number, another.number), quiet_core()
     one, another = (replace(side, number=number, core=core) for side in (one, another))
-    return interleave(one, another, time.perf_counter, doubt)
+    return interleave(one, another, unpaused_clock(one, another), doubt)

@@ -1,8 +1,8 @@
 """The builds of one host: their live workers, and what the journal knows of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Thread
 
@@ -12,9 +12,11 @@ from gemmwatch.builds.environments import prepare
 from gemmwatch.errors import CannotRun
 from gemmwatch.measure.lanes import measure_all
 from gemmwatch.measure.outcome import Progress
+from gemmwatch.measure.reuse import recalled, spot_checked
 from gemmwatch.measure.run import point_of, run_of
 from gemmwatch.measure.session import Session
-from gemmwatch.results.journal import Journal, Measured, Point, Run
+from gemmwatch.ops.ids import parse_id
+from gemmwatch.results.journal import Entry, Journal, Point, Run
 from gemmwatch.results.records import Record
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.workarounds import Workaround
@@ -63,6 +65,7 @@ class Lab:
         self._open: dict[Build, _Open] = {}
         self._runs: dict[Build, Run] = {}
         self._records: dict[Build, dict[str, Record]] = {}
+        self._live: set[tuple[Build, str]] = set()
         self._unavailable: dict[Build, BuildUnavailable] = {}
         self.started: list[Build] = []
         """The builds that had to be installed and run."""
@@ -107,14 +110,17 @@ class Lab:
         return self._runs[build]
 
     def recorded(self, build: Build) -> dict[str, Record]:
-        """By id, from runs with this machine, set-up and patch. A failure outranks a pass."""
+        """By id, from runs with this machine, set-up and patch.
+
+        Until the build has been started, nothing shows that they still hold. They may guide a
+        search, but no answer may rest on them.
+        """
         if build not in self._records:
-            measured = self._history.get(point_of(self.catalogue, build, machine=self._machine))
-            found = sorted(measured.records.values(), key=lambda r: r.failed) if measured else []
-            patch = self.workaround.digest if self.workaround else ""
-            self._records[build] = {record.id: record for record in found if record.patch == patch}
-            if measured:
-                self._runs.setdefault(build, measured.run)
+            entries = self._entries_at(point_of(self.catalogue, build, machine=self._machine))
+            found = recalled(entries, entries[-1].run).records.values() if entries else ()
+            self._records[build] = self._by_id(found)
+            if entries:
+                self._runs.setdefault(build, entries[-1].run)
         return self._records[build]
 
     def answers(self, build: Build, job: Job) -> bool:
@@ -122,10 +128,22 @@ class Lab:
         record = self.recorded(build).get(job.id)
         return record is not None and (record.failed or not 0 < record.calls < job.calls)
 
-    def measure(self, build: Build, jobs: Sequence[Job]) -> dict[str, Record]:
-        """By id; what the journal lacks is measured and added to it."""
-        if missing := [job for job in jobs if not self.answers(build, job)]:
-            session = self.session(build)
+    def is_live(self, build: Build, job: Job) -> bool:
+        """Whether this command has measured the case on the build."""
+        return (build, job.id) in self._live
+
+    def measure(self, build: Build, jobs: Sequence[Job], live: bool = False) -> dict[str, Record]:
+        """By id. What the journal lacks is measured and added to it; with `live`, all is."""
+
+        def unanswered() -> list[Job]:
+            return [
+                job
+                for job in jobs
+                if not self.answers(build, job) or (live and not self.is_live(build, job))
+            ]
+
+        if unanswered():
+            session, missing = self.session(build), unanswered()  # starting it may void records
             measure_all(session, missing, self.progress, lambda record: self.keep(build, record))
         return {job.id: self.recorded(build)[job.id] for job in jobs}
 
@@ -133,10 +151,20 @@ class Lab:
         """For a build whose session is open."""
         self._open[build].append(record)
         self.recorded(build)[record.id] = record
+        self._live.add((build, record.id))
+
+    def _by_id(self, records: Iterable[Record]) -> dict[str, Record]:
+        """A failure outranks a pass."""
+        patch = self.workaround.digest if self.workaround else ""
+        found = sorted(records, key=lambda record: record.failed)
+        return {r.id: r for r in found if r.patch == patch and not r.infra}
+
+    def _entries_at(self, point: Point) -> list[Entry]:
+        return [entry for entry in self._history if entry.run.point == point]
 
     @cached_property
-    def _history(self) -> dict[Point, Measured]:
-        return self._journal.read(lambda point: point.host == self.catalogue.host.name)
+    def _history(self) -> list[Entry]:
+        return self._journal.entries()
 
     def _start(self, build: Build) -> _Open:
         self._journal.require_writable()
@@ -147,9 +175,23 @@ class Lab:
             except BuildUnavailable as error:
                 self._unavailable[build] = error
                 raise
+            run = run_of(self.catalogue, installed, session, [self.workaround], self._machine)
             if build not in self.started:
                 self.started.append(build)
-            self._runs[build] = run = run_of(
-                self.catalogue, installed, session.platform, self._machine
-            )
+                run = self._verified(build, run, session)
+            self._runs[build] = run
             return _Open(session, self._journal.writer(run), stack.pop_all())
+
+    def _verified(self, build: Build, run: Run, session: Session) -> Run:
+        """Keep those of the build's records that still hold, and say so in the new run if not."""
+        reuse = recalled(self._entries_at(run.point), run)
+        jobs = [
+            Job(parse_id(record.id), record.role, record.sweep, workaround=self.workaround)
+            for record in self._by_id(reuse.records.values()).values()
+        ]
+        reuse = spot_checked(reuse, session, jobs)
+        session.restart()
+        if reuse.changed:
+            self.progress.say(f"Measuring {build.name} anew: {reuse.changed}")
+        self._records[build] = self._by_id(reuse.records.values())
+        return replace(run, supersedes=reuse.changed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from gemmwatch.measure.lanes import measure_all
-from gemmwatch.measure.outcome import Outcome, Progress
+from gemmwatch.measure.outcome import Outcome, Progress, with_first_product
 from gemmwatch.measure.session import Session
 from gemmwatch.ops.cases import Subject
 from gemmwatch.results.records import Role, Scale
@@ -44,4 +44,5 @@ def check(session: Session, suite: Suite, selection: Selection, progress: Progre
             for job in selection.fuzzed(suite, platform.scale):
                 records.append(session.measure(job))
                 advance(job.id)
-    return Outcome(platform, records, reports, time.monotonic() - start)
+    records, seconds = with_first_product(records, session), time.monotonic() - start
+    return Outcome(platform, records, reports, seconds, unchecked=session.greeting.unchecked)

@@ -1,11 +1,10 @@
 """Time a case beside its equivalent forms, in one worker, and name one that is much faster."""
 
-import time
 from contextlib import suppress
 from dataclasses import replace
 
 from gemmwatch.measure.ratios import DOUBT, Sitting, estimate, interleave
-from gemmwatch.measure.session import Session
+from gemmwatch.measure.session import Session, unpaused_clock
 from gemmwatch.measure.worker import Lost
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.equivalents import Equivalent, equivalents
@@ -37,7 +36,7 @@ def _race(session: Session, job: Job, seconds: float, form: Equivalent) -> Cliff
     assert own
     pairs: Sitting = []
     for _ in range(_MOST_SITTINGS):
-        pairs += interleave(other, own, time.perf_counter, DOUBT, _is_plain)
+        pairs += interleave(other, own, unpaused_clock(own), DOUBT, _is_plain)
         ratio = estimate(pairs, DOUBT)
         if not ratio.low <= _CLIFF < ratio.high:
             break

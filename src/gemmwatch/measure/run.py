@@ -1,28 +1,33 @@
-"""`gemmwatch run`: measure what the journal lacks for a build, and record it."""
+"""`gemmwatch run`: measure what the journal does not know of a build, and record it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from itertools import groupby
 
-from gemmwatch.builds.build import Build, Line
+from gemmwatch.builds.build import Build, Line, line_of
 from gemmwatch.builds.choosing import Catalogue
-from gemmwatch.builds.environments import pins, prepare
+from gemmwatch.builds.environments import Environment, pins, prepare
 from gemmwatch.builds.hosts import Host
-from gemmwatch.builds.sources import redact
 from gemmwatch.builds.upstream import upstream_ref
-from gemmwatch.errors import PatchFailed
+from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.machine import machine_name
 from gemmwatch.measure.exclusion import exclusive
 from gemmwatch.measure.lanes import measure_all
-from gemmwatch.measure.outcome import Outcome, Progress
+from gemmwatch.measure.outcome import Outcome, Progress, with_first_product
+from gemmwatch.measure.reuse import Reuse, recalled, spot_checked
 from gemmwatch.measure.session import Session
 from gemmwatch.ops.cases import Subject
-from gemmwatch.results.journal import JUDGE, TIMER, Journal, Measured, Point, Run, Setup
+from gemmwatch.privacy import without_login
+from gemmwatch.results.journal import JUDGE, TIMER, Entry, Journal, Point, Run, Setup
 from gemmwatch.results.records import Key, Platform, Record, Role, Status
+from gemmwatch.results.symptoms import is_lost
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
+from gemmwatch.suite.workarounds import Workaround
+
+_LOOKED_BACK = 30  # runs; a case that none of them has is new to the suite
 
 
 def setup_of(host: Host, build: Build | None = None) -> Setup:
@@ -43,10 +48,16 @@ def point_of(
 
 
 def run_of(
-    catalogue: Catalogue, build: Build, platform: Platform, machine: str | None = None
+    catalogue: Catalogue,
+    build: Build,
+    session: Session,
+    workarounds: Iterable[Workaround | None],
+    machine: str | None = None,
 ) -> Run:
     """The head of a new file in the journal. An environment's `build` knows its date of release."""
-    host = catalogue.host
+    host, platform = catalogue.host, session.platform
+    imports = {name for each in workarounds if each for name in each.imports}
+    packages, system = session.installation(imports)
     return Run(
         started=datetime.now(timezone.utc).isoformat(timespec="milliseconds"),
         machine=point_of(catalogue, build, platform, machine).machine,
@@ -54,10 +65,12 @@ def run_of(
         build=build.name,
         released=build.released,
         commit=upstream_ref(host, build, platform.commit),
-        repository=redact(host.repository),
+        repository=without_login(host.repository),
         setup=setup_of(host, build),
         platform=replace(platform, package=host.package),
         depth=build.depth,
+        packages=packages,
+        system=system,
     )
 
 
@@ -68,8 +81,32 @@ def _another_variant(build: Build, platform: Platform) -> bool:
 
 
 def _missing(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
-    """A record made under another version of a patch is no answer."""
-    return [job for job in jobs if job.key not in known or known[job.key].patch != job.patch]
+    """A record made under another version of a patch, or with too little memory, is no answer."""
+    answers = {(key, record.patch) for key, record in known.items() if not record.infra}
+    return [job for job in jobs if (job.key, job.patch) not in answers]
+
+
+def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict[str, str]:
+    """By id, the cases that are unsupported now, and the last earlier build that ran each."""
+
+    def series(each: Run) -> tuple[object, ...]:
+        return each.machine, each.host, each.setup.pins, line_of(each.build, each.depth)
+
+    unsupported = {(r.id, r.workaround): r for r in records if r.status is Status.UNSUPPORTED}
+    earlier = [
+        entry
+        for entry in entries
+        if series(entry.run) == series(run)
+        and entry.run.order < run.order
+        and entry.run.build != run.build
+    ]
+    lost = {}
+    for entry in sorted(earlier, key=lambda entry: entry.run.order)[: -_LOOKED_BACK - 1 : -1]:
+        for before in reversed(entry.records if unsupported else ()):
+            now = None if before.infra else unsupported.pop((before.id, before.workaround), None)
+            if now and is_lost(before, now):
+                lost[now.id] = entry.run.build
+    return lost
 
 
 @dataclass(frozen=True)
@@ -87,30 +124,60 @@ class Recorder:
 
     def record(self, build: Build) -> Outcome:
         start = time.monotonic()
-        if earlier := self._earlier(point_of(self.catalogue, build, machine=self.machine)):
-            platform = earlier.run.platform
-            jobs, variants = self._jobs(platform)
-            missing = _missing([*jobs, *variants], earlier.records)
-            if not missing and not _another_variant(build, platform):
-                return self._outcome(platform, jobs, variants, earlier.records, start, len(jobs))
+        point = point_of(self.catalogue, build, machine=self.machine)
+        history = self.journal.entries()
+        if not self._entries_at(point, history):
+            self.journal.require_writable()
+        try:
+            environment = prepare(self.catalogue, build, self.progress.say)
+        except CannotRun as error:
+            if not (outcome := self._from_journal(build, point, history)):
+                raise
+            self.progress.say(f"Nothing can be run, as {error}")
+        else:
+            with (
+                environment,
+                exclusive(self.progress.say),
+                Session(environment.target, self.timeout) as session,
+            ):
+                outcome = self._measure(environment, session)
+        return replace(outcome, seconds=time.monotonic() - start)
 
-        self.journal.require_writable()
-        with (
-            prepare(self.catalogue, build, self.progress.say) as environment,
-            exclusive(self.progress.say),
-            Session(environment.target, self.timeout) as session,
-        ):
-            platform = session.platform
-            environment.confirm(platform)
-            run = run_of(self.catalogue, environment.build, platform, self.machine)
-            earlier = self._earlier(run.point)  # a run that we waited for counts
-            known, keep = dict(earlier.records) if earlier else {}, self.journal.writer(run)
-            jobs, variants = self._jobs(platform)
-            missing = _missing(jobs, known)
-            known |= measure_all(session, missing, self.progress, keep)
-            for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
-                known |= self._measure_variants(session, list(under_one), keep)
-        return self._outcome(platform, jobs, variants, known, start, len(jobs) - len(missing))
+    def _from_journal(self, build: Build, point: Point, history: list[Entry]) -> Outcome | None:
+        """What is recorded of a build whose environment is gone, if that answers every job."""
+        entries = self._entries_at(point, history)
+        if not entries or _another_variant(build, (run := entries[-1].run).platform):
+            return None
+        reuse, (jobs, variants) = recalled(entries, run), self._jobs(run.platform)
+        if _missing(jobs + variants, reuse.records):
+            return None
+        return self._outcome(run, jobs, variants, reuse.records, reuse, history)
+
+    def _measure(self, environment: Environment, session: Session) -> Outcome:
+        environment.confirm(session.platform)
+        jobs, variants = self._jobs(session.platform)
+        patches = {job.workaround for job in jobs + variants}
+        run = run_of(self.catalogue, environment.build, session, patches, self.machine)
+        history = self.journal.entries()  # again, since a run that we waited for counts
+        reuse = spot_checked(recalled(self._entries_at(run.point, history), run), session, jobs)
+        known, missing = dict(reuse.records), _missing(jobs, reuse.records)
+        changed = reuse.changed
+        if edited := [job for job in missing if job.key in known and job.workaround]:
+            changed = f"the workaround {edited[0].key[-1]}, or a file that it imports, has changed"
+        if changed:
+            self.progress.say(f"Measuring {run.build} anew: {changed}")
+        if missing:
+            self.journal.require_writable()
+            session.restart()  # so that what precedes a case is the same on every run
+        keep = self.journal.writer(replace(run, supersedes=reuse.changed))
+        known |= measure_all(session, missing, self.progress, keep)
+        for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
+            known |= self._measure_variants(session, list(under_one), keep)
+        outcome = self._outcome(run, jobs, variants, known, reuse, history)
+        records = with_first_product(outcome.records, session)
+        for record in records[len(jobs) :]:
+            keep(record)
+        return replace(outcome, records=records, changed=changed)
 
     def _jobs(self, platform: Platform) -> tuple[list[Job], list[Job]]:
         """Those that were asked for, and their variants under the workarounds that apply."""
@@ -134,16 +201,23 @@ class Recorder:
 
     def _outcome(
         self,
-        platform: Platform,
+        run: Run,
         jobs: list[Job],
         variants: list[Job],
         known: dict[Key, Record],
-        start: float,
-        reused: int,
+        reuse: Reuse,
+        history: list[Entry],
     ) -> Outcome:
         records, patched = ([known[job.key] for job in each] for each in (jobs, variants))
-        seconds = time.monotonic() - start
-        return Outcome(platform, records, self.suite.reports, seconds, reused, patched)
+        return Outcome(
+            run.platform,
+            records,
+            self.suite.reports,
+            variants=patched,
+            reused=len(jobs) - len(_missing(jobs, reuse.records)),
+            reuse=reuse,
+            lost=_lost(records, run, history),
+        )
 
-    def _earlier(self, point: Point) -> Measured | None:
-        return None if self.again else self.journal.read(lambda other: other == point).get(point)
+    def _entries_at(self, point: Point, entries: list[Entry]) -> list[Entry]:
+        return [] if self.again else [entry for entry in entries if entry.run.point == point]

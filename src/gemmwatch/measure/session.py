@@ -1,7 +1,9 @@
 """Measure cases in one environment. Every command asks its questions through this."""
 
 import logging
+import time
 from collections import Counter
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +11,8 @@ from types import TracebackType
 
 from gemmwatch.backends.traits import Traits
 from gemmwatch.builds.interpreters import Target
-from gemmwatch.measure.worker import HUNG, Worker
+from gemmwatch.errors import CannotRun
+from gemmwatch.measure.worker import HUNG, Greeting, Lost, Worker
 from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.results.interference import is_void
@@ -21,12 +24,15 @@ from gemmwatch.suite.jobs import Job
 _HANG_SECONDS = 20
 _KNOWN_HANG_SECONDS = 4  # once a hang has been confirmed, for there may be hundreds
 _SLOWEST_FLOPS = 1e8
+_GROUP_SECONDS = 2e-4  # a loop over groups was seen to take a tenth of this for each product
 _LONGEST_HANG_SECONDS = 900
+_HANG_TRIES = 10  # new workers; a hang in one process of three escapes them once in 58 times
 
 # One fault can fail hundreds of cases, and a fresh worker takes seconds.
 _RETRIES_PER_SYMPTOM = 2
 _REPLAYED = (1, 8)  # how many of the preceding cases are tried as the cause of a failure
 _FEWER_ROWS = "It did not crash at its own size, so fewer rows may be the cause; try m=1."
+_SILENT_ONCE = f"it gave no answer once, but did in each of {_HANG_TRIES} new workers"
 _AGAIN = "%s: %s; trying it again in a new worker"
 _NO_VERDICT = "(twice; the machine may be to blame, so this is not recorded)"
 
@@ -50,7 +56,13 @@ class Stopwatch:
     def __call__(self, anew: bool) -> float:
         """Seconds per call; `anew` takes the next copy of the operands, and warms it first."""
         request = {"sample": self.number, "slot": self.slot, "anew": anew, "core": self.core}
-        return float(self.worker.ask(request, self.patience)["seconds"])
+        return float(self.worker.ask_unpaused(request, self.patience)["seconds"])
+
+
+def unpaused_clock(*stopwatches: Stopwatch) -> Callable[[], float]:
+    """A clock that leaves out the time for which the controller stood still."""
+    workers = {stopwatch.worker for stopwatch in stopwatches}
+    return lambda: time.perf_counter() - sum(worker.paused for worker in workers)
 
 
 class Session:
@@ -90,8 +102,20 @@ class Session:
         return bool(self._worker.history)
 
     @cached_property
+    def greeting(self) -> Greeting:
+        return self._worker.greeting
+
+    @property
     def platform(self) -> Platform:
-        return self._worker.platform
+        return self.greeting.platform
+
+    def installation(self, imports: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Digests of the packages and of the system's libraries, from a worker that is unused."""
+        try:
+            found = self._worker.ask({"installation": sorted(imports)}, _LONGEST_HANG_SECONDS)
+        except Lost as lost:
+            raise CannotRun(f"the worker could not read its own files: {lost}") from None
+        return found["packages"], found["system"]
 
     def sibling(self) -> "Session":
         """Another session like this one, which shares what is known of the symptoms."""
@@ -162,14 +186,18 @@ class Session:
         # Which outputs lose precision depends on the case, and not on what ran before it.
         manner = (Kind.PRECISION,) if record.imprecise else record.symptom
         symptom = (job.patch, job.subject.op, *manner)
-        if not earlier:
+        hung = record.reason.startswith(HUNG)
+        if not earlier and not (hung and not self._confirmed[symptom]):
             return self._alone(job, record)
         if self._confirmed[symptom] >= _RETRIES_PER_SYMPTOM:
             return record
-
         self._refresh()
-        retried = self._run(job)
-        if not retried.failed:
+        retried = first = self._run(job)
+        for attempt in range(_HANG_TRIES if hung and symptom not in self._replayed else 1):
+            if retried.failed:
+                break
+            if attempt:
+                self._refresh()
             retried = self._run(job.repeated())
         if is_void(retried):
             return record
@@ -178,10 +206,15 @@ class Session:
             retried = self._alone(job, retried)
             self._refresh()
             return retried
-        if symptom not in self._replayed:
-            self._replayed.add(symptom)
-            earlier = self._shortest_cause(job, earlier)
-        return replace(record, alone=False, after=earlier)
+        if symptom in self._replayed:
+            return replace(record, alone=False, after=earlier)
+        self._replayed.add(symptom)
+        cause = self._shortest_cause(
+            job, earlier, (*_REPLAYED, len(earlier)) if hung else _REPLAYED
+        )
+        if hung and not cause:  # a wrong value is proof, but one silence may be the machine's
+            return replace(first, reason=_SILENT_ONCE)
+        return replace(record, alone=False, after=cause or earlier)
 
     def _alone(self, job: Job, record: Record) -> Record:
         """A crash may have come from the batches of other sizes whose bits the check compares."""
@@ -194,18 +227,21 @@ class Session:
                 record = replace(record, stderr=f"{record.stderr}\n{_FEWER_ROWS}".lstrip())
         return replace(record, alone=True)
 
-    def _shortest_cause(self, job: Job, earlier: tuple[str, ...]) -> tuple[str, ...]:
-        """The last few of `earlier`, if they are enough to make `job` fail; otherwise all."""
-        for count in _REPLAYED:
-            if count < len(earlier):
-                self._refresh()
-                for id in earlier[-count:]:
-                    if self._worker.alive:
-                        self._run(Job(parse_id(id), workaround=job.workaround))
-                if self._worker.alive and self._run(job).failed:
-                    earlier = earlier[-count:]
+    def _shortest_cause(
+        self, job: Job, earlier: tuple[str, ...], counts: Iterable[int]
+    ) -> tuple[str, ...]:
+        """The last few of `earlier` that make `job` fail again; empty if none of `counts` do."""
+        cause: tuple[str, ...] = ()
+        for tail in dict.fromkeys(earlier[-count:] for count in counts if earlier):
+            self._refresh()
+            for id in tail:
+                if self._worker.alive:
+                    self._run(Job(parse_id(id), workaround=job.workaround))
+            if self._worker.alive and self._run(job).failed:
+                cause = tail
+                break
         self._refresh()
-        return earlier
+        return cause
 
     def _ready(self, job: Job, fresh: bool) -> None:
         _ = self.platform
@@ -245,7 +281,11 @@ class Session:
         return record
 
     def _patience(self, job: Job) -> float:
-        work = max(case.flops + 20 * case.elements for case in steps_of(job.subject))
+        slowest = max(
+            (case.flops + 20 * case.elements) / _SLOWEST_FLOPS
+            + (len(case.m) * _GROUP_SECONDS if case.grouped else 0)
+            for case in steps_of(job.subject)
+        )
         hangs = any(symptom[-1].startswith(HUNG) for symptom in list(self._confirmed))
         base = _KNOWN_HANG_SECONDS if hangs else _HANG_SECONDS
-        return self._timeout or min(base + work / _SLOWEST_FLOPS, _LONGEST_HANG_SECONDS)
+        return self._timeout or min(base + slowest, _LONGEST_HANG_SECONDS)

@@ -1,21 +1,23 @@
 """The controller's side of one worker process."""
 
 import json
+import math
 import os
 import re
 import selectors
 import signal
 import subprocess
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gemmwatch import machine
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun, PatchFailed
-from gemmwatch.privacy import publishable
+from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
-from gemmwatch.results.interference import SENT, is_interference
+from gemmwatch.results.interference import SENT, tells_of_exhaustion
 from gemmwatch.results.records import Platform, Record, Status, Timing
 from gemmwatch.suite.workarounds import Workaround
 
@@ -23,6 +25,11 @@ HUNG = "hung"
 
 _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
+_POLL_SECONDS = 0.5
+_PAUSE_SECONDS = 1.5  # a poll that lasts this long shows that the controller itself stood still
+# A library maps threads, buffers and modules as it goes, and how it fails without them is chance.
+# Importing torchao, the most that a small case needs, maps about 300 MB.
+_LEAST_ADDRESS_SPACE = 512e6
 _KEPT_BYTES = 1 << 13
 _KEPT_LINES = 20
 # Blank lines, carets, and the parts of a crash dump that are about Python or about us.
@@ -33,10 +40,25 @@ class Lost(Exception):
     """The worker died or fell silent."""
 
     stderr = ""
+    infra = False
+    """Whether the machine is the likely cause."""
 
     def amend(self, record: Record) -> Record:
-        reason = publishable(str(self))
-        return replace(record, status=Status.CRASHED, reason=reason, stderr=self.stderr)
+        reason = scrub(str(self))
+        return replace(
+            record, status=Status.CRASHED, reason=reason, infra=self.infra, stderr=self.stderr
+        )
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a worker says once it has started."""
+
+    platform: Platform
+    unchecked: list[str]
+    """A backend for each other framework that is installed."""
+    first_product: Record
+    """The verdict on the product with which it tried the device."""
 
 
 class Worker:
@@ -46,8 +68,13 @@ class Worker:
         self._listed: set[str] = set()
         self.alive = True
         self.workaround: Workaround | None = None
+        self.paused = 0.0
+        """The seconds for which the controller stood still while it waited for this worker."""
+        self._timed_since: dict[str, float] = {}
+        """By case, what `paused` was when its timing began."""
         self._output, self._pending = b"", b""
-        self._platform: Platform | None = None
+        self._address_space = math.inf
+        self._greeting: Greeting | None = None
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         command = [str(target.python), str(_BOOTSTRAP), str(requests), str(replies)]
@@ -67,9 +94,9 @@ class Worker:
             self._selector.register(descriptor, selectors.EVENT_READ)
 
     @property
-    def platform(self) -> Platform:
-        """Waits until the worker has started."""
-        if self._platform is None:
+    def greeting(self) -> Greeting:
+        """Waits until the worker has started and has run a product on its device."""
+        if self._greeting is None:
             try:
                 message = self._receive(_START_SECONDS)
             except Lost as lost:
@@ -77,14 +104,20 @@ class Worker:
                 message = {"error": f"the worker could not start ({lost}): {last}"}
             if "error" in message:
                 self.close()
-                raise CannotRun(message["error"])
-            self._platform = Platform.from_json(message["platform"])
-        return self._platform
+                raise CannotRun(scrub(message["error"]))
+            self._greeting = Greeting(
+                Platform.from_json(message["platform"]),
+                message["unchecked"],
+                Record.from_json(message["first_product"]),
+            )
+        return self._greeting
 
     def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
         """`timeout` is the longest that one call may take. A lost worker is closed."""
-        _ = self.platform
+        _ = self.greeting
         self._output = b""
+        if self._child.process.returncode is None:
+            self._address_space = machine.address_space_left(self._child.process.pid)
         try:
             self._send(request)
             message = self._receive(timeout)
@@ -92,21 +125,25 @@ class Worker:
                 raise Lost(message["crash"])
             return message
         except Lost as lost:
-            lost.stderr = self._tail()
+            failure = self._explained(lost)
             self.close()
-            raise
+            raise failure from None
+
+    def ask_unpaused(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """For an answer that rests on the worker's clock, which runs on while both are stopped."""
+        while True:
+            before, message = self.paused, self.ask(request, timeout)
+            if self.paused == before:
+                return message
 
     def patch(self, workaround: Workaround) -> None:
         """It cannot be undone."""
         try:
-            error = self.ask({"patch": str(workaround.path)}, _START_SECONDS)["error"]
+            self.ask({"patch": str(workaround.path)}, _START_SECONDS)
         except Lost as lost:
-            error = str(lost)
-        if error:
-            self.close()
-            raise (CannotRun if is_interference(error) else PatchFailed)(
-                f"the workaround {workaround.spec} cannot be applied: {publishable(error)}"
-            )
+            raise (CannotRun if lost.infra else PatchFailed)(
+                f"the workaround {workaround.spec} cannot be applied: {scrub(str(lost))}"
+            ) from None
         self.workaround = workaround
 
     def check(self, id: str, timeout: float, calls: int, derive: bool) -> Record:
@@ -117,7 +154,7 @@ class Worker:
             return lost.amend(Record(id, Status.CRASHED))
         record = Record.from_json(message["record"])
         if record.status is Status.CRASHED:
-            record = replace(record, reason=publishable(record.reason), stderr=self._tail())
+            record = self._explained(Lost(record.reason)).amend(record)
         if record.status is not Status.UNSUPPORTED:
             self._list(id)
         if message["tainted"]:
@@ -127,15 +164,18 @@ class Worker:
     def time(self, record: Record, timeout: float) -> Record:
         """Give a right case one turn. Its record gains its timing or a crash, or needs another."""
         self._reach(record.id)
+        self._timed_since.setdefault(record.id, self.paused)
         try:
             timing = self.ask({"turn": record.id}, timeout)["timing"]
         except Lost as lost:
             return lost.amend(record)
-        return replace(record, timing=Timing.from_json(timing)) if timing else record
+        if timing and self._timed_since.pop(record.id) == self.paused:
+            return replace(record, timing=Timing.from_json(timing))
+        return record  # after a pause, its next turn starts afresh
 
     def load(self, ids: list[str], slot: int, timeout: float) -> int:
         """How many calls of these cases make a sample; 0 if the library lacks one."""
-        number: int = self.ask({"load": ids, "slot": slot}, timeout)["number"]
+        number: int = self.ask_unpaused({"load": ids, "slot": slot}, timeout)["number"]
         for id in ids if number else ():
             self._reach(id)
         return number
@@ -161,6 +201,18 @@ class Worker:
             os.close(self._requests)
             os.close(self._replies)
 
+    def _explained(self, lost: Lost) -> Lost:
+        """The failure with what the worker printed, and whether the machine may have caused it."""
+        status, stderr = self._child.process.returncode or 0, self._tail()
+        sent = status < 0 and signal_name(-status) in SENT
+        last_words = stderr.rpartition("\n")[2]
+        infra = sent or tells_of_exhaustion(str(lost)) or tells_of_exhaustion(last_words)
+        if self._address_space < _LEAST_ADDRESS_SPACE:
+            left = f"{self._address_space / 1e6:.0f} MB"
+            lost, infra = Lost(f"{lost}, with only {left} of memory left under ulimit"), True
+        lost.stderr, lost.infra = stderr, infra
+        return lost
+
     def _send(self, request: dict[str, Any]) -> None:
         try:
             with open(self._requests, "w", closefd=False) as pipe:
@@ -169,7 +221,7 @@ class Worker:
             raise Lost(self._cause_of_death()) from None
 
     def _receive(self, timeout: float) -> dict[str, Any]:
-        deadline = time.monotonic() + timeout
+        silent, polled = 0.0, time.monotonic()
         while True:
             while b"\n" in self._pending:
                 line, _, self._pending = self._pending.partition(b"\n")
@@ -177,9 +229,14 @@ class Worker:
                 if "beat" not in message:
                     self._drain()
                     return message
-                deadline = time.monotonic() + timeout
-            remaining = deadline - time.monotonic()
-            ready = [key.fd for key, _ in self._selector.select(min(max(remaining, 0), 1))]
+                silent = 0.0
+            ready = [key.fd for key, _ in self._selector.select(_POLL_SECONDS)]
+            waited = time.monotonic() - polled
+            polled += waited
+            if waited < _PAUSE_SECONDS:
+                silent += waited
+            else:
+                self.paused += waited
             if self._printed in ready:
                 self._read_output()
             if self._replies in ready:
@@ -189,7 +246,7 @@ class Worker:
                 self._pending += chunk
             elif self._child.process.poll() is not None:  # its own child may hold the pipe open
                 raise Lost(self._cause_of_death())
-            elif remaining <= 0:
+            elif silent >= timeout:
                 self._child.process.send_signal(signal.SIGABRT)  # makes it print its stack
                 self._cause_of_death(seconds=2)
                 raise Lost(f"{HUNG}: no call finished in {timeout:.0f} s")
@@ -217,10 +274,11 @@ class Worker:
         if process.returncode >= 0:
             return f"exited with status {process.returncode}"
         name = signal_name(-process.returncode)
-        origin = ", from outside" * (name in SENT) + " or for lack of memory" * (name == "SIGKILL")
-        return f"killed by {name}{origin}"
+        if name == "SIGKILL":
+            return f"killed by {name}, from outside or for lack of memory"
+        return f"killed by {name}, from outside" if name in SENT else f"killed by {name}"
 
     def _tail(self) -> str:
         lines = self._output.decode(errors="replace").splitlines()
         kept = [line for line in lines if not _NOISE.fullmatch(line)]
-        return publishable("\n".join(kept[-_KEPT_LINES:]))
+        return scrub("\n".join(kept[-_KEPT_LINES:]))

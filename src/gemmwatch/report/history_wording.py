@@ -35,6 +35,7 @@ VERDICTS = {
 _SECTIONS = {
     Direction.BROKEN: "Newly wrong",
     Direction.INTERMITTENT: "Newly wrong",
+    Direction.LOST: "Newly lost",
     Direction.SLOWER: "Newly slower",
     Direction.FIXED: "Newly fixed",
     Direction.FASTER: "Newly faster",

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from gemmwatch.investigate.workarounds import Assessment, Cost
+from gemmwatch.measure.outcome import UNREACHED
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
 from gemmwatch.results.records import Platform
@@ -13,10 +14,6 @@ from gemmwatch.results.symptoms import symptom
 from gemmwatch.words import duration
 
 _INDENT = "  "
-_BYPASSED = (
-    "no case ran its code: it must take effect on import, "
-    "and patch a function such as F.linear rather than a module that calls it"
-)
 
 
 def as_text(platform: Platform, assessments: Sequence[Assessment]) -> str:
@@ -75,7 +72,7 @@ def _details(assessment: Assessment) -> list[str]:
     lines = [f"{workaround.summary}."] * bool(workaround.summary)
     lines += [f"for {report.name}: {report.title}" for report in assessment.reports]
     if remedy.verdict is Verdict.UNTESTED:
-        why = _BYPASSED if remedy.bypassed else "none of its cases can run on this build"
+        why = UNREACHED if remedy.bypassed else "none of its cases can run on this build"
         return [*lines, assessment.problem or why]
     tried = wording.count(len(remedy.tried), "case")
     for verb, trials in (

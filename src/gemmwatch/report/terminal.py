@@ -2,16 +2,18 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 
 from rich.console import Console
 from rich.text import Text
 
-from gemmwatch.measure.outcome import Outcome
+from gemmwatch.backends.names import BACKENDS
+from gemmwatch.measure.outcome import Outcome, is_patch_unreached
 from gemmwatch.ops.ids import last_case
 from gemmwatch.report import wording
 from gemmwatch.report.tables import aligned
-from gemmwatch.results.findings import Finding
+from gemmwatch.results.findings import Finding, size
+from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Cliff, Record, Role, Status
 from gemmwatch.words import duration
 
@@ -24,7 +26,7 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
     """`rerun` holds the options with which another command reaches the same environment."""
     records = outcome.records
     patch = "".join({f", with {record.workaround}" for record in records if record.workaround})
-    if any(record.bypassed for record in records) and all(r.bypassed or r.reason for r in records):
+    if is_patch_unreached(records):
         patch += ", whose code no case ran"
     lines = [Text(wording.heading(outcome.platform) + patch, "bold"), Text()]
     timed = [record for record in (*records, *outcome.variants) if record.role is Role.TIMED]
@@ -34,14 +36,16 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
         lines += [_right(record) for record in records if record.status is Status.OK]
     for finding in outcome.findings:
         lines += [*_finding(finding, rerun), Text()]
-    lines += _cliffs(records)
+    lines += [*_lost(outcome), *_interferences(records), *_cliffs(records)]
     for report in outcome.vanished:
         gone = f"{report.name} no longer shows here: {report.title}"
         lines += [Text.assemble(("GONE".ljust(len(_INDENT)), "bold green"), gone), Text()]
     for name, remedy in outcome.remedies.items():
         verdict = f"{name}: {remedy.verdict}{wording.trade(remedy)}"
         lines += [Text.assemble(("PATCH".ljust(len(_INDENT)), "bold"), verdict), Text()]
-    lines += [*_ops(records), *_facts(records), Text(), _verdict(outcome)]
+    lines += [*_ops(records), *_facts(records), Text()]
+    lines += [Text(f"Measured anew: {outcome.changed}")] if outcome.changed else []
+    lines.append(_verdict(outcome))
     # Soft wrapping leaves ids and commands whole, so that they can be copied.
     Console(soft_wrap=True, highlight=False).print(Text("\n").join(lines))
 
@@ -55,10 +59,51 @@ def _timings(records: list[Record]) -> list[Text]:
             spread = (timing.high - timing.low) / 2 / timing.median
             speed = [f"±{spread:.1%}", f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
             rows.append([duration(timing.median), *speed, error, label])
-        elif record.failed:
+        elif record.failed and not is_void(record):
             rows.append([record.status.upper(), "", "", "", error, label])
     styles = ["bold", *("red" if row[0].isupper() else "" for row in rows[1:])]
     return [Text(line, style) for line, style in zip(aligned(rows, left=[5]), styles, strict=True)]
+
+
+def _lost(outcome: Outcome) -> list[Text]:
+    """Folded by op and reason."""
+    groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in outcome.records:
+        if record.id in outcome.lost:
+            groups[record.op, record.reason].append(record)
+    return [
+        line
+        for (_, reason), members in groups.items()
+        for first in [min(members, key=size)]
+        for line in _block(
+            "LOST",
+            "bold red",
+            members,
+            f"ran on {outcome.lost[first.id]}, but now: {reason}",
+            first,
+        )
+    ]
+
+
+def _interferences(records: Sequence[Record]) -> list[Text]:
+    """What the machine kept from a verdict, and what it may have held up."""
+    groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in records:
+        if is_void(record):
+            groups["UNJUDGED", record.reason].append(record)
+        elif record.status is Status.OK and record.reason:
+            groups["STALLED", record.reason].append(record)
+    return [
+        line
+        for (word, reason), members in groups.items()
+        for line in _block(word, "bold yellow", members, reason, members[0])
+    ]
+
+
+def _block(word: str, style: str, members: Sized, text: str, first: Record) -> list[Text]:
+    more = f", and {wording.count(len(members) - 1, 'more case')}" if len(members) > 1 else ""
+    heading = Text.assemble((word.ljust(len(_INDENT)), style), first.id, more)
+    return [heading, Text(_INDENT + text), Text()]
 
 
 def _cliffs(records: Sequence[Record]) -> list[Text]:
@@ -71,13 +116,9 @@ def _cliffs(records: Sequence[Record]) -> list[Text]:
     lines = []
     for members in groups.values():
         cliff, record = max(members, key=lambda member: member[0].ratio)
-        more = f", and {wording.count(len(members) - 1, 'more case')}" * (len(members) > 1)
         ratio = f"{cliff.ratio:g}× ({cliff.low:g} to {cliff.high:g})"
-        lines += [
-            Text.assemble(("CLIFF".ljust(len(_INDENT)), "bold yellow"), record.id, more),
-            Text(f"{_INDENT}takes {ratio} as long as the same product {cliff.how}"),
-            Text(),
-        ]
+        text = f"takes {ratio} as long as the same product {cliff.how}"
+        lines += _block("CLIFF", "bold yellow", members, text, record)
     return lines
 
 
@@ -139,16 +180,42 @@ def _facts(records: Sequence[Record]) -> list[Text]:
 
 
 def _verdict(outcome: Outcome) -> Text:
-    judged = [record for record in outcome.records if record.status is not Status.UNSUPPORTED]
-    calls = sum(record.calls for record in judged)
-    work = f"{wording.count(len(judged), 'case')}, {wording.count(calls, 'call')}"
-    work += f", {outcome.seconds:.1f} s"
-    if outcome.reused:
-        everything = outcome.reused == len(outcome.records)
-        work += f"; {'all' if everything else f'{outcome.reused:,}'} already recorded"
-    if not outcome.findings:
-        return Text(f"All right: {work}", "bold green") if judged else Text("Nothing could run")
-    failed = sum(len(finding.records) for finding in outcome.findings)
-    new = sum(not finding.known for finding in outcome.findings)
-    found = f"{wording.count(len(outcome.findings), 'finding')} ({new} new)"
-    return Text(f"{found} in {failed:,} of {work}", "bold red")
+    """The closing line: how much was judged, how much was not, and what that rests on."""
+    records, findings, reuse = outcome.records, outcome.findings, outcome.reuse
+    counts = Counter(_counted_as(record, outcome) for record in records)
+    words = ("right", "wrong", "crashed", "lost", "unsupported", "not judged")
+    tally = ", ".join(f"{counts[word]:,} {word}" for word in words if counts[word]) or "no case"
+    calls = wording.count(sum(record.calls for record in records), "call")
+    parts = [f"{tally} ({calls}, {outcome.seconds:.1f} s)"]
+    recalled = outcome.reused and not reuse.spot_checked
+    if recalled:
+        parts.append(f"recorded on {reuse.since}, not measured now")
+    elif outcome.reused:
+        share = "all" if outcome.reused == len(records) else f"{outcome.reused:,}"
+        parts.append(
+            f"{share} already recorded on {reuse.since}, {reuse.spot_checked:,} checked again now"
+        )
+    parts += [
+        f"{BACKENDS[name].framework} is installed too, but was not checked (--backend {name})"
+        for name in outcome.unchecked
+    ]
+    if is_patch_unreached(records):
+        head, style = "The workaround was not tested", "bold yellow"
+    elif findings:
+        new = sum(not finding.known for finding in findings)
+        head, style = f"{wording.count(len(findings), 'finding')} ({new} new)", "bold red"
+    elif outcome.lost:
+        head, style = "Cases were lost", "bold red"
+    elif counts["not judged"] or not counts["right"]:
+        head, style = "No verdict" if counts["not judged"] else "Nothing could run", "bold yellow"
+    else:
+        head, style = ("No finding then", "bold") if recalled else ("All right", "bold green")
+    return Text(f"{head}: {'; '.join(parts)}", style)
+
+
+def _counted_as(record: Record, outcome: Outcome) -> str:
+    if is_void(record):
+        return "not judged"
+    if record.id in outcome.lost:
+        return "lost"
+    return "right" if record.status is Status.OK else str(record.status)

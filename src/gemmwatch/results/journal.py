@@ -6,14 +6,16 @@ Each run appends to a file of its own, so runs never contend and git merges neve
 import hashlib
 import json
 import math
+import mmap
 import os
 import re
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +25,12 @@ from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Key, Platform, Record, Role, Status, Timing, to_json
 
 FORMAT = 1
-JUDGE = 2  # raise it when probes or bounds change
+JUDGE = 3  # raise it when probes or bounds change
 TIMER = 3  # raise it when the way of timing changes
 
 _MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
+_OPENING = re.compile(rb"(\xef\xbb\xbf)?\{\s*$")  # with the byte order mark of an editor
 _NAMED_LINES = 3  # of one file
 _HUGE = 1e15
 
@@ -73,6 +76,13 @@ class Run:
     depth: int = 0
     """Of a build from source, its commit's place on the tracked branch, from 1."""
 
+    packages: dict[str, str] = field(default_factory=dict)
+    """Digests of the files of the Python packages in the worker, by name."""
+    system: dict[str, str] = field(default_factory=dict)
+    """Digests of the system's libraries in the worker, and of the CPU's instruction set."""
+    supersedes: str = ""
+    """Why the earlier records of this point no longer hold for the machine, if they do not."""
+
     @property
     def point(self) -> Point:
         return Point(self.machine, self.host, self.platform.package, self.build, self.setup.label)
@@ -97,7 +107,7 @@ class Measured:
 
 @dataclass(frozen=True)
 class Entry:
-    """One file. Its records are read when they are first asked for."""
+    """One run in a file. Its records are read when they are first asked for."""
 
     run: Run
     size: int
@@ -135,7 +145,7 @@ class Journal:
 
     def entries(self) -> list[Entry]:
         """Oldest first."""
-        found = filter(None, map(self._entry, self.files()))
+        found = (entry for path in self.files() for entry in self._entries_in(path))
         return sorted(found, key=lambda entry: entry.run.started)
 
     def read(self, wanted: Callable[[Point], bool] = lambda point: True) -> dict[Point, Measured]:
@@ -165,23 +175,37 @@ class Journal:
 
         return append
 
-    def _entry(self, path: Path) -> Entry | None:
+    def _entries_in(self, path: Path) -> list[Entry]:
+        """Files may have been joined, so a header starts a new run wherever it stands."""
         try:
-            with path.open("rb") as file:
-                if not (size := os.fstat(file.fileno()).st_size):
-                    return None  # its run ended before the first write
-                data = json.loads(file.readline())
-            if data["format"] > FORMAT:
-                self._report(path, f"is in format {data['format']}; upgrade gemmwatch to read it")
-                return None
-            return Entry(_sound_run(Run.from_json(data["run"])), size, partial(self._records, path))
-        except (OSError, *_MISREAD) as error:
-            self._report(path, f"{_newer(error) or 'does not start with a run'}, and is skipped")
-            return None
+            if not path.stat().st_size:
+                return []  # its run ended before the first write
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                spans = pairwise([*_header_offsets(data), len(data)])
+                found = [self._entry(path, data, start, end) for start, end in spans]
+        except OSError as error:
+            self._report(path, f"cannot be read ({error.strerror}), and is skipped")
+            return []
+        return [entry for entry in found if entry]
 
-    def _records(self, path: Path) -> list[Record]:
-        records, skipped = [], {}
-        for number, line in enumerate(path.read_bytes().splitlines()[1:], start=2):
+    def _entry(self, path: Path, data: mmap.mmap, start: int, end: int) -> Entry | None:
+        data.seek(start)
+        try:
+            header = json.loads(data.readline()[: end - start])
+            if header["format"] <= FORMAT:
+                run = _sound_run(Run.from_json(header["run"]))
+                return Entry(run, end - start, partial(self._records, path, start, end))
+            problem = f"is in format {header['format']}; upgrade gemmwatch to read it"
+        except _MISREAD as error:
+            problem = f"{_newer(error) or 'does not start with a run'}, and is skipped"
+        line = data[:start].count(b"\n") + 1
+        self._report(path, problem, f"the part from line {line} of " if start else "")
+        return None
+
+    def _records(self, path: Path, start: int, end: int) -> list[Record]:
+        records, skipped, data = [], {}, path.read_bytes()
+        lines = data[start:end].splitlines()[1:]
+        for number, line in enumerate(lines, start=data.count(b"\n", 0, start) + 2):
             if record := self._untimed.get(line):
                 records.append(record)
             elif line.strip():
@@ -199,8 +223,23 @@ class Journal:
         return records
 
     def _report(self, path: Path, what: str, part: str = "") -> None:
-        self._warn(f"{part}{path} {what}")
-        self.problems.append(f"{part}{path.relative_to(self.folder)} {what}")
+        if (problem := f"{part}{path.relative_to(self.folder)} {what}") not in self.problems:
+            self._warn(f"{part}{path} {what}")
+            self.problems.append(problem)
+
+
+def _header_offsets(data: mmap.mmap) -> list[int]:
+    """No record has a key "format", and inside a string its quotes would be escaped."""
+    offsets = [0]
+    found = data.find(b'"format"')
+    while found >= 0:
+        line = data.rfind(b"\n", 0, found) + 1
+        # After a line that a kill has torn, the next file's header starts in the middle of a line.
+        opening = _OPENING.search(data[line:found])
+        if start := line + opening.start() if opening else line:
+            offsets.append(start)
+        found = data.find(b'"format"', found + 1)
+    return offsets
 
 
 def _line(item: object) -> bytes:
@@ -230,7 +269,8 @@ def _newer(error: Exception) -> str:
 def _sound_run(run: Run) -> Run:
     """It must have a place in history."""
     platform, names = run.platform, (run.machine, run.host, run.build, run.setup.label)
-    texts = [run.released, run.commit, run.repository, *run.setup.pins.values()]
+    texts = [run.released, run.commit, run.repository, run.supersedes, *run.setup.pins.values()]
+    texts += [*run.packages.values(), *run.system.values()]
     texts += [platform.package, platform.version, platform.device, platform.driver, platform.os]
     if not (
         all(re.fullmatch(_NAME, name) for name in names)

@@ -101,7 +101,10 @@ def _read_file(path: Path, warn: Callable[[str], None]) -> Side:
     if path.suffix == ".jsonl":
         if not (entries := _OneFile(path, warn).entries()):
             raise CannotRun(f"{path} holds no run; {_WHAT}")
-        return _side(str(path), entries[0].run.platform, entries[0].records)
+        [measured, *others] = by_point(entries).values()
+        if others:
+            raise CannotRun(f"{path} holds several builds or machines; name one in its --results")
+        return _side(str(path), measured.run.platform, measured.records.values())
     try:
         document = json.loads(content)
         platform = Platform.from_json(document["platform"])

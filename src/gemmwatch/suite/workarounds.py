@@ -2,11 +2,15 @@
 
 import ast
 import hashlib
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, unknown
+
+# A library that builds on another comes first.
+_FRAMEWORKS = [adapter.framework for adapter in reversed(BACKENDS.values())]
 
 
 @dataclass(frozen=True)
@@ -17,10 +21,13 @@ class Workaround:
     spec: str
     """What --workaround takes for it."""
     digest: str
-    """Of its code, so that records outlive a new comment or line ending, but not an edit."""
+    """Of its code and that of the files beside it that it imports. A comment does not count."""
     summary: str
     framework: str
     """The library that it patches, going by its imports; empty if it imports none."""
+
+    imports: frozenset[str] = frozenset()
+    """The installed packages that it and those files import."""
 
     def fits(self, backend: str) -> bool:
         return self.framework == BACKENDS[backend].framework
@@ -41,23 +48,44 @@ def find_workaround(root: Path, text: str) -> Workaround:
 
 
 def _read(path: Path, name: str, spec: str) -> Workaround:
+    path = path.resolve()
+    trees, imports = {path: _parsed(path)}, set[str]()
+    unread = [path]
+    while unread:
+        for package in sorted(_imported(trees[unread.pop()]) - sys.stdlib_module_names):
+            beside = [*path.parent.glob(f"{package}.py"), *_package_files(path.parent / package)]
+            if not beside or package in _FRAMEWORKS:
+                imports.add(package)
+                continue
+            for file in beside:
+                if file not in trees:
+                    trees[file] = _parsed(file)
+                    unread.append(file)
+    summary = (ast.get_docstring(trees[path]) or "").partition("\n")[0].rstrip(".")
+    digest = hashlib.sha256("\n".join(map(ast.unparse, trees.values())).encode()).hexdigest()[:8]
+    framework = next((each for each in _FRAMEWORKS if each in imports), "")
+    return Workaround(name, path, spec, digest, summary, framework, frozenset(imports))
+
+
+def _package_files(folder: Path) -> list[Path]:
+    """A folder with a setup.py is the checkout of an installed package, and is not imported."""
+    return [] if (folder / "setup.py").exists() else sorted(folder.rglob("*.py"))
+
+
+def _parsed(path: Path) -> ast.Module:
     try:
-        tree = ast.parse(path.read_bytes(), str(path))
+        return ast.parse(path.read_bytes(), str(path))
     except OSError as error:
         raise CannotRun(f"cannot read the workaround {path}: {error.strerror}") from error
     except (SyntaxError, ValueError) as error:
         raise CannotRun(f"the workaround {path} is not Python source: {error}") from error
-    summary = (ast.get_docstring(tree) or "").partition("\n")[0].rstrip(".")
-    digest = hashlib.sha256(ast.unparse(tree).encode()).hexdigest()[:8]
-    return Workaround(name, path.resolve(), spec, digest, summary, _framework(tree))
 
 
-def _framework(tree: ast.Module) -> str:
-    """A library that builds on another comes after it among the backends."""
-    imported = set()
+def _imported(tree: ast.Module) -> set[str]:
+    names = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            names = [getattr(node, "module", None) or alias.name for alias in node.names]
-            imported |= {name.partition(".")[0] for name in names}
-    frameworks = (adapter.framework for adapter in reversed(BACKENDS.values()))
-    return next((name for name in frameworks if name in imported), "")
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names}

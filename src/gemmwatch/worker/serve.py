@@ -1,12 +1,13 @@
 """The worker's side of the pipe: one JSON object per line, each way.
 
-It sends {"platform"} or {"error"} once. Then it answers each request, with a {"beat"} now and then
-while it works. An exception outside a check gives {"crash"}.
+It sends {"platform", "unchecked", "first_product"} or {"error"} once. Then it answers each request,
+with a {"beat"} now and then while it works. An exception outside a check gives {"crash"}.
 
     {"id", "calls"}            {"record", "tainted"}   check a case
     {..., "derive": false}                             and make no call at any other size
     {"turn"}                   {"timing"}              time it for a turn; null if it needs more
-    {"patch"}                  {"error"}               apply a workaround; the error may be empty
+    {"patch"}                  {}                      apply a workaround
+    {"installation"}           {"packages", "system"}  digests of its files, and of these imports
     {"traits"}                 {"traits"}              what the adapter knows of a case
     {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
     {"sample", "slot", ...}    {"seconds"}             time that many calls of them, from a "core";
@@ -22,6 +23,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +31,16 @@ import numpy as np
 
 from gemmwatch import machine
 from gemmwatch.backends.base import Backend, declining
+from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.errors import CannotRun, Unsupported
+from gemmwatch.errors import CannotRun, TooLarge, Unsupported
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import last_case, parse_id
 from gemmwatch.results.records import Record, Status, Timing, to_json
 from gemmwatch.worker.caller import Caller
 from gemmwatch.worker.checking import check
+from gemmwatch.worker.first_product import first_product
+from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
 from gemmwatch.worker.timing import Timer
@@ -61,20 +66,44 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
 
     try:
         backend = open_backend(backend_name)
+        send(**_greeting(backend))
     except CannotRun as error:
         send(error=str(error))
         return
-    send(platform=to_json(backend.describe()))
     gc.freeze()  # or each full collection walks the whole framework
     gc.enable()
     desk = _Desk(backend, beat)
     for request in map(json.loads, os.fdopen(requests_fd)):
         try:
             reply = desk.answer(request)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             traceback.print_exc(limit=-_SHOWN_FRAMES)
             reply = {"crash": _summary(error)}
         send(**reply)
+
+
+def _greeting(backend: Backend) -> dict[str, Any]:
+    platform = backend.describe()
+    try:
+        product = first_product(backend)
+    except Exception as error:
+        raise CannotRun(
+            f"{backend.name} finds {platform.device}, but cannot run a product on it: "
+            f"{_summary(error)}"
+        ) from error
+    own = BACKENDS[backend.name].framework
+    # The last backend of a framework is the one that needs no GPU.
+    others = {
+        adapter.framework: name
+        for name, adapter in BACKENDS.items()
+        if adapter.automatic and adapter.framework != own and find_spec(adapter.framework)
+    }
+    unchecked = list(others.values())
+    return {
+        "platform": to_json(platform),
+        "unchecked": unchecked,
+        "first_product": to_json(product),
+    }
 
 
 class _Desk:
@@ -87,7 +116,10 @@ class _Desk:
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "patch" in request:
-            return {"error": self._apply(Path(request["patch"]))}
+            self._patch = apply_patch(Path(request["patch"]), self._backend.describe)
+            return {}
+        if "installation" in request:
+            return installation(request["installation"])
         if "traits" in request:
             return {"traits": to_json(self._backend.traits(last_case(request["traits"])))}
         if "load" in request:
@@ -101,13 +133,6 @@ class _Desk:
         asked = request["id"], request["calls"]
         record, tainted = measure(self._backend, *asked, self._beat, request["derive"], self._patch)
         return {"record": to_json(record), "tainted": tainted}
-
-    def _apply(self, path: Path) -> str:
-        try:
-            self._patch = apply_patch(path)
-        except (Exception, SystemExit) as error:
-            return _summary(error)
-        return ""
 
     def _load(self, cases: list[Case], slot: int) -> int:
         self._samplers.pop(slot, None)
@@ -141,7 +166,7 @@ def measure(
     try:
         _require(backend, steps)
     except Unsupported as reason:
-        return replace(record, status=Status.UNSUPPORTED, reason=str(reason)), False
+        return _unsupported(record, reason), False
     try:
         caller = Caller(backend, beat, derive)
         for step, case in enumerate(steps):
@@ -154,9 +179,7 @@ def measure(
         if record.faults:
             return replace(record, status=Status.WRONG), False
     except Unsupported as reason:
-        return replace(
-            record, status=Status.UNSUPPORTED, reason=str(reason)
-        ), not backend.survives_errors()
+        return _unsupported(record, reason), not backend.survives_errors()
     except Exception as error:
         traceback.print_exc(limit=-_SHOWN_FRAMES)
         crashed = replace(record, status=Status.CRASHED, reason=_summary(error))
@@ -164,9 +187,15 @@ def measure(
     return record, False
 
 
+def _unsupported(record: Record, reason: Unsupported) -> Record:
+    infra = isinstance(reason, TooLarge)
+    return replace(record, status=Status.UNSUPPORTED, reason=str(reason), infra=infra)
+
+
 def _require(backend: Backend, cases: Sequence[Case]) -> None:
+    available = min(machine.memory(), machine.address_space_left(os.getpid()))
     for case in cases:
-        machine.require_memory(case, machine.memory())
+        machine.require_memory(case, available)
         backend.require(case)
 
 
