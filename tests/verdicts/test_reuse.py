@@ -134,8 +134,7 @@ def test_a_boundary_that_only_the_journal_shows_is_not_sure(gemmwatch, index):
     command = ("bisect", *names, CASE, "--host", "night")
     assert gemmwatch.json(*command)[1]["changes"][0]["sure"]
     shutil.rmtree(gemmwatch.folder / "cache")
-    index.fail(f"{names[0]}%2Bcpu-py3", 404)
-    index.fail(f"{names[0]}+cpu-py3", 404)
+    index.fail(".whl", 404)
     [change] = gemmwatch.json(*command)[1]["changes"]
     assert not change["sure"] and "not measured now" in change["evidence"]
 

@@ -19,7 +19,6 @@ from gemmwatch.measure.outcome import Outcome, Progress, with_first_product
 from gemmwatch.measure.reuse import Reuse, recalled, spot_checked
 from gemmwatch.measure.session import Session
 from gemmwatch.ops.cases import Subject
-from gemmwatch.privacy import without_login
 from gemmwatch.results.journal import JUDGE, TIMER, Entry, Journal, Point, Run, Setup
 from gemmwatch.results.records import Key, Platform, Record, Role, Status
 from gemmwatch.results.symptoms import is_lost
@@ -65,13 +64,13 @@ def run_of(
         build=build.name,
         released=build.released,
         commit=upstream_ref(host, build, platform.commit),
-        repository=without_login(host.repository),
+        repository=host.repository,
         setup=setup_of(host, build),
         platform=replace(platform, package=host.package),
         depth=build.depth,
         packages=packages,
         system=system,
-    )
+    ).scrubbed()
 
 
 def _another_variant(build: Build, platform: Platform) -> bool:

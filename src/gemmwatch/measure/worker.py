@@ -155,7 +155,9 @@ class Worker:
         record = Record.from_json(message["record"])
         if record.status is Status.CRASHED:
             record = self._explained(Lost(record.reason)).amend(record)
-        if record.status is not Status.UNSUPPORTED:
+        if record.status is Status.UNSUPPORTED:
+            record = replace(record, reason=scrub(record.reason))
+        else:
             self._list(id)
         if message["tainted"]:
             self.close()

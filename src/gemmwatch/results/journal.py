@@ -12,15 +12,17 @@ import re
 import secrets
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from gemmwatch.backends.names import public_switches
 from gemmwatch.builds.build import Order, order_of
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import scrub, without_login
 from gemmwatch.results.interference import is_void
 from gemmwatch.results.records import Key, Platform, Record, Role, Status, Timing, to_json
 
@@ -90,6 +92,13 @@ class Run:
     @cached_property
     def order(self) -> Order:
         return order_of(self.build, self.depth, self.released or self.started)
+
+    def scrubbed(self) -> "Run":
+        """As it may be stored and published. Earlier versions stored more, so reading does it too."""
+        old = self.platform
+        switches = public_switches(old.switches, old.backend)
+        platform = replace(old, driver=scrub(old.driver), os=scrub(old.os), switches=switches)
+        return replace(self, platform=platform, repository=without_login(self.repository))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Run":
@@ -161,13 +170,13 @@ class Journal:
         stamp = run.started[:19].replace("-", "").replace(":", "")
         name = f"{stamp}-{run.host}-{run.build}-{secrets.token_hex(4)}.jsonl"
         path = self.folder / run.machine / name
-        header = _line({"format": FORMAT, "run": to_json(run)})
+        header = _line({"format": FORMAT, "run": to_json(run.scrubbed())})
 
         def append(record: Record) -> None:
             if is_void(record):
                 return
             try:
-                _append(path, header, _line(to_json(record)))
+                _append(path, header, _line(to_json(_scrubbed(record))))
             except OSError as error:
                 raise CannotRun(
                     f"cannot write {path}: {error.strerror}; earlier records are kept"
@@ -193,7 +202,7 @@ class Journal:
         try:
             header = json.loads(data.readline()[: end - start])
             if header["format"] <= FORMAT:
-                run = _sound_run(Run.from_json(header["run"]))
+                run = _sound_run(Run.from_json(header["run"])).scrubbed()
                 return Entry(run, end - start, partial(self._records, path, start, end))
             problem = f"is in format {header['format']}; upgrade gemmwatch to read it"
         except _MISREAD as error:
@@ -210,10 +219,11 @@ class Journal:
                 records.append(record)
             elif line.strip():
                 try:
-                    records.append(record := _sound(Record.from_json(json.loads(line.decode()))))
+                    record = _scrubbed(_sound(Record.from_json(json.loads(line.decode()))))
                 except _MISREAD as error:
                     skipped[number] = _newer(error) or "is damaged"
                     continue
+                records.append(record)
                 if not record.timing:
                     self._untimed[line] = record
         for number, why in list(skipped.items())[:_NAMED_LINES]:
@@ -240,6 +250,12 @@ def _header_offsets(data: mmap.mmap) -> list[int]:
             offsets.append(start)
         found = data.find(b'"format"', found + 1)
     return offsets
+
+
+def _scrubbed(record: Record) -> Record:
+    if not (record.reason or record.stderr):
+        return record
+    return replace(record, reason=scrub(record.reason), stderr=scrub(record.stderr))
 
 
 def _line(item: object) -> bytes:
