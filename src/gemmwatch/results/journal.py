@@ -94,7 +94,7 @@ class Run:
         return order_of(self.build, self.depth, self.released or self.started)
 
     def scrubbed(self) -> "Run":
-        """As it may be stored and published. Earlier versions stored more, so reading does it too."""
+        """As it may be stored and published. Reading does this too, as old journals hold more."""
         old = self.platform
         switches = public_switches(old.switches, old.backend)
         platform = replace(old, driver=scrub(old.driver), os=scrub(old.os), switches=switches)
