@@ -33,7 +33,7 @@ def test_lack_of_memory_is_shown_but_not_kept(gemmwatch, index, stored, tmp_path
     flag = tmp_path / "trouble"
     index.add_nightly(0, while_there(flag, action))
     finished = gemmwatch(*RUN, *CASES[:2])
-    assert finished.code == 1 and cause in finished.out and "not recorded" in finished.out
+    assert finished.code == 2 and cause in finished.out and "not recorded" in finished.out
     assert [record.id for _, record in stored()] == CASES[:1]
     flag.unlink()
     assert gemmwatch(*RUN, *CASES[:2]).code == 0

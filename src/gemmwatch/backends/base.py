@@ -165,7 +165,7 @@ class Backend(ABC):
             os=platform.platform(),
             python=platform.python_version(),
             numpy=np.__version__,
-            switches=switches(os.environ) | flags,
+            switches=switches(os.environ, self.name) | flags,
             **found,
         )
 

@@ -66,7 +66,7 @@ def write_junit(outcome: Outcome, path: Path, only_new: bool) -> None:
         elif record.failed:
             lines = wording.failure_lines(record)
             tag = "failure" if record.status is Status.WRONG else "error"
-            if known[record.id]:
+            if known.get(record.id):
                 lines.insert(0, f"known: {known[record.id]}")
                 tag = "skipped" if only_new else tag
             text = "\n".join(lines)
