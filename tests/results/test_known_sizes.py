@@ -63,6 +63,11 @@ def test_sums_in_half_precision_are_known(id):
         pytest.param(TINY, lambda x, w: True, id="on one element"),
         pytest.param(NVFP4, lambda x, w: mx.all(x > 0), id="only on positive inputs"),
         pytest.param(NVFP4, lambda x, w: mx.mean(w & 7 == 0) > 0.6, id="only on sparse weights"),
+        pytest.param(
+            NVFP4,
+            lambda x, w: mx.max(x) > 1e6 and mx.all(mx.isfinite(x)),
+            id="only on large inputs",
+        ),
     ],
 )
 def test_an_error_of_a_half_beside_them_is_new(id, strikes):
@@ -73,11 +78,9 @@ def test_an_error_of_a_half_beside_them_is_new(id, strikes):
     assert named(id, "quantized_matmul", kernel) == []
 
 
-def test_a_swallowed_nan_is_new():
-    real = mx.quantized_matmul
-
+def test_a_swallowed_nan_beside_them_is_new():
     def kernel(x, *arguments, **options):
-        return real(mx.where(mx.isnan(x), 0, x), *arguments, **options)
+        return sums_in_half(mx.where(mx.isnan(x), 0, x), *arguments, **options)
 
     assert named(NVFP4, "quantized_matmul", kernel) == []
 

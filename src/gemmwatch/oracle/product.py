@@ -66,6 +66,8 @@ class Tally:
     example: Example | None = None
     squared_error: float = 0.0
     squared_rounding: float = 0.0
+    worst: float = 0.0
+    """Of real-valued products, as `worst_error` measures it."""
 
     @property
     def error(self) -> float:

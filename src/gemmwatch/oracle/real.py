@@ -3,6 +3,7 @@
 import numpy as np
 
 from gemmwatch.oracle.contract import Bound
+from gemmwatch.oracle.deviation import worst_error
 from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.oracle.product import Product, Tally
@@ -70,6 +71,7 @@ def verify_real(
         propagated = (np.isnan(got) & may_be_nan) | (got == wanted)
         good |= np.where(np.isfinite(wanted), overflowed, propagated)
         tally.add(product, rows, columns, ~good, wanted, allowed)
+        tally.worst = max(tally.worst, worst_error(a, b, got, wanted, ~good, bound.format))
 
 
 def rms_excess(tally: Tally, bound: Bound, terms: int) -> float | None:

@@ -51,8 +51,8 @@ class Deviation:
     """The RMS error over that of a correctly rounded result; 0 if the probe may overflow."""
     relative: float = 0.0
     """The error of the first wrong element over its right value; negative if it falls short."""
-    swallows_non_finite: bool = False
-    """Whether NaN or an infinity is right for that element, and it holds some other number."""
+    worst: float = 0.0
+    """Of a product, the largest error over the typical size of its element's running total."""
 
 
 @dataclass(frozen=True)

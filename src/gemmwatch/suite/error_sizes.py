@@ -4,6 +4,7 @@ import math
 
 from gemmwatch.ops.cases import Gemm
 from gemmwatch.ops.layouts import REPEATING
+from gemmwatch.oracle.contract import SIGMAS
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.results.records import Deviation
 
@@ -21,19 +22,17 @@ def rounding_explains(case: Gemm, output: str, found: Deviation, dtype: Dtype, d
     random. So the additions count as depth/2 roundings of the result.
     """
     roundings, unit = depth / 2 + _OTHER_ROUNDINGS, dtype.info.unit
-    if found.swallows_non_finite:
-        return False
     if found.probe == "same-sign":
         # Nothing cancels, so the worst case holds for each element. An addition at most doubles
         # its term or drops it, which bounds the error of the longest sums too.
-        return abs(found.relative) <= min(roundings * unit, 1 + _OTHER_ROUNDINGS * unit)
-    if found.probe in ("Gaussian", "sparse"):
-        # Equal terms are rounded alike, so their errors add up rather than average out.
-        growth = roundings if case.has_equal_terms(output) else math.sqrt(roundings)
-        typical = growth * unit / case.dtype.info.unit
-        return found.rms <= typical * _spread(_independent_elements(case, output))
-    # On the other probes terms cancel, overflow and underflow, so one element gives no size.
-    return True
+        return found.worst <= min(roundings * unit, 1 + _OTHER_ROUNDINGS * unit)
+    # Equal terms are rounded alike, so their errors add up rather than average out.
+    growth = roundings if case.has_equal_terms(output) else math.sqrt(roundings)
+    if found.worst > SIGMAS * growth * unit:
+        return False
+    typical = growth * unit / case.dtype.info.unit
+    spread = _spread(_independent_elements(case, output))
+    return found.probe not in ("Gaussian", "sparse") or found.rms <= typical * spread
 
 
 def _independent_elements(case: Gemm, output: str) -> int:

@@ -83,9 +83,8 @@ def _deviation(probe: str, tally: Tally) -> Deviation:
     first = tally.example
     assert first is not None
     relative = first.got / first.wanted - 1 if first.wanted else math.inf
-    swallows = not math.isfinite(first.wanted) and not math.isnan(first.got)
-    share, rms, relative = map(_storable, (tally.wrong / tally.judged, tally.error, relative))
-    return Deviation(probe, share, rms, relative, swallows)
+    sizes = tally.wrong / tally.judged, tally.error, relative, tally.worst
+    return Deviation(probe, *map(_storable, sizes))
 
 
 def _storable(size: float) -> float:
@@ -99,7 +98,7 @@ def _worst(one: Deviation, other: Deviation) -> Deviation:
         max(one.share, other.share),
         max(one.rms, other.rms),
         max(one.relative, other.relative, key=abs),
-        one.swallows_non_finite or other.swallows_non_finite,
+        max(one.worst, other.worst),
     )
 
 
