@@ -1,5 +1,6 @@
 """A kernel whose error gives away all that it can, and every file that is made from it."""
 
+import json
 import socket
 from xml.etree import ElementTree
 
@@ -65,6 +66,16 @@ def test_json_and_junit(gemmwatch, night):
 def test_the_journal_the_status_and_the_site(gemmwatch, night):
     assert gemmwatch("run", *night, CASE).code == 1
     require_clean(gemmwatch.folder, "results/**/*.jsonl")
+    publish(gemmwatch)
+
+
+def test_a_journal_that_holds_secrets_is_published_without_them(gemmwatch, night):
+    assert gemmwatch("run", *night, CASE).code == 1
+    [file] = gemmwatch.folder.glob("results/**/*.jsonl")
+    header, *records = map(json.loads, file.read_text().splitlines())
+    header["run"]["platform"]["switches"] |= {"NVTE_AUTH": "hush8", "MLX_HOSTFILE": "hush9"}
+    records = [record | {"reason": MESSAGE, "stderr": MESSAGE} for record in records]
+    file.write_text("".join(f"{json.dumps(line)}\n" for line in [header, *records]))
     publish(gemmwatch)
 
 
