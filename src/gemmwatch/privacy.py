@@ -124,6 +124,3 @@ def _without_names(text: str) -> str:
             word = rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
             text = re.sub(word, names[name], text, flags=re.IGNORECASE)
     return text
-
-
-publishable = scrub

@@ -80,7 +80,7 @@ def test_many_small_runs_do_not_push_a_finding_out_of_sight(journal):
 def test_a_case_that_stops_running_is_not_fixed(journal):
     add(journal, "1.0", wrong())
     add(journal, "1.1", Record(A, Status.UNSUPPORTED, reason="gone"))
-    assert (told(journal), strips(journal)) == ([], [["wrong", "unsupported"]])
+    assert (told(journal), strips(journal)) == ([("lost", "1.0 → 1.1")], [["wrong", "unsupported"]])
 
 
 def test_lost_precision_turning_to_garbage_is_a_break_but_not_the_reverse(journal):

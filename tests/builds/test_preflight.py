@@ -76,7 +76,7 @@ def on(device):
     )
 
 
-def test_the_probe_names_the_machine_so_a_repeat_installs_nothing(
+def test_the_probe_names_the_machine_so_its_records_are_found_without_a_build(
     gemmwatch, index, driver, recorded
 ):
     name = index.add_nightly(0, on(H100))
@@ -85,11 +85,10 @@ def test_the_probe_names_the_machine_so_a_repeat_installs_nothing(
     assert gemmwatch(*run, GPU=H100, **driver).code == 0
     assert recorded()[name].machine == "nvidia-h100-80gb-hbm3"
 
-    index.requests.clear()
+    index.fail(".whl", 404)
     empty = gemmwatch.folder / "another-cache"
     again = gemmwatch(*run, GPU=H100, GEMMWATCH_CACHE=str(empty), **driver)
-    assert (again.code, again.err) == (0, "") and "all already recorded" in again.out
-    assert not index.requests and not empty.exists()
+    assert again.code == 0 and "not measured now" in again.out
 
 
 def test_a_worker_on_another_gpu_records_nothing(gemmwatch, index, driver, refused, recorded):

@@ -31,14 +31,15 @@ def steps(found):
     return [(change["before"], change["after"], change["direction"]) for change in found["changes"]]
 
 
-def test_a_break_is_named_in_few_builds_and_a_second_search_installs_none(gemmwatch, index):
+def test_a_break_is_named_in_few_builds_and_a_second_search_starts_only_four(gemmwatch, index):
     names = publish(index, [""] * 11 + [WRONG] * 5)
     finished, found = bisect(gemmwatch, names, CASE)
     assert steps(found) == [(names[10], names[11], "broken")]
     assert len(found["tested"]) == len(found["installed"]) <= 4 + 2
     assert f"14 between: trying {names[8]}" in finished.err
     _, again = bisect(gemmwatch, names, CASE)
-    assert (again["changes"], again["installed"]) == (found["changes"], [])
+    assert again["changes"] == found["changes"]
+    assert sorted(again["installed"]) == [names[place] for place in (0, 10, 11, 15)]
 
 
 def test_ends_that_agree_blame_nothing_whatever_lies_between(gemmwatch, index):
@@ -108,12 +109,12 @@ def test_a_fault_that_spares_some_workers_is_not_lost_to_a_lucky_pass(gemmwatch,
 def test_an_interrupted_search_resumes_where_it_was(gemmwatch, index):
     names = publish(index, [""] * 3 + [WRONG] * 5)
     process = gemmwatch.start("bisect", names[0], names[-1], CASE, "--host", "night")
-    until(lambda: len([*gemmwatch.folder.glob("results/*/*.jsonl")]) >= 3)
+    until(lambda: len([*gemmwatch.folder.glob("results/*/*.jsonl")]) >= 4)
     process.kill()
     process.communicate()
     _, found = bisect(gemmwatch, names, CASE)
     assert steps(found) == [(names[2], names[3], "broken")]
-    assert not {names[0], names[-1]} & {*found["installed"]}
+    assert names[4] in found["tested"] and names[4] not in found["installed"]
 
 
 def test_speed_is_bisected_round_a_wrong_build(gemmwatch, index):

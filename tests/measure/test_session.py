@@ -52,7 +52,8 @@ def test_a_crash_is_recorded_with_its_cause_and_the_run_goes_on(gemmwatch, actio
     assert reason in cases[1]["reason"]
     assert stderr in cases[1]["stderr"]
     assert str(gemmwatch.folder) not in cases[1]["stderr"]
-    assert finished.code == 1
+    assert finished.code == (2 if cases[1]["infra"] else 1)
+    assert cases[1]["infra"] == (reason == "lack of memory")
 
 
 def test_a_hang_is_a_crash_that_shows_where_it_hung(gemmwatch):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import samples
+from gemmwatch.privacy import scrub
 from gemmwatch.results.interference import is_void
 from gemmwatch.results.journal import Journal
 from gemmwatch.results.records import Fault, Record, Timing
@@ -37,7 +38,11 @@ def any_value(kind, **given):
 
 
 RECORDS = any_value(
-    Record, sweep=st.just("12-9f3a1c"), faults=st.tuples(any_value(Fault)) | st.just(())
+    Record,
+    reason=PLAIN[str].map(scrub),
+    stderr=PLAIN[str].map(scrub),
+    sweep=st.just("12-9f3a1c"),
+    faults=st.tuples(any_value(Fault)) | st.just(()),
 ).filter(lambda record: (record.faults or record.status != "wrong") and not is_void(record))
 
 
@@ -69,6 +74,7 @@ def test_a_cut_at_any_byte_costs_only_the_line_that_it_tears(tmp_path):
     for length in range(len(whole) + 1):
         path.write_bytes(whole[:length])
         warnings.clear()
+        journal.problems.clear()
         finished = records[: sum(end <= length for end in ends[1:])]
         assert records_in(journal) == finished
         assert len(warnings) == (length not in (0, *ends, *(end + 1 for end in ends)))

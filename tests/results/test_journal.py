@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import samples
 from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import scrub
 from gemmwatch.results.journal import FORMAT, Journal, Setup
 from gemmwatch.results.records import Record, Status, to_json
 
@@ -19,8 +20,8 @@ def records_in(journal):
     return [record for found in journal.read().values() for record in found.records.values()]
 
 
-@given(st.text(), st.text())
-def test_any_text_comes_back_as_it_was_written(tmp_path_factory, reason, stderr):
+@given(st.text().map(scrub), st.text().map(scrub))
+def test_any_scrubbed_text_comes_back_as_it_was_written(tmp_path_factory, reason, stderr):
     journal, warnings = journal_in(tmp_path_factory.mktemp("journal"))
     written = [
         Record("a", Status.CRASHED, reason=reason, stderr=stderr),

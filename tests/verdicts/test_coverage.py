@@ -77,10 +77,10 @@ def test_a_case_that_no_longer_runs_is_a_regression(gemmwatch, index):
     assert gemmwatch(*run, names[0]).code == 0
     lost = gemmwatch(*run, names[1])
     assert lost.code == 1 and f"ran on {names[0]}" in lost.out and "1 lost" in lost.out
-    assert "Newly lost" in gemmwatch("status").out
+    assert "cases no longer run (lost" in gemmwatch("status").out
     assert gemmwatch(*run, names[2]).code == 0  # it is new only once
     assert gemmwatch(*run, names[3]).code == 0
-    assert "Newly lost" not in gemmwatch("status").out
+    assert "(lost" not in gemmwatch("status").out
     for cases in ([CASE], [CASE, NVFP4]):
         assert gemmwatch("compare", *names[:2], *cases, "--host", "night").code == 1
 

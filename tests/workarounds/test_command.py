@@ -12,9 +12,9 @@ EMPTY = "grouped_mm:m=5+0+3,n=16,k=16,dtype=bf16"
 SUMS = "nvfp4:m=4,n=32,k=8192,dtype=bf16,quantized=w"
 
 
-def judged(gemmwatch, *arguments):
+def judged(gemmwatch, *arguments, code=0):
     finished, found = gemmwatch.json("workarounds", *arguments)
-    assert finished.code == 0, finished
+    assert finished.code == code, finished
     [workaround] = found["workarounds"]
     return finished.out, workaround
 
@@ -100,7 +100,7 @@ def test_a_patch_that_no_case_reaches_is_not_said_to_be_useless(gemmwatch):
         "import mlx.core as mx\ndef apply():\n    mx.matmul = lambda x, w: x @ w\n"
     )
     case = "linear:m=4,n=8,k=8,dtype=fp32"
-    out, found = judged(gemmwatch, case, "--backend", "mlx", "--workaround", "patch.py")
+    out, found = judged(gemmwatch, case, "--backend", "mlx", "--workaround", "patch.py", code=2)
     assert (found["verdict"], "no case ran its code" in out) == ("not tested", True)
     with (gemmwatch.folder / "patch.py").open("a") as patch:
         patch.write("apply()\n")

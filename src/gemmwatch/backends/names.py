@@ -97,12 +97,12 @@ _LIBRARIES = (
 )
 
 
-def switches(variables: Mapping[str, str], backend: str | None = None) -> dict[str, str]:
-    """The variables that bear on a backend, or on any, as they may be published.
+def switches(variables: Mapping[str, str], backend: str) -> dict[str, str]:
+    """The variables that bear on a backend, as they may be published.
 
     Only a known switch keeps its value. A path or a secret is no switch, and is left out.
     """
-    libraries = [each for each in _LIBRARIES if backend is None or backend in each.backends]
+    libraries = [each for each in _LIBRARIES if backend in each.backends]
     found = {}
     for name, value in sorted(variables.items()):
         if "/" in value or names_a_secret(name):

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.privacy import escape_logins, without_login, without_secrets
+from gemmwatch.privacy import escape_logins, without_secrets
 
 _SECTIONS = ("global", "install", ":env:")  # each overrides those before it, as in pip
 
@@ -93,8 +93,3 @@ def _pip_settings() -> dict[str, str]:
         for section, name, value in entries
         if section == wanted
     }
-
-
-def redact(text: str) -> str:
-    """Without the credentials and query strings of the URLs in it."""
-    return without_login(text)

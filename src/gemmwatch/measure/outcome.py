@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Protocol
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.measure.reuse import Reuse
 from gemmwatch.measure.session import Session
 from gemmwatch.results.findings import Finding, fold, vanished
 from gemmwatch.results.interference import is_void
@@ -37,7 +36,10 @@ class Outcome:
     seconds: float = 0
     reused: int = 0
     """How many of the records came from the journal."""
-    reuse: Reuse = field(default_factory=Reuse)
+    recorded_on: str = ""
+    """The day of the oldest of those."""
+    spot_checked: int = 0
+    """How many of those were checked again just now; 0 if nothing could be run."""
     changed: str = ""
     """Why recorded cases were measured anew, if they were."""
     lost: dict[str, str] = field(default_factory=dict)

@@ -214,7 +214,8 @@ class Recorder:
             self.suite.reports,
             variants=patched,
             reused=len(jobs) - len(_missing(jobs, reuse.records)),
-            reuse=reuse,
+            recorded_on=reuse.since,
+            spot_checked=reuse.spot_checked,
             lost=_lost(records, run, history),
         )
 

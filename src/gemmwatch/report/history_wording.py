@@ -35,7 +35,7 @@ VERDICTS = {
 _SECTIONS = {
     Direction.BROKEN: "Newly wrong",
     Direction.INTERMITTENT: "Newly wrong",
-    Direction.LOST: "Newly lost",
+    Direction.LOST: "Newly wrong",
     Direction.SLOWER: "Newly slower",
     Direction.FIXED: "Newly fixed",
     Direction.FASTER: "Newly faster",

@@ -181,19 +181,19 @@ def _facts(records: Sequence[Record]) -> list[Text]:
 
 def _verdict(outcome: Outcome) -> Text:
     """The closing line: how much was judged, how much was not, and what that rests on."""
-    records, findings, reuse = outcome.records, outcome.findings, outcome.reuse
+    records, findings = outcome.records, outcome.findings
     counts = Counter(_counted_as(record, outcome) for record in records)
     words = ("right", "wrong", "crashed", "lost", "unsupported", "not judged")
     tally = ", ".join(f"{counts[word]:,} {word}" for word in words if counts[word]) or "no case"
     calls = wording.count(sum(record.calls for record in records), "call")
     parts = [f"{tally} ({calls}, {outcome.seconds:.1f} s)"]
-    recalled = outcome.reused and not reuse.spot_checked
+    recalled = outcome.reused and not outcome.spot_checked
     if recalled:
-        parts.append(f"recorded on {reuse.since}, not measured now")
+        parts.append(f"recorded on {outcome.recorded_on}, not measured now")
     elif outcome.reused:
         share = "all" if outcome.reused == len(records) else f"{outcome.reused:,}"
         parts.append(
-            f"{share} already recorded on {reuse.since}, {reuse.spot_checked:,} checked again now"
+            f"{share} already recorded on {outcome.recorded_on}, {outcome.spot_checked:,} checked again now"
         )
     parts += [
         f"{BACKENDS[name].framework} is installed too, but was not checked (--backend {name})"

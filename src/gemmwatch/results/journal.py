@@ -98,7 +98,8 @@ class Run:
         old = self.platform
         switches = public_switches(old.switches, old.backend)
         platform = replace(old, driver=scrub(old.driver), os=scrub(old.os), switches=switches)
-        return replace(self, platform=platform, repository=without_login(self.repository))
+        clean = without_login if ":" in self.repository else scrub  # an address, or a path
+        return replace(self, platform=platform, repository=clean(self.repository))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Run":

@@ -48,8 +48,8 @@ def find_workaround(root: Path, text: str) -> Workaround:
 
 
 def _read(path: Path, name: str, spec: str) -> Workaround:
-    path = path.resolve()
-    trees, imports = {path: _parsed(path)}, set[str]()
+    tree, path = _parsed(path), path.resolve()
+    trees, imports = {path: tree}, set[str]()
     unread = [path]
     while unread:
         for package in sorted(_imported(trees[unread.pop()]) - sys.stdlib_module_names):
