@@ -1,9 +1,9 @@
 """The experts of an MoE under skewed routing: decode, prefill and training."""
 
-from gemmwatch.measure.asv_tracks import asv_tracks
 from gemmwatch.ops.cases import Case, Form, Grad, GroupedMM, Pass
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
+from gemmwatch.runner.asv_tracks import asv_tracks
 from gemmwatch.suite.models import MIXTURE
 
 

@@ -1,9 +1,9 @@
 """The feed-forward projections of a dense LLM: decode, prefill and training."""
 
-from gemmwatch.measure.asv_tracks import asv_tracks
 from gemmwatch.ops.cases import Case, Grad, Linear, Pass
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
+from gemmwatch.runner.asv_tracks import asv_tracks
 from gemmwatch.suite.models import DENSE
 
 

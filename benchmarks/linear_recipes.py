@@ -2,7 +2,7 @@
 
 from gemmwatch.ops.cases import Case, Grad, Linear, Pass, Recipe
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.models import DENSE
 
 

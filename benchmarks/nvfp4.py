@@ -1,9 +1,9 @@
 """The same models with NVFP4 weights, and with NVFP4 activations too."""
 
-from gemmwatch.measure.asv_tracks import asv_tracks
 from gemmwatch.ops.cases import NVFP4, Case, Grad, GroupedNVFP4, Operands
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
+from gemmwatch.runner.asv_tracks import asv_tracks
 from gemmwatch.suite.models import DENSE, MIXTURE
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gemmwatch.ops.cases import REPEATED_CALLS, Case, Form, Grad, GroupedMM
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale
 from gemmwatch.suite import features
 from gemmwatch.suite.features import LADDER, LAYOUTS, PAST_POWERS
 from gemmwatch.suite.pairwise import pairwise
@@ -144,17 +144,17 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
     yield GroupedMM(m=(33, 0, 40), n=136, k=16384, dtype=dtype, grad=Grad.NONE)
 
 
-def random_case(draws: Draws, scale: Scale) -> Case:
-    rows, n, k = features.random_sizes(draws, scale, 3)
+def random_case(rng: Rng, scale: Scale) -> Case:
+    rows, n, k = features.random_sizes(rng, scale, 3)
     return GroupedMM(
-        m=features.random_groups(draws, rows),
+        m=features.random_groups(rng, rows),
         n=n // 32 * 8 + 8,
         k=k // 32 * 8 + 8,
-        dtype=features.one_of(draws, list(Dtype)),
-        x=features.one_of(draws, ALIGNED),
-        w=features.one_of(draws, [*ALIGNED, Layout.TRANSPOSED, Layout.PERMUTED]),
-        dy=features.one_of(draws, ALIGNED),
-        **features.one_of(draws, CALLS),
+        dtype=features.one_of(rng, list(Dtype)),
+        x=features.one_of(rng, ALIGNED),
+        w=features.one_of(rng, [*ALIGNED, Layout.TRANSPOSED, Layout.PERMUTED]),
+        dy=features.one_of(rng, ALIGNED),
+        **features.one_of(rng, CALLS),
     )
 
 

@@ -5,9 +5,9 @@ from itertools import permutations, product
 
 from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad, Linear
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale
 from gemmwatch.suite import features
 from gemmwatch.suite.features import BACKWARD, LADDER, LAYOUTS, PAST_POWERS
 from gemmwatch.suite.pairwise import pairwise
@@ -206,17 +206,17 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
     yield Linear(m=(128,), n=256, k=16384, dtype=dtype, grad=Grad.NONE)
 
 
-def random_case(draws: Draws, scale: Scale) -> Case:
-    rows, n, k = features.random_sizes(draws, scale, 3)
+def random_case(rng: Rng, scale: Scale) -> Case:
+    rows, n, k = features.random_sizes(rng, scale, 3)
     return Linear(
-        m=features.random_dimensions(draws, rows),
+        m=features.random_dimensions(rng, rows),
         n=n,
         k=k,
-        dtype=features.one_of(draws, list(Dtype)),
-        x=features.mostly_contiguous(draws),
-        w=features.mostly_contiguous(draws),
-        **features.one_of(draws, BIASES),
-        **features.one_of(draws, BACKWARD),
+        dtype=features.one_of(rng, list(Dtype)),
+        x=features.mostly_contiguous(rng),
+        w=features.mostly_contiguous(rng),
+        **features.one_of(rng, BIASES),
+        **features.one_of(rng, BACKWARD),
     )
 
 

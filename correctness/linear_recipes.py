@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad, Linear, Recipe
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.pairwise import pairwise
 
 # FP4 GEMMs give no fp16, and the default recipe's Hadamard transform takes only bf16.

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Case, Grad, GroupedNVFP4, Operands
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale
 from gemmwatch.suite import features
 from gemmwatch.suite.features import LAYOUTS, PAST_POWERS
 from gemmwatch.suite.pairwise import pairwise
@@ -91,19 +91,19 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
             yield NVFP4(m=(m,), n=n, k=k, dtype=dtype, **mode)
 
 
-def random_case(draws: Draws, scale: Scale) -> Case:
-    rows, n, k = features.random_sizes(draws, scale, 3)
-    common = {"k": k // 16 * 16 + 16, "dtype": features.one_of(draws, list(Dtype))}
-    if draws.index(5) == 0:
-        m = features.random_groups(draws, rows)
+def random_case(rng: Rng, scale: Scale) -> Case:
+    rows, n, k = features.random_sizes(rng, scale, 3)
+    common = {"k": k // 16 * 16 + 16, "dtype": features.one_of(rng, list(Dtype))}
+    if rng.index(5) == 0:
+        m = features.random_groups(rng, rows)
         return GroupedNVFP4(m=m, n=n // 32 * 8 + 8, **common, **WEIGHTS)
     return NVFP4(
-        m=features.random_dimensions(draws, rows),
+        m=features.random_dimensions(rng, rows),
         n=n,
-        x=features.mostly_contiguous(draws, PACKED),
-        w=features.mostly_contiguous(draws, PACKED),
+        x=features.mostly_contiguous(rng, PACKED),
+        w=features.mostly_contiguous(rng, PACKED),
         **common,
-        **features.one_of(draws, MODES),
+        **features.one_of(rng, MODES),
     )
 
 

@@ -2,7 +2,7 @@
 
 from gemmwatch.ops.cases import Case, GroupedNVFP4, Operands
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 
 MODES = [(Operands.W, True), (Operands.XW, False), (Operands.XW, True)]
 SHAPES = [((0, 5, 9), 8, 48), ((70, 0, 1, 34), 64, 512)]

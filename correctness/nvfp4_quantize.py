@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from gemmwatch.ops.cases import REPEATED_CALLS, Case, Quantize
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale
 from gemmwatch.suite import features
 from gemmwatch.suite.features import LAYOUTS, PAST_POWERS
 from gemmwatch.suite.pairwise import pairwise
@@ -37,12 +37,12 @@ def sweep(dtype: Dtype) -> Iterator[Case]:
         yield Quantize(m=m, k=32, dtype=dtype, calls=REPEATED_CALLS)
 
 
-def random_case(draws: Draws, scale: Scale) -> Case:
-    rows, k = features.random_sizes(draws, Scale.CPU, 2)
+def random_case(rng: Rng, scale: Scale) -> Case:
+    rows, k = features.random_sizes(rng, Scale.CPU, 2)
     return Quantize(
-        m=features.random_dimensions(draws, -(-rows // 8)),
+        m=features.random_dimensions(rng, -(-rows // 8)),
         k=k // 64 * 16 + 16,
-        dtype=features.one_of(draws, list(Dtype)),
-        x=features.mostly_contiguous(draws),
-        global_scale=bool(draws.index(2)),
+        dtype=features.one_of(rng, list(Dtype)),
+        x=features.mostly_contiguous(rng),
+        global_scale=bool(rng.index(2)),
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Case, Operands, Quantize
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.pairwise import pairwise
 
 

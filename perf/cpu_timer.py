@@ -13,9 +13,9 @@ import numpy as np
 
 from gemmwatch.backends.base import Backend
 from gemmwatch.backends.opening import open_backend
+from gemmwatch.checks.caller import Loaded
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.worker.caller import Loaded
 from gemmwatch.worker.timing import Timer, timed_probe
 from perf.figure import Figure
 

@@ -10,9 +10,9 @@ from dataclasses import replace
 from itertools import combinations
 from unittest.mock import patch
 
-from gemmwatch.drift.local import LocalModel, Setup
-from gemmwatch.drift.recording import Prompt, Recording, Steps
-from gemmwatch.drift.verdict import Verdict, judge
+from gemmwatch.commands.drift.local import LocalModel, Setup
+from gemmwatch.commands.drift.recording import Prompt, Recording, Steps
+from gemmwatch.commands.drift.verdict import Verdict, judge
 from gemmwatch.oracle.formats import Dtype
 from perf.drift_faults import faults
 from perf.figure import Figure

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gemmwatch.drift.recording import (
+from gemmwatch.commands.drift.recording import (
     CANDIDATES,
     Engine,
     ModelFacts,
@@ -16,7 +16,7 @@ from gemmwatch.drift.recording import (
     Steps,
     Token,
 )
-from gemmwatch.drift.storage import save
+from gemmwatch.commands.drift.storage import save
 from gemmwatch.oracle.formats import Dtype
 from perf.commands import GEMMWATCH, timed
 from perf.figure import Figure

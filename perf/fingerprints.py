@@ -11,9 +11,10 @@ from unittest.mock import patch
 import numpy as np
 
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.results.records import Record, Scale, to_json
+from gemmwatch.checks import caller
+from gemmwatch.checks import product as check_gemm
+from gemmwatch.records.record import Record, Scale, to_json
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker import caller, check_gemm
 from gemmwatch.worker.serve import measure
 from perf.commands import ROOT
 from perf.figure import Figure

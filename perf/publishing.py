@@ -14,8 +14,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gemmwatch.results.journal import FORMAT, Journal, Run, Setup
-from gemmwatch.results.records import (
+from gemmwatch.journal.storage import FORMAT, Journal, Run, Setup
+from gemmwatch.records.record import (
     Fault,
     Kind,
     Platform,
@@ -33,7 +33,7 @@ BUILDS, SERIES, SAMPLES = 1000, 300, 20
 _ASV = (sys.executable, "-m", "asv", "publish")
 _WITHOUT_BOARD = """
 from asv.main import main
-from gemmwatch.report import asv_plugin
+from gemmwatch.commands.publish import asv_plugin
 asv_plugin.Board.publish = lambda *_: None
 main()
 """
@@ -82,9 +82,9 @@ def write_history(folder: Path, builds: int) -> None:
     shutil.copy(ROOT / "asv.conf.json", folder)
     shutil.copytree(ROOT / "correctness", folder / "correctness")
     (folder / "results").mkdir()
-    draws = random.Random(0)
+    rng = random.Random(0)
     for night in range(builds):
-        records = (_record(case, night / builds, draws) for case in range(SERIES))
+        records = (_record(case, night / builds, rng) for case in range(SERIES))
         lines = [{"format": FORMAT, "run": to_json(_run(night))}, *map(to_json, records)]
         text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
         (folder / "results" / f"{night}.jsonl").write_text(text)
@@ -97,18 +97,15 @@ def _run(night: int) -> Run:
     return Run(moment, "made-up", "cpu-nightly", name, moment, "", "", Setup(1, 1, {}), platform)
 
 
-def _record(case: int, progress: float, draws: random.Random) -> Record:
+def _record(case: int, progress: float, rng: random.Random) -> Record:
     """One case in ten slows down at some point, and one in twenty is wrong for a while."""
     id, turn = f"linear:m={case + 1},n=64,k=64,dtype=fp32", (case + 1) / (SERIES + 1)
     if case % 20 == 1 and turn < progress < turn + 0.1:
         return Record(id, Status.WRONG, Role.TIMED, faults=(_FAULT,), errors={"y": 1e4})
     level = (
-        1e-4
-        * (case + 1)
-        * draws.gauss(1, 0.02)
-        * (1.5 if case % 10 == 0 and progress > turn else 1)
+        1e-4 * (case + 1) * rng.gauss(1, 0.02) * (1.5 if case % 10 == 0 and progress > turn else 1)
     )
-    samples = sorted(float(f"{level * draws.gauss(1, 0.01):.5g}") for _ in range(SAMPLES))
+    samples = sorted(float(f"{level * rng.gauss(1, 0.01):.5g}") for _ in range(SAMPLES))
     low, median, high = (samples[SAMPLES * quarter // 4] for quarter in (1, 2, 3))
     timing = Timing(tuple(samples), 10, median, low, high, "warm", 1.25, 12.5)
     return Record(id, Status.OK, Role.TIMED, calls=11, errors={"y": 1.5}, timing=timing)

@@ -28,10 +28,10 @@ Job = Callable[[Path, int], Ran]
 
 
 def case_file(folder: Path, count: int, options: str = "") -> tuple[str, Path]:
-    draws, cases = random.Random(count), set()
+    rng, cases = random.Random(count), set()
     while len(cases) < count:
-        m, n, k = (draws.randint(1, 48) for _ in range(3))
-        cases.add(f"linear:m={m},n={n},k={k},dtype={draws.choice(['fp32', 'bf16'])}{options}")
+        m, n, k = (rng.randint(1, 48) for _ in range(3))
+        cases.add(f"linear:m={m},n={n},k={k},dtype={rng.choice(['fp32', 'bf16'])}{options}")
     (folder / "cases.txt").write_text("\n".join(sorted(cases)))
     return "--cases", folder / "cases.txt"
 

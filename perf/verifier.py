@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gemmwatch.ops.masks import mask
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.exact import verify_exact
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.product import ORIGIN, Product, Tally
+from gemmwatch.oracle.rng import Rng
 from perf.figure import Figure
 
 
@@ -18,8 +18,8 @@ def best(work: Callable[[], object], repeats: int) -> float:
 
 
 def operands(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    draws = Draws("perf")
-    x, w = draws.signs((size, size)), draws.signs((size, size))
+    rng = Rng("perf")
+    x, w = rng.signs((size, size)), rng.signs((size, size))
     mask(w, size // 1024, 0)
     return x, w, (x @ w.T).astype(Dtype.BF16.info.storage)
 
@@ -27,7 +27,7 @@ def operands(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def verify(x: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
     tally = Tally()
     claim = Product(y[None], ORIGIN, ORIGIN, x[None], w.T[None])
-    verify_exact(claim, Dtype.BF16.info, Draws("weights"), tally)
+    verify_exact(claim, Dtype.BF16.info, Rng("weights"), tally)
     assert (tally.judged, tally.wrong) == (y.size, 0)
 
 

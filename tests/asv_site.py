@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gemmwatch.results.journal import Journal
+from gemmwatch.journal.storage import Journal
 
 
 class Site:

@@ -4,8 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from gemmwatch.drift.decoding import rank
-from gemmwatch.drift.recording import Engine, ModelFacts, Prompt, Recording, Step, Steps, Token
+from gemmwatch.commands.drift.decoding import rank
+from gemmwatch.commands.drift.recording import (
+    Engine,
+    ModelFacts,
+    Prompt,
+    Recording,
+    Step,
+    Steps,
+    Token,
+)
 from gemmwatch.oracle.formats import Dtype
 
 WORDS = 200

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from gemmwatch.results.journal import Run, Setup
-from gemmwatch.results.records import Fault, Kind, Platform, Record, Role, Scale, Status, Timing
+from gemmwatch.journal.storage import Run, Setup
+from gemmwatch.records.record import Fault, Kind, Platform, Record, Role, Scale, Status, Timing
 
 CASE = "linear:m=1,n=8,k=8,dtype=fp32"
 PLATFORM = Platform(

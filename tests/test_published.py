@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import planted
-from explain.planting import plant
+from commands.explain.planting import plant
 from gemmwatch.privacy import scrub
 from loopback import Index
 

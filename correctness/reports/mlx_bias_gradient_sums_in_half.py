@@ -5,7 +5,7 @@ The gradient of 4096 ones is 256 in bf16 and 2048 in fp16.
 
 from gemmwatch.ops.cases import Linear
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Kind, Scale
+from gemmwatch.records.record import Kind, Scale
 from gemmwatch.suite.error_sizes import rounding_explains
 from gemmwatch.suite.reports import Report
 

@@ -5,7 +5,7 @@ no case fails reliably, and the report lists none: one that passed would announc
 gone. The sweep's empty cases meet it now and then.
 """
 
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.reports import Report
 
 report = Report(

@@ -2,7 +2,7 @@
 
 from gemmwatch.ops.cases import NVFP4, Operands
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.reports import Report
 
 report = Report(

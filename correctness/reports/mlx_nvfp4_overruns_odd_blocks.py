@@ -6,7 +6,7 @@ gradient writes beyond its result. How the process ends depends on what lay ther
 
 from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Operands
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.reports import Report
 
 report = Report(

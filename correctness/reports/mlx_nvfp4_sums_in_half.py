@@ -6,7 +6,7 @@ A sum of ones in bf16 stops at 4096 in y, which adds a block at a time, and at 2
 from gemmwatch.ops.cases import NVFP4, Operands
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.nvfp4 import BLOCK
-from gemmwatch.results.records import Deviation, Kind, Scale
+from gemmwatch.records.record import Deviation, Kind, Scale
 from gemmwatch.suite.error_sizes import rounding_explains
 from gemmwatch.suite.reports import Report
 

@@ -5,7 +5,7 @@ Which one depends on the release.
 
 from gemmwatch.ops.cases import Quantize
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.reports import Report
 
 report = Report(

@@ -6,7 +6,7 @@ So 0.75, 1.75 and 3.5 become 0.5, 1.5 and 3, where MLX's own qqmm makes them 1, 
 from gemmwatch.ops.cases import Quantize
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Deviation, Kind, Scale
+from gemmwatch.records.record import Deviation, Kind, Scale
 from gemmwatch.suite.reports import Report
 
 SHORTFALLS = (0.5 / 1 - 1, 1.5 / 2 - 1, 3 / 4 - 1)

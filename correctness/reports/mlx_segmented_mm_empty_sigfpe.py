@@ -5,7 +5,7 @@ The weight gradient of gather_mm with sorted indices is a segmented_mm.
 
 from gemmwatch.ops.cases import GroupedMM
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.reports import Report
 
 report = Report(

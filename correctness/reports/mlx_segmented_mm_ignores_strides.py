@@ -7,7 +7,7 @@ transposed x or dy, or a dy with gaps, which MLX copies into that order.
 from gemmwatch.ops.cases import Form, GroupedMM
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.reports import Report
 
 SHAPE = {"m": (3, 5), "n": 8, "k": 8, "form": Form.WGRAD}

@@ -8,9 +8,9 @@ import torch
 from backends.measuring import measured
 from backends.te_double import H100, MI300, MI355, pretend
 from gemmwatch.backends.torch_cuda import TorchCuda
-from gemmwatch.investigate.explain.script.plan import WRONG, Inputs, Plan
-from gemmwatch.investigate.explain.script.writing import write
-from gemmwatch.investigate.explain.symptom import Symptom
+from gemmwatch.commands.explain.script.plan import WRONG, Inputs, Plan
+from gemmwatch.commands.explain.script.writing import write
+from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.ops.ids import parse_id
 from mutation.mutant import EVERY_PRODUCT, linear
 from mutation.torch_patches import installed

@@ -9,7 +9,7 @@ import torch
 from backends.measuring import measured
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.errors import CannotRun
-from gemmwatch.results.records import Kind, Scale, Status
+from gemmwatch.records.record import Kind, Scale, Status
 
 LINEAR = "linear:m=32,n=64,k=128,dtype=fp32,bias=1"
 GROUPED = "grouped_mm:m=16+8+24,n=64,k=128,dtype=fp32"

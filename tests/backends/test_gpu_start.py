@@ -5,8 +5,8 @@ import warnings
 import pytest
 import torch
 
-from gemmwatch import gpus
 from gemmwatch.backends.opening import open_backend
+from gemmwatch.devices import gpus
 from gemmwatch.errors import CannotRun
 
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 11040)."

@@ -8,7 +8,7 @@ from gemmwatch.backends import mlx_limits as limits
 from gemmwatch.backends.mlx import Mlx
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.records import Status
+from gemmwatch.records.record import Status
 
 DENSE = "nvfp4:m=1,n=8,k=64,dtype=fp32,quantized="
 GROUPED = "nvfp4:m=3+0+2,n=8,k=64,dtype=fp32,quantized="

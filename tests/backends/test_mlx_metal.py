@@ -9,7 +9,7 @@ from backends.measuring import measured
 from gemmwatch.backends.mlx import Mlx
 from gemmwatch.backends.mlx_metal import partials
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.records import Kind, Status
+from gemmwatch.records.record import Kind, Status
 
 M1, M2_ULTRA, M3, M5 = "applegpu_g13g", "applegpu_g14d", "applegpu_g15s", "applegpu_g17s"
 HALF = ("bf16", "fp16")

@@ -73,9 +73,9 @@ def test_the_same_as_the_librarys_own_default_is_a_finding(gemmwatch, setting):
 
 WRITE_SCRIPT = """
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.investigate.explain.script.plan import Inputs, Plan
-from gemmwatch.investigate.explain.script.writing import write
-from gemmwatch.investigate.explain.symptom import Symptom
+from gemmwatch.commands.explain.script.plan import Inputs, Plan
+from gemmwatch.commands.explain.script.writing import write
+from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.ops.ids import parse_id
 case = parse_id("linear:m=16,n=32,k=64,dtype=fp32")
 traits = open_backend("torch-cpu").traits(case)

@@ -14,7 +14,7 @@ from gemmwatch.backends.opening import open_backend
 from gemmwatch.backends.torch_cuda import TorchCuda
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.records import Status
+from gemmwatch.records.record import Status
 from gemmwatch.worker.timing import timed_call, timed_probe
 
 NEWEST = Release.installed()

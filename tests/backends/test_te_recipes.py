@@ -10,7 +10,7 @@ from backends.te_double import B200, GRID, MI300, Double
 from backends.te_release import Release
 from command import ROOT
 from gemmwatch.ops.ids import format_id
-from gemmwatch.results.records import Kind, Scale, Status
+from gemmwatch.records.record import Kind, Scale, Status
 from gemmwatch.suite.loading import Suite
 
 RELEASE = Release.installed()

@@ -10,13 +10,13 @@ from gemmwatch.ops.cases import Quantize
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.oracle import nvfp4
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.quantizer import verify_codes, verify_scales
+from gemmwatch.oracle.rng import Rng
 
 
 def probes(dtype):
-    made = QuantizeProbes(Quantize(m=(64,), k=512, dtype=dtype, global_scale=True), Draws("te"))
+    made = QuantizeProbes(Quantize(m=(64,), k=512, dtype=dtype, global_scale=True), Rng("te"))
     return {probe.name: probe for probe in (made.exact(), made.gaussian(), *made.edges())}
 
 

@@ -5,7 +5,7 @@ import torch
 
 from backends.measuring import measured
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.results.records import Status
+from gemmwatch.records.record import Status
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA or ROCm GPU")
 

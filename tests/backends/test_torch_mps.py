@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from backends.measuring import measured
-from gemmwatch import gpus
 from gemmwatch.backends.torch_mps import TorchMps
+from gemmwatch.devices import gpus
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.records import Status
+from gemmwatch.records.record import Status
 
 BF16 = "linear:m=2,n=8,k=8,dtype=bf16"
 FP32 = "linear:m=2,n=8,k=8,dtype=fp32"

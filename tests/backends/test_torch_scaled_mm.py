@@ -8,12 +8,12 @@ from torchao.prototype.mx_formats.utils import from_blocked, to_blocked
 from backends.measuring import measured
 from gemmwatch.backends import torch_scaled_mm as native
 from gemmwatch.backends.torch_cpu import TorchCpu
+from gemmwatch.checks.caller import Loaded
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.draws import Draws
-from gemmwatch.results.records import Status
-from gemmwatch.worker.caller import Loaded
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Status
 
 ALIGNED = "nvfp4:m=5,n=48,k=96,dtype=bf16,quantized=xw"
 NATIVE = [
@@ -38,7 +38,7 @@ class Native(TorchCpu):
 
 def on_meta(id):
     case = parse_id(id)
-    probe = ExactProbes(case, case.dtype.info, Draws(id)).next()
+    probe = ExactProbes(case, case.dtype.info, Rng(id)).next()
     tensors = Loaded(TorchCpu(), probe).tensors
     return case, {name: tensor.to("meta") for name, tensor in tensors.items()}
 
@@ -59,7 +59,7 @@ def test_meta_device_rejects_scales_without_padding(entry, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 6), (128, 4), (129, 5), (300, 17)])
 def test_swizzle_equals_torchao(shape):
-    scales = torch.from_numpy(1 + Draws("scales").below(126, shape)).to(torch.uint8)
+    scales = torch.from_numpy(1 + Rng("scales").below(126, shape)).to(torch.uint8)
     assert torch.equal(native.swizzle(scales), to_blocked(scales).flatten())
 
 

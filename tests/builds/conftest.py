@@ -6,7 +6,7 @@ from command import Command
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.hosts import load_host
 from gemmwatch.builds.sources import user_sources
-from gemmwatch.results.journal import Journal
+from gemmwatch.journal.storage import Journal
 from loopback import Index
 
 

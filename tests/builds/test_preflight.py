@@ -8,11 +8,11 @@ from dataclasses import replace
 import pytest
 
 from command import ROOT
-from gemmwatch import gpus, machine
 from gemmwatch.builds import preflight
 from gemmwatch.builds.hosts import load_host
+from gemmwatch.devices import gpus, machine
+from gemmwatch.devices.gpus import Device
 from gemmwatch.errors import CannotRun, Unsupported
-from gemmwatch.gpus import Device
 
 CASE = "linear:m=2,n=8,k=8,dtype=fp32"
 H100, B200 = "NVIDIA H100 80GB HBM3", "NVIDIA B200"

@@ -6,10 +6,11 @@ from importlib import metadata
 
 import pytest
 
-from gemmwatch.builds.build import BuildUnavailable, Line
+from gemmwatch.builds.build import BuildUnavailable
 from gemmwatch.builds.environments import prepare
 from gemmwatch.builds.upstream import upstream_ref
 from gemmwatch.errors import CannotRun
+from gemmwatch.records.versions import Line
 from loopback import NIGHTLIES, Upstream, stand_in, write_wheel
 
 CASE = "linear:m=2,n=8,k=8,dtype=fp32"

@@ -3,7 +3,7 @@
 import pytest
 
 import samples
-from gemmwatch.results.journal import Journal
+from gemmwatch.journal.storage import Journal
 
 
 @pytest.fixture

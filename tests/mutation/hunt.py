@@ -10,7 +10,7 @@ from command import ROOT
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import steps_of
-from gemmwatch.results.records import Role, Status
+from gemmwatch.records.record import Role, Status
 from gemmwatch.suite.loading import Suite
 from gemmwatch.worker.serve import measure
 from mutation.sites import entry_of, sites_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from gemmwatch.results.records import Kind
+from gemmwatch.records.record import Kind
 
 STRUCTURE, PRECISION = Kind.STRUCTURE, Kind.PRECISION
 EVERY_PRODUCT = "y dx dw"

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 
 from gemmwatch.backends.base import declining
+from gemmwatch.checks.caller import Loaded
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, steps_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype, same_bits
-from gemmwatch.worker.caller import Loaded
+from gemmwatch.oracle.rng import Rng
 from mutation.hunt import backend_of, exposed, installed
 
 _DTYPES = {Dtype.FP32: torch.float32, Dtype.BF16: torch.bfloat16, Dtype.FP16: torch.float16}
@@ -28,7 +28,7 @@ _DTYPES = {Dtype.FP32: torch.float32, Dtype.BF16: torch.bfloat16, Dtype.FP16: to
 @cache
 def _gaussian(case):
     """Scaled as an initialiser would, or the default tolerances would fail right fp32 kernels."""
-    operands = RealProbes(case, Contract(), Draws("peers")).gaussian().operands
+    operands = RealProbes(case, Contract(), Rng("peers")).gaussian().operands
     for name, terms in (("x" if isinstance(case, NVFP4) else "w", case.k), ("dy", case.rows)):
         if isinstance(operands.get(name), np.ndarray):
             operands[name] = case.dtype.info.round(operands[name] / math.sqrt(max(terms, 1)))

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 import pytest
 
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.results.records import Kind, Status
+from gemmwatch.records.record import Kind, Status
 from mutation.hunt import backend_of, exposed, failures, installed, judge
 from mutation.right_kernels import allowed, kernels
 

@@ -4,8 +4,8 @@ import pytest
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
+from gemmwatch.oracle.rng import Rng
 
 SUMS = {
     "y": ("mk,nk->mnk", "x", "w", 2),
@@ -17,7 +17,7 @@ SUMS = {
 @pytest.mark.parametrize("sizes", ["m=2,n=3,k=2500", "m=2100,n=2,k=3", "m=1100,n=1030,k=1"])
 def test_the_rounds_cover_every_term_of_every_output_with_short_sums(sizes):
     case = parse_id(f"linear:{sizes},dtype=bf16")
-    probes = ExactProbes(case, Dtype.BF16.info, Draws("cover"))
+    probes = ExactProbes(case, Dtype.BF16.info, Rng("cover"))
     seen = dict.fromkeys(SUMS, False)
     for _ in range(probes.rounds):
         probe = probes.next()
@@ -34,5 +34,5 @@ def test_the_rounds_cover_every_term_of_every_output_with_short_sums(sizes):
 
 def test_a_quantised_x_survives_a_quantiser():
     case = parse_id("nvfp4:m=8,n=8,k=256,dtype=bf16,quantized=xw,global_scale=1")
-    x = ExactProbes(case, Dtype.BF16.info, Draws("lossless")).next().operands["x"]
+    x = ExactProbes(case, Dtype.BF16.info, Rng("lossless")).next().operands["x"]
     assert np.array_equal(nvfp4.quantize(x.decode(), x.global_scale).decode(), x.decode())

@@ -10,7 +10,7 @@ from command import ROOT
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import OPS, GroupedNVFP4, Sequence
 from gemmwatch.ops.ids import format_id, parse_id
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
 
 PLAIN = "linear:m=2x13,n=1024,k=1024,dtype=bf16"

@@ -4,9 +4,9 @@ import pytest
 
 from gemmwatch.oracle import nvfp4
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.quantizer import verify_codes, verify_scales
+from gemmwatch.oracle.rng import Rng
 
 
 def test_every_code_and_scale_decodes_as_ml_dtypes_does():
@@ -37,7 +37,7 @@ def test_the_reference_quantiser_matches_torchao_on_gaussian_fp32(two_level):
     import torch
     from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize
 
-    values = Draws("torchao").gaussian(Dtype.FP32, (64, 256))
+    values = Rng("torchao").gaussian(Dtype.FP32, (64, 256))
     scale = float(np.float32(np.abs(values).max() / nvfp4.LARGEST)) if two_level else None
     theirs = nvfp4_quantize(torch.from_numpy(values), 16, scale and torch.tensor(scale))
     ours = nvfp4.quantize(values, scale)

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gemmwatch.oracle.contract import Bound, Contract
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.exact import verify_exact
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.product import ORIGIN, Product, Tally
 from gemmwatch.oracle.real import verify_real
+from gemmwatch.oracle.rng import Rng
 
 sides = st.integers(1, 130)
 
@@ -20,21 +20,21 @@ def claim(a, b, got):
 def exactly(a, b, got):
     tally = Tally()
     with np.errstate(all="ignore"):
-        verify_exact(claim(a, b, got), Dtype.FP32.info, Draws("weights"), tally)
+        verify_exact(claim(a, b, got), Dtype.FP32.info, Rng("weights"), tally)
     return tally
 
 
 def really(a, b, got, dtype, contract=None):
     tally, bound = Tally(), Bound(dtype.info, contract or Contract())
     with np.errstate(all="ignore"):
-        verify_real(claim(a, b, got), bound, None, True, Draws("rows"), tally)
+        verify_real(claim(a, b, got), bound, None, True, Rng("rows"), tally)
     return tally
 
 
 @given(sides, sides, sides, st.sampled_from([1, -2, 2**-10, 1e30, np.nan, np.inf]), st.data())
 def test_one_wrong_element_is_found_and_located(m, n, k, error, data):
-    draws = Draws(f"{m} {n} {k}")
-    a, b = draws.signs((m, k)), draws.signs((k, n))
+    rng = Rng(f"{m} {n} {k}")
+    a, b = rng.signs((m, k)), rng.signs((k, n))
     got = a @ b
     assert exactly(a, b, got).wrong == 0
     row, column = data.draw(st.integers(0, m - 1)), data.draw(st.integers(0, n - 1))
@@ -44,8 +44,8 @@ def test_one_wrong_element_is_found_and_located(m, n, k, error, data):
 
 
 def test_errors_that_cancel_along_a_row_are_found():
-    draws = Draws("cancel")
-    a, b = draws.signs((64, 64)), draws.signs((64, 64))
+    rng = Rng("cancel")
+    a, b = rng.signs((64, 64)), rng.signs((64, 64))
     got = a @ b
     got[5, :2] += [1, -1]
     assert exactly(a, b, got).wrong == 2
@@ -53,8 +53,8 @@ def test_errors_that_cancel_along_a_row_are_found():
 
 @given(st.sampled_from(list(Dtype)), st.integers(1, 3000), st.booleans(), st.booleans())
 def test_a_sequential_fp32_sum_is_within_the_bound_even_when_sorted(dtype, k, positive, ordered):
-    draws = Draws(f"{dtype} {k}")
-    a, b = draws.gaussian(dtype, (4, k)), draws.gaussian(dtype, (k, 4))
+    rng = Rng(f"{dtype} {k}")
+    a, b = rng.gaussian(dtype, (4, k)), rng.gaussian(dtype, (k, 4))
     a, b = (np.abs(a), np.abs(b)) if positive else (a, b)
     terms = a[:, :, None] * b[None]
     terms = np.sort(terms, axis=1) if ordered else terms
@@ -64,8 +64,8 @@ def test_a_sequential_fp32_sum_is_within_the_bound_even_when_sorted(dtype, k, po
 
 @pytest.mark.parametrize("dtype", [Dtype.BF16, Dtype.FP16])
 def test_correct_rounding_has_error_one_and_rounding_twice_is_beyond_the_bound(dtype):
-    draws = Draws("twice")
-    a, b = draws.gaussian(dtype, (64, 64)), draws.gaussian(dtype, (64, 64))
+    rng = Rng("twice")
+    a, b = rng.gaussian(dtype, (64, 64)), rng.gaussian(dtype, (64, 64))
     round = dtype.info.round
     assert really(a, b, round(a @ b), dtype).error == pytest.approx(1, abs=0.05)
     split = round(round(a[:, :32] @ b[:32]) + round(a[:, 32:] @ b[32:]))
@@ -74,8 +74,8 @@ def test_correct_rounding_has_error_one_and_rounding_twice_is_beyond_the_bound(d
 
 
 def test_a_sampled_product_still_shows_one_nan_anywhere():
-    draws = Draws("stray")
-    a, b = draws.gaussian(Dtype.FP32, (900, 32)), draws.gaussian(Dtype.FP32, (32, 900))
+    rng = Rng("stray")
+    a, b = rng.gaussian(Dtype.FP32, (900, 32)), rng.gaussian(Dtype.FP32, (32, 900))
     got = a @ b
     assert really(a, b, got, Dtype.FP32).judged < got.size / 10
     got[417, 301] = np.nan
@@ -84,11 +84,11 @@ def test_a_sampled_product_still_shows_one_nan_anywhere():
 
 
 def test_a_global_scale_may_follow_a_rounding_among_subnormals():
-    bf16, draws = Dtype.BF16.info, Draws("subnormal")
-    a = bf16.round(draws.gaussian(Dtype.BF16, (64, 16)) * np.float32(2.0**-131))
-    b, scale, tally = draws.gaussian(Dtype.BF16, (16, 64)), np.float32(0.375), Tally()
+    bf16, rng = Dtype.BF16.info, Rng("subnormal")
+    a = bf16.round(rng.gaussian(Dtype.BF16, (64, 16)) * np.float32(2.0**-131))
+    b, scale, tally = rng.gaussian(Dtype.BF16, (16, 64)), np.float32(0.375), Tally()
     got = bf16.round(bf16.round(a.astype(np.float64) @ b) * scale)
     bound = Bound(bf16, Contract(), scaled_late=True)
-    verify_real(claim(a, b * scale, got), bound, None, True, draws, tally)
+    verify_real(claim(a, b * scale, got), bound, None, True, rng, tally)
     assert tally.wrong == 0
     assert really(a, b * scale, got, Dtype.BF16).wrong > 0

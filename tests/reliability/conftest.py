@@ -1,7 +1,7 @@
 import pytest
 
 from builds.conftest import catalogue, gemmwatch, index, refused  # noqa: F401
-from gemmwatch.results.journal import Journal
+from gemmwatch.journal.storage import Journal
 
 
 @pytest.fixture

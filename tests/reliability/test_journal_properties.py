@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import samples
+from gemmwatch.journal.storage import Journal
 from gemmwatch.privacy import scrub
-from gemmwatch.results.interference import is_void
-from gemmwatch.results.journal import Journal
-from gemmwatch.results.records import Fault, Record, Timing
+from gemmwatch.records.infra import is_infra_failure
+from gemmwatch.records.record import Fault, Record, Timing
 
 PLAIN = {
     int: st.integers(0, 1 << 63),
@@ -43,7 +43,9 @@ RECORDS = any_value(
     stderr=PLAIN[str].map(scrub),
     sweep=st.just("12-9f3a1c"),
     faults=st.tuples(any_value(Fault)) | st.just(()),
-).filter(lambda record: (record.faults or record.status != "wrong") and not is_void(record))
+).filter(
+    lambda record: (record.faults or record.status != "wrong") and not is_infra_failure(record)
+)
 
 
 def written(folder, records):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from asv_site import Site
-from gemmwatch.results.journal import Journal
+from gemmwatch.journal.storage import Journal
 
 KEPT = Path(__file__).parent / "journals"
 FIRST = KEPT / "format1"

@@ -44,9 +44,9 @@ def kill_at_random(gemmwatch, arguments, moments, leftovers, check):
 
     start = time.monotonic()
     begin().communicate()
-    seconds, draws = time.monotonic() - start, random.Random(arguments[0])
+    seconds, rng = time.monotonic() - start, random.Random(arguments[0])
     for part in range(moments):
-        share = (part + draws.random()) / moments
+        share = (part + rng.random()) / moments
         while True:
             process, start = begin(), time.monotonic()
             try:

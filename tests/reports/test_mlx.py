@@ -16,8 +16,8 @@ from uv import find_uv_bin
 from command import ROOT, Command
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.ops.ids import format_id
-from gemmwatch.results.findings import fold
-from gemmwatch.results.records import Platform, Record, Status
+from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
 
 pytestmark = pytest.mark.skipif(

@@ -7,8 +7,8 @@ from backends.te_double import MI300, Double
 from backends.test_te_recipes import RELEASE
 from command import ROOT
 from gemmwatch.ops.ids import format_id
-from gemmwatch.results.remedies import is_meant
 from gemmwatch.suite.loading import Suite
+from gemmwatch.suite.workaround_results import is_meant
 
 [REPORT] = [report for report in Suite(ROOT).reports if report.name == "rocm-te-bf16-forward"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from command import ROOT
 from gemmwatch.errors import CannotRun
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.location import suite_root
 

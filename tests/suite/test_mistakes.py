@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
 
 ID = "linear:m=2,n=8,k=8,dtype=fp32"
@@ -57,7 +57,7 @@ def test_in_its_cases(tmp_path, folder, source, cause):
     ("source", "cause"),
     [
         ("huge = 3", "`huge`: a list"),
-        ("def random_case(draws, scale): return None", "`random_case`: None is neither"),
+        ("def random_case(rng, scale): return None", "`random_case`: None is neither"),
         (f"def cases(scale): return itertools.repeat({ID!r})", "at most 100,000 cases"),
     ],
 )

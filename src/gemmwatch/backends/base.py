@@ -19,7 +19,7 @@ from gemmwatch.ops.cases import Case, Gemm, Quantize
 from gemmwatch.ops.layouts import View
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.results.records import Platform, Scale
+from gemmwatch.records.record import Platform, Scale
 
 Tensor = Any
 Tensors = Mapping[str, Tensor]

@@ -10,11 +10,11 @@ from typing import TypeVar
 import mlx.core as mx
 import numpy as np
 
-from gemmwatch import machine
 from gemmwatch.backends import mlx_calls as calls
 from gemmwatch.backends import mlx_limits as limits
 from gemmwatch.backends import mlx_metal
 from gemmwatch.backends.base import Backend, Call, Tensor, Tensors
+from gemmwatch.devices import machine
 from gemmwatch.ops.cases import (
     NVFP4,
     Case,
@@ -28,9 +28,9 @@ from gemmwatch.ops.cases import (
 from gemmwatch.ops.layouts import View
 from gemmwatch.oracle import nvfp4
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.results.records import Platform, Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Platform, Scale
 
 _BF16 = Dtype.BF16.info.storage
 _VERSION = tuple(map(int, re.findall(r"\d+", mx.__version__)[:3]))
@@ -154,7 +154,7 @@ def _kernel(case: Gemm, tensors: Tensors) -> Kernel:
         return lambda t: calls.segmented_mm(t["x"], t["dy"], segments)
     groups = np.repeat(np.arange(len(case.m), dtype=np.uint32), case.m)
     if isinstance(case, GroupedMM) and case.shuffled:
-        order = np.argsort(Draws("routing").below(1 << 30, groups.shape), kind="stable")
+        order = np.argsort(Rng("routing").below(1 << 30, groups.shape), kind="stable")
         there, back, ids = (mx.array(a) for a in (order, np.argsort(order), groups[order]))
         return lambda t: calls.gather_mm(t["x"][there], t["w"], ids, in_order=False)[back]
     ids = mx.array(groups)

@@ -10,18 +10,18 @@ from importlib import import_module
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gemmwatch import machine
 from gemmwatch.backends import te_calls as calls
 from gemmwatch.backends import te_limits as limits
 from gemmwatch.backends.base import Call, Tensor, Tensors
 from gemmwatch.backends.torch_cuda import TorchCuda
 from gemmwatch.backends.torch_scaled_mm import DTYPES
+from gemmwatch.devices import machine
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Gemm, Linear, Quantize, Recipe
 from gemmwatch.oracle import nvfp4
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.results.records import Platform
+from gemmwatch.records.record import Platform
 
 _NO_ALGORITHM = ("Unable to find suitable cuBLAS GEMM", "Unable to find any suitable algorithms")
 

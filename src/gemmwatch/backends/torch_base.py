@@ -17,7 +17,7 @@ from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Form, Gemm, GroupedMM, Linear, Quantize, Recipe
 from gemmwatch.ops.layouts import Layout, View, view_of
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.results.records import Platform
+from gemmwatch.records.record import Platform
 
 _BF16 = Dtype.BF16.info.storage
 _ALIGNMENT = 16  # bytes, for the strides of a grouped operand

@@ -4,12 +4,12 @@ import os
 
 import torch
 
-from gemmwatch import machine
 from gemmwatch.backends.torch_base import TorchBackend
+from gemmwatch.devices import machine
 from gemmwatch.ops.cases import NVFP4, Case
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Platform, Scale
+from gemmwatch.records.record import Platform, Scale
 
 _OPERAND_BITS = {"bf16": 8, "tf32": 11}
 _MATH_MODES = ("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")

@@ -10,17 +10,17 @@ from pathlib import Path
 
 import torch
 
-from gemmwatch import machine
 from gemmwatch.backends import torch_scaled_mm
 from gemmwatch.backends.base import Call, Tensor, Tensors
 from gemmwatch.backends.torch_base import TorchBackend
 from gemmwatch.backends.torch_cuda_start import start_gpu
+from gemmwatch.devices import machine
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Gemm
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Platform, Scale
+from gemmwatch.records.record import Platform, Scale
 
 _REDUCTIONS = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
 _NARROW_SUMS = (*_REDUCTIONS, "allow_fp16_accumulation")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from gemmwatch import gpus
+from gemmwatch.devices import gpus
 from gemmwatch.errors import CannotRun, Unsupported
 
 # From c10/cuda/CUDAFunctions.cpp. The stub is the toolkit's, on machines that only build.

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import torch
 
-from gemmwatch import gpus, machine
 from gemmwatch.backends.torch_base import TorchBackend
+from gemmwatch.devices import gpus, machine
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import NVFP4, Case, Quantize
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Platform, Scale
+from gemmwatch.records.record import Platform, Scale
 
 _NO_BF16 = {
     "BFloat16 is not supported on MPS": "this torch has no bf16 on MPS",

@@ -1,6 +1,5 @@
 """One version of a tracked package, and where it stands in history."""
 
-import re
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -8,24 +7,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.words import Word
-
-SHORT = 10  # hex digits in a commit's name
+from gemmwatch.records.versions import Line, Order, date_in, line_of, order_of
 
 
 class BuildUnavailable(CannotRun):
     """This one build is missing, has expired or does not install. Its neighbours may do."""
-
-
-class Line(Word):
-    """A line of history. A step from one line to another says nothing about upstream."""
-
-    RELEASE = "release"
-    NIGHTLY = "nightly"
-    COMMIT = "commit"
-    """On the first-parent chain of the tracked branch."""
-    LOCAL = "local"
-    """A wheel file, an existing environment, or a commit off that chain."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +50,7 @@ class Build:
         return date_in(self.name) if self.line is Line.NIGHTLY else None
 
     @property
-    def order(self) -> "Order":
+    def order(self) -> Order:
         return order_of(self.name, self.depth, self.released)
 
     @property
@@ -73,32 +59,3 @@ class Build:
         if self.python:
             return f"python:{self.python}"
         return f"git:{self.name}" if self.commit else str(self.wheel or self.name)
-
-
-Order = tuple[int, int, str, Version]
-
-
-def line_of(name: str, depth: int = 0) -> Line:
-    if depth:
-        return Line.COMMIT
-    if re.fullmatch(rf"[0-9a-f]{{{SHORT}}}|.*\+(wheel|env)\.\w+", name):
-        return Line.LOCAL
-    return Line.NIGHTLY if ".dev" in name or date_in(name) else Line.RELEASE
-
-
-def order_of(name: str, depth: int = 0, released: str = "") -> Order:
-    """Sorts builds by line, and within a line oldest first."""
-    line = line_of(name, depth)
-    place = list(Line).index(line)
-    if line in (Line.COMMIT, Line.LOCAL):
-        return place, depth, f"{released} {name}", Version("0")
-    return place, 0, str(date_in(name) or ""), Version(name)
-
-
-def date_in(version: str) -> date | None:
-    for digits in re.findall(r"(?<!\d)20\d{6}", version):
-        try:
-            return date.fromisoformat(digits)
-        except ValueError:
-            continue
-    return None

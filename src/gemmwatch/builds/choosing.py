@@ -9,14 +9,15 @@ from functools import cached_property
 from packaging.version import InvalidVersion, Version
 
 from gemmwatch.builds import local, preflight
-from gemmwatch.builds.build import SHORT, Build, BuildUnavailable, Line, line_of
+from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.remembered import recall, remember
 from gemmwatch.builds.repository import Repository
 from gemmwatch.builds.sources import user_sources
+from gemmwatch.devices.gpus import Device
 from gemmwatch.errors import CannotRun
-from gemmwatch.gpus import Device
 from gemmwatch.privacy import without_login
+from gemmwatch.records.versions import SHORT, Line, line_of
 
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?|20\d{6}")
 _STALE_DAYS = 7

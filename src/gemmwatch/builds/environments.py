@@ -9,7 +9,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from gemmwatch import machine
 from gemmwatch.backends.names import switches
 from gemmwatch.builds import cache
 from gemmwatch.builds.build import Build, BuildUnavailable
@@ -20,10 +19,11 @@ from gemmwatch.builds.interpreters import Target, inherited
 from gemmwatch.builds.local import python_version
 from gemmwatch.builds.preflight import agrees
 from gemmwatch.builds.sources import user_sources
+from gemmwatch.devices import machine
+from gemmwatch.devices.gpus import Device
 from gemmwatch.errors import CannotRun
-from gemmwatch.gpus import Device
 from gemmwatch.privacy import scrub, without_login
-from gemmwatch.results.records import Platform
+from gemmwatch.records.record import Platform
 
 _THREAD_VARIABLES = (
     "MKL_NUM_THREADS",

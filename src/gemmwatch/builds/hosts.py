@@ -12,8 +12,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from gemmwatch.backends.names import BACKENDS
+from gemmwatch.devices.gpus import PROBES
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.gpus import PROBES
 from gemmwatch.privacy import escape_logins, without_login, without_secrets
 
 PLATFORMS = ("linux", "linux-aarch64", "linux-x86_64", "macos", "macos-arm64", "macos-x86_64")

@@ -12,7 +12,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 from uv import find_uv_bin
 
-from gemmwatch.builds.build import Build, BuildUnavailable, Line
+from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.cache import Hold, cache_folder, changing, digest
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.hosts import Host
@@ -23,6 +23,7 @@ from gemmwatch.builds.remembered import recall
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
 from gemmwatch.privacy import without_login
+from gemmwatch.records.versions import Line
 
 _IN_SOURCES = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 

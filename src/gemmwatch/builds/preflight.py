@@ -7,10 +7,10 @@ import sys
 
 from packaging.specifiers import SpecifierSet
 
-from gemmwatch import machine
 from gemmwatch.builds.hosts import Host
+from gemmwatch.devices import machine
+from gemmwatch.devices.gpus import PROBES, Device
 from gemmwatch.errors import CannotRun, Unsupported
-from gemmwatch.gpus import PROBES, Device
 
 _GPUS = {"nvidia": "an NVIDIA GPU", "amd": "an AMD GPU", "metal": "a Metal GPU"}
 _ADVICE = "run it on such a machine, or use a host that fits this one, such as cpu"

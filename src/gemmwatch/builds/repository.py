@@ -9,12 +9,13 @@ from datetime import datetime, timezone
 from difflib import get_close_matches
 from pathlib import Path
 
-from gemmwatch.builds.build import SHORT, Build, BuildUnavailable
+from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.programs import ProgramFailed, run_program
 from gemmwatch.errors import CannotRun
 from gemmwatch.privacy import without_login
+from gemmwatch.records.versions import SHORT
 
 FETCH_COMMITS = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--filter=tree:0")
 

@@ -5,12 +5,13 @@ from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gemmwatch.builds.build import Build, Line
+from gemmwatch.builds.build import Build
 from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.programs import ProgramFailed
 from gemmwatch.builds.repository import FETCH_COMMITS, git
 from gemmwatch.privacy import without_login
+from gemmwatch.records.versions import Line
 
 _SECONDS = 30  # a link is not worth holding up a run for
 

@@ -25,15 +25,15 @@ def bisect(
     """Name the builds between A and B that broke, fixed or slowed a case."""
     from gemmwatch.builds.choosing import Catalogue
     from gemmwatch.builds.hosts import load_host
-    from gemmwatch.investigate.bisect_speed import bisect_speed
-    from gemmwatch.investigate.bisect_verdicts import bisect_verdicts
-    from gemmwatch.investigate.bisection import Bisection
-    from gemmwatch.investigate.lab import Lab
-    from gemmwatch.measure.exclusion import exclusive
+    from gemmwatch.commands.bisect import output as report
+    from gemmwatch.commands.bisect.bisection import Bisection
+    from gemmwatch.commands.bisect.pool import Lab
+    from gemmwatch.commands.bisect.speed import bisect_speed
+    from gemmwatch.commands.bisect.verdicts import bisect_verdicts
+    from gemmwatch.files import save_json
+    from gemmwatch.journal.storage import Journal
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import bisection as report
-    from gemmwatch.report.files import save_json
-    from gemmwatch.results.journal import Journal
+    from gemmwatch.runner.exclusion import exclusive
     from gemmwatch.suite.location import results_folder
 
     options.require_outputs([json], *case_files or (), workaround, before, after)

@@ -7,9 +7,9 @@ def builds(host: options.Host, results: options.Results = None) -> None:
     """List the builds that can be installed here, and those that have been measured."""
     from gemmwatch.builds.choosing import Catalogue
     from gemmwatch.builds.hosts import load_host
+    from gemmwatch.commands.builds.output import build_lines
+    from gemmwatch.journal.storage import Journal
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report.build_list import build_lines
-    from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder, suite_root
 
     catalogue = Catalogue(load_host(suite_root(), host))

@@ -32,9 +32,10 @@ def check(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
 ) -> None:
     """Judge the current environment on its best device. Nothing is recorded."""
-    from gemmwatch.measure.check import Selection, check
+    from gemmwatch.commands.check import files
+    from gemmwatch.commands.check.selection import Selection, check
+    from gemmwatch.output import terminal
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import files, terminal
 
     choice = target.Choice(backend, host, build, python)
     options.require_outputs([json, junit], *case_files or (), workaround, build)

@@ -25,10 +25,10 @@ def compare(
     """Set two builds side by side: status, accuracy and speed."""
     from gemmwatch.builds.choosing import Catalogue
     from gemmwatch.builds.hosts import load_host
-    from gemmwatch.investigate.compare import compare
+    from gemmwatch.commands.compare import output as report
+    from gemmwatch.commands.compare.comparison import compare
+    from gemmwatch.files import save_json
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import comparison as report
-    from gemmwatch.report.files import save_json
 
     options.require_outputs([json], *case_files or (), workaround, before, after)
     given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)

@@ -11,7 +11,7 @@ from gemmwatch.cli.drift_kernels import kernels
 from gemmwatch.errors import CannotRun, unknown
 
 if TYPE_CHECKING:
-    from gemmwatch.drift.local import Setup
+    from gemmwatch.commands.drift.local import Setup
     from gemmwatch.oracle.formats import Dtype
 
 drift = typer.Typer(
@@ -86,10 +86,10 @@ def record(
     ] = 1800,
 ) -> None:
     """Decode greedily, and keep the tokens and their best logits in a file."""
-    from gemmwatch.drift import local, storage
-    from gemmwatch.drift.isolation import apart
-    from gemmwatch.drift.prompts import read_prompt
-    from gemmwatch.report import drift as report
+    from gemmwatch.commands.drift import local, storage
+    from gemmwatch.commands.drift import output as report
+    from gemmwatch.commands.drift.isolation import apart
+    from gemmwatch.commands.drift.prompts import read_prompt
 
     options.require_outputs([out], follow, prompt_file, workaround)
     storage.require_savable(out)
@@ -105,7 +105,7 @@ def record(
         raise CannotRun("give --model, or a recording to --follow")
     asked = read_prompt(prompt, prompt_file, raw)
     if base_url is not None:
-        from gemmwatch.drift.server import KEY_VARIABLE, Server
+        from gemmwatch.commands.drift.server import KEY_VARIABLE, Server
 
         server = Server(base_url, name, _dtype(dtype), os.environ.get(KEY_VARIABLE, ""), timeout)
         made = server.follow(leader, tokens) if leader else server.decode(asked, tokens or _TOKENS)
@@ -131,11 +131,11 @@ def compare(
     json: options.Json = None,
 ) -> None:
     """Show where two recordings fork: identical, near-tie or fault."""
-    from gemmwatch.drift.matching import require_comparable
-    from gemmwatch.drift.storage import load
-    from gemmwatch.drift.verdict import judge
-    from gemmwatch.report import drift as report
-    from gemmwatch.report.files import save_json
+    from gemmwatch.commands.drift import output as report
+    from gemmwatch.commands.drift.matching import require_comparable
+    from gemmwatch.commands.drift.storage import load
+    from gemmwatch.commands.drift.verdict import judge
+    from gemmwatch.files import save_json
 
     options.require_outputs([json], a, b)
     first, second = load(a), load(b)
@@ -165,12 +165,12 @@ def batching(
     json: options.Json = None,
 ) -> None:
     """On one machine: decoding against one batched pass, and two prefill chunk sizes."""
-    from gemmwatch.drift import local
-    from gemmwatch.drift.isolation import apart
-    from gemmwatch.drift.prompts import read_prompt
-    from gemmwatch.drift.verdict import judge
-    from gemmwatch.report import drift as report
-    from gemmwatch.report.files import save_json
+    from gemmwatch.commands.drift import local
+    from gemmwatch.commands.drift import output as report
+    from gemmwatch.commands.drift.isolation import apart
+    from gemmwatch.commands.drift.prompts import read_prompt
+    from gemmwatch.commands.drift.verdict import judge
+    from gemmwatch.files import save_json
 
     options.require_outputs([json], prompt_file, workaround)
     if min(chunks) < 1 or chunks[0] == chunks[1]:
@@ -202,8 +202,8 @@ def _dtype(name: str | None) -> "Dtype | None":
 
 
 def _setup(model: str, backend: str | None, dtype: str | None, workaround: str | None) -> "Setup":
-    from gemmwatch.drift.local import Setup
-    from gemmwatch.drift.models import require_library
+    from gemmwatch.commands.drift.local import Setup
+    from gemmwatch.commands.drift.models import require_library
 
     patch = options.suite(None, workaround).workaround
     return Setup(model, require_library(backend), _dtype(dtype), patch)

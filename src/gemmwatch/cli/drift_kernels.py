@@ -20,11 +20,11 @@ def kernels(
     json: options.Json = None,
 ) -> None:
     """Show which kernels give other bits on two machines, backends or builds."""
-    from gemmwatch.investigate.drift_kernels import Verdict, compare_sides
+    from gemmwatch.commands.drift.kernels import output as report
+    from gemmwatch.commands.drift.kernels.comparison import Verdict, compare_sides
+    from gemmwatch.commands.drift.kernels.sources import read_sides
+    from gemmwatch.files import save_json
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import drift_kernels as report
-    from gemmwatch.report.files import save_json
-    from gemmwatch.results.sides import read_sides
     from gemmwatch.suite.location import results_folder
 
     names = [first] if second is None else [first, second]

@@ -29,10 +29,11 @@ def explain(
 
     Exits 0 if the script shows the failure or the case is right, and 1 if no script does.
     """
-    from gemmwatch.investigate.explain.explanation import Passed, explain
+    from gemmwatch.commands.explain import output as explanation
+    from gemmwatch.commands.explain import signed_files
+    from gemmwatch.commands.explain.explanation import Passed, explain
+    from gemmwatch.journal.storage import Journal
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import explanation, signed_files
-    from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder, suite_root
     from gemmwatch.suite.workarounds import built_in
 

@@ -82,7 +82,7 @@ def subjects(
     ids: list[str] | None, files: list[Path] | None = None, ops: list[str] | None = None
 ) -> "list[Subject]":
     """Refuses a case that cannot fit in memory, or that `ops` exclude, before anything starts."""
-    from gemmwatch import machine
+    from gemmwatch.devices import machine
     from gemmwatch.ops.cases import steps_of
     from gemmwatch.ops.ids import format_id, parse_id
     from gemmwatch.suite.case_files import read_cases
@@ -136,7 +136,7 @@ def _require_ops(ops: list[str] | None) -> None:
 
 def require_machine_name(name: str | None) -> None:
     """It becomes a folder of the journal."""
-    from gemmwatch.machine import machine_name
+    from gemmwatch.devices.machine import machine_name
 
     if name is not None and (not name or name != machine_name(name)):
         raise CannotRun(

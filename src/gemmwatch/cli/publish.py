@@ -18,9 +18,9 @@ def publish(
     """Build the board and asv's pages from the journal."""
     import shlex
 
-    from gemmwatch.report import publishing
-    from gemmwatch.report.history_wording import NO_RESULTS
-    from gemmwatch.results.journal import Journal
+    from gemmwatch.commands.publish import publishing
+    from gemmwatch.journal.storage import Journal
+    from gemmwatch.output.history import NO_RESULTS
     from gemmwatch.suite.location import results_folder, suite_root
 
     journal = Journal(results or results_folder(), print)

@@ -28,10 +28,10 @@ def run(
     """Install a build, check and time the suite on it, and record the results."""
     from gemmwatch.builds.choosing import Catalogue
     from gemmwatch.builds.hosts import load_host
-    from gemmwatch.measure.run import Recorder
+    from gemmwatch.commands.run.recorder import Recorder
+    from gemmwatch.journal.storage import Journal
+    from gemmwatch.output import terminal
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import terminal
-    from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder
 
     text = options.build_text(build, python)

@@ -19,13 +19,13 @@ def status(
     ] = False,
 ) -> None:
     """Show each machine's newest recorded build, and what has changed lately."""
+    from gemmwatch.commands.status import output as report
     from gemmwatch.history.overview import summarise, tracked
     from gemmwatch.history.topics import Topics
     from gemmwatch.history.tracks import tracks_of
+    from gemmwatch.journal.storage import Journal
+    from gemmwatch.output.history import NO_RESULTS
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import status as report
-    from gemmwatch.report.history_wording import NO_RESULTS
-    from gemmwatch.results.journal import Journal
     from gemmwatch.suite.location import results_folder
 
     journal = Journal(results or results_folder(), StderrProgress().say)

@@ -14,7 +14,7 @@ from gemmwatch.errors import CannotRun, unknown
 
 if TYPE_CHECKING:
     from gemmwatch.builds.environments import Environment
-    from gemmwatch.measure.session import Session
+    from gemmwatch.runner.session import Session
 
 Backend = Annotated[
     str | None, typer.Option("--backend", metavar="B", help=f"One of {', '.join(BACKENDS)}.")
@@ -57,7 +57,7 @@ class Choice:
     ) -> Iterator[Opened]:
         """Install the build if need be, and start a session in it."""
         from gemmwatch.builds.interpreters import Target, find_python, inherited
-        from gemmwatch.measure.session import Session
+        from gemmwatch.runner.session import Session
 
         environment, target = None, Target(backend=self.backend)
         rerun = ["--backend", self.backend] if self.backend else []

@@ -21,9 +21,9 @@ def trace(
 
     The program runs as it would alone, and its exit code is this command's.
     """
-    from gemmwatch.report.trace import CaseFile
-    from gemmwatch.tracing.program import end_as, run_traced
-    from gemmwatch.tracing.trace import trace_of
+    from gemmwatch.commands.trace.output import CaseFile
+    from gemmwatch.commands.trace.program import end_as, run_traced
+    from gemmwatch.commands.trace.trace import trace_of
 
     options.require_outputs([out])
     file = CaseFile(out)

@@ -26,14 +26,14 @@ def workarounds(
     json: options.Json = None,
 ) -> None:
     """Say of each workaround whether this build needs it, and what it costs."""
-    from gemmwatch.investigate.workarounds import Assessor, with_history
-    from gemmwatch.measure.exclusion import exclusive
+    from gemmwatch.commands.workarounds import output as report
+    from gemmwatch.commands.workarounds.evaluation import Assessor, with_history
+    from gemmwatch.files import save_json
+    from gemmwatch.journal.storage import Journal
     from gemmwatch.progress import StderrProgress
-    from gemmwatch.report import remedies as report
-    from gemmwatch.report.files import save_json
-    from gemmwatch.results.journal import Journal
-    from gemmwatch.results.remedies import Verdict
+    from gemmwatch.runner.exclusion import exclusive
     from gemmwatch.suite.location import results_folder
+    from gemmwatch.suite.workaround_results import Verdict
     from gemmwatch.suite.workarounds import built_in, find_workaround
 
     choice = target.Choice(backend, host, build, python)

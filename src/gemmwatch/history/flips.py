@@ -8,8 +8,8 @@ from gemmwatch.history.changes import Change, Direction, Move, confounders, gath
 from gemmwatch.history.topics import Topic, Topics, smallest_first
 from gemmwatch.history.tracks import Snapshot
 from gemmwatch.history.verdicts import Strips
-from gemmwatch.results.records import Record, Status
-from gemmwatch.results.symptoms import is_broken, is_lost, symptom
+from gemmwatch.records.record import Record, Status
+from gemmwatch.records.severity import is_broken, is_lost, symptom
 
 SETTLED = 5
 """The builds in a row after which a verdict is no longer put down to chance."""

@@ -8,8 +8,8 @@ from gemmwatch.history.overview import is_unsettled
 from gemmwatch.history.topics import Topics, is_readable
 from gemmwatch.history.tracks import Snapshot, Track
 from gemmwatch.ops.ids import format_id, parse_id
-from gemmwatch.results import remedies
-from gemmwatch.results.records import Record, Status
+from gemmwatch.records.record import Record, Status
+from gemmwatch.suite import workaround_results as remedies
 from gemmwatch.suite.reports import Report
 from gemmwatch.words import Word
 

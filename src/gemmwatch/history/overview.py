@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwatch.builds.build import Line
 from gemmwatch.history.changes import Change, Direction, standing
 from gemmwatch.history.flips import SETTLED, verdict_changes
 from gemmwatch.history.steps import HELD, Timed, is_noisy, speed_changes, timed_series
@@ -12,7 +11,8 @@ from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Snapshot, Track
 from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
 from gemmwatch.ops.cases import OPS
-from gemmwatch.results.records import Status
+from gemmwatch.records.record import Status
+from gemmwatch.records.versions import Line
 
 RECENT = 7
 """A change is news for this many builds."""

@@ -12,7 +12,7 @@ from asv.step_detect import detect_steps
 from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
 from gemmwatch.history.topics import Topic
 from gemmwatch.history.tracks import Snapshot
-from gemmwatch.results.records import Record, Timing
+from gemmwatch.records.record import Record, Timing
 from gemmwatch.words import duration
 
 THRESHOLD = 1.1

@@ -8,8 +8,8 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.history.tracks import Snapshot
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.results.findings import Finding, fold, size
-from gemmwatch.results.records import Record, Status
+from gemmwatch.records.record import Record, Status
+from gemmwatch.suite.findings import Finding, fold, size
 from gemmwatch.suite.reports import Report
 
 _REASON_LETTERS = 160

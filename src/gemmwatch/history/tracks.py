@@ -8,9 +8,9 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
 
-from gemmwatch.builds.build import Line, Order, date_in, line_of
-from gemmwatch.results.journal import Entry, Run
-from gemmwatch.results.records import Key, Record, Role, Status
+from gemmwatch.journal.storage import Entry, Run
+from gemmwatch.records.record import Key, Record, Role, Status
+from gemmwatch.records.versions import Line, Order, date_in, line_of
 
 Series = tuple[str, str]
 """A case's id and a workaround's name, which is empty for the stock kernel."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gemmwatch.history.topics import Topic, Topics
 from gemmwatch.history.tracks import Snapshot
-from gemmwatch.results.records import Record, Status
+from gemmwatch.records.record import Record, Status
 from gemmwatch.words import Word
 
 

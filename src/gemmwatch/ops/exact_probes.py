@@ -7,10 +7,10 @@ from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe
 from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.draws import Draws, Shape
 from gemmwatch.oracle.exact import exact_terms
 from gemmwatch.oracle.formats import Array, Format
 from gemmwatch.oracle.nvfp4 import Quantized
+from gemmwatch.oracle.rng import Rng, Shape
 
 _LARGEST_BIAS = 4
 _ONE, _TWO, _SIX = (np.uint8(code) for code in (2, 4, 7))  # as E2M1 codes
@@ -38,8 +38,8 @@ class ExactProbes:
     mask, so x takes it, and the further rounds are for y.
     """
 
-    def __init__(self, case: Gemm, format: Format, draws: Draws) -> None:
-        self._case, self._draws, self._made = case, draws, 0
+    def __init__(self, case: Gemm, format: Format, rng: Rng) -> None:
+        self._case, self._rng, self._made = case, rng, 0
         terms = exact_terms(format)
         if isinstance(case, NVFP4):
             terms //= _TERM_WEIGHT[case.quantized]
@@ -64,15 +64,15 @@ class ExactProbes:
         )
 
     def next(self) -> Probe:
-        case, draws = self._case, self._draws
+        case, rng = self._case, self._rng
         phase = self._made % self.rounds
         self._made += 1
         shapes = operand_shapes(case)
-        operands = _quantized(case, shapes, draws) if isinstance(case, NVFP4) else {}
+        operands = _quantized(case, shapes, rng) if isinstance(case, NVFP4) else {}
         for name in [name for name in shapes if name not in operands]:
-            operands[name] = signs = draws.signs(shapes[name])
+            operands[name] = signs = rng.signs(shapes[name])
             if name == "b":
-                signs *= 1 + draws.below(_LARGEST_BIAS, signs.shape)
+                signs *= 1 + rng.below(_LARGEST_BIAS, signs.shape)
         exact = self._exact
         if "w" in operands:
             mask(operands["w"], self._w_period, phase)
@@ -83,36 +83,36 @@ class ExactProbes:
         return Probe("exact", case, operands, exact)
 
 
-def _quantized(case: NVFP4, shapes: dict[str, Shape], draws: Draws) -> dict[str, Operand]:
+def _quantized(case: NVFP4, shapes: dict[str, Shape], rng: Rng) -> dict[str, Operand]:
     """Codes of ±1 under power-of-two scales.
 
     Each block of k has its own power, which w carries and x cancels. So a scale from the wrong
     block shows, although the terms stay small. One block in eight is doubled besides, so that a
     scale from the wrong row shows too.
     """
-    powers = draws.below(3, (case.k // nvfp4.BLOCK,))
+    powers = rng.below(3, (case.k // nvfp4.BLOCK,))
 
     def scales(shape: Shape, exponents: Array) -> Array:
-        doubled = draws.nibbles((*shape[:-1], len(powers))) < 2
+        doubled = rng.nibbles((*shape[:-1], len(powers))) < 2
         codes: Array = (_SCALE_OF_ONE + _DOUBLING * exponents).astype(np.uint8)
         return codes + doubled * np.uint8(_DOUBLING)
 
     def codes(shape: Shape, magnitude: np.uint8) -> Array:
-        return draws.nibbles(shape) & nvfp4.SIGN | magnitude
+        return rng.nibbles(shape) & nvfp4.SIGN | magnitude
 
     w_global, x_global = (2.0, 4.0) if case.global_scale else (None, None)
     w = Quantized(codes(shapes["w"], _ONE), scales(shapes["w"], powers), w_global)
     if case.quantized is Operands.W:
-        x = draws.signs(shapes["x"])
+        x = rng.signs(shapes["x"])
         x *= np.repeat(np.ldexp(np.float32(1), -powers), nvfp4.BLOCK)
         return {"x": x, "w": w}
     x_codes = codes(shapes["x"], _TWO)
-    fill_range(x_codes, draws)
+    fill_range(x_codes, rng)
     return {"x": Quantized(x_codes, scales(shapes["x"], -powers - 1), x_global), "w": w}
 
 
-def fill_range(codes: Array, draws: Draws) -> None:
+def fill_range(codes: Array, rng: Rng) -> None:
     """Put a ±6 in every block, so that quantising the decoded values gives them back."""
     flat = codes.reshape(-1)
     starts = np.arange(0, flat.size, nvfp4.BLOCK)
-    flat[starts + draws.nibbles(starts.shape)] |= _SIX
+    flat[starts + rng.nibbles(starts.shape)] |= _SIX

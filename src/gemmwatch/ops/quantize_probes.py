@@ -9,28 +9,28 @@ from gemmwatch.ops.exact_probes import fill_range
 from gemmwatch.ops.layouts import repeat_as
 from gemmwatch.ops.probe import Probe
 from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.nvfp4 import Quantized
+from gemmwatch.oracle.rng import Rng
 
 _MIDPOINTS = np.array([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5, 6], np.float32)
 _NORMAL_SCALES = range(8, 127)  # as E4M3 codes
 
 
 class QuantizeProbes:
-    def __init__(self, case: Quantize, draws: Draws) -> None:
-        self._case, self._draws = case, draws
+    def __init__(self, case: Quantize, rng: Rng) -> None:
+        self._case, self._rng = case, rng
         self._shape = (case.rows, case.k)
         self._blocks = (case.rows, case.k // nvfp4.BLOCK)
 
     def exact(self) -> Probe:
         """Values that NVFP4 holds without loss: every code, under every normal scale."""
-        scales = self._draws.below(len(_NORMAL_SCALES), self._blocks) + _NORMAL_SCALES.start
+        scales = self._rng.below(len(_NORMAL_SCALES), self._blocks) + _NORMAL_SCALES.start
         values = Quantized(self._codes(), scales.astype(np.uint8)).decode()
         return self._probe("exact", values, on_grid=True)
 
     def gaussian(self) -> Probe:
-        return self._probe("Gaussian", self._draws.gaussian(self._case.dtype, self._shape))
+        return self._probe("Gaussian", self._rng.gaussian(self._case.dtype, self._shape))
 
     def edges(self) -> Iterator[Probe]:
         codes = self._codes()
@@ -38,18 +38,18 @@ class QuantizeProbes:
         yield self._probe("midpoint", self._spread(midpoints, range(-6, 8)), on_grid=True)
 
         # From blocks whose scale rounds to zero to blocks whose scale saturates, some all zero.
-        values = self._draws.significands(self._case.dtype, self._shape)
-        values *= np.ldexp(np.float32(1), -self._draws.below(4, self._shape).astype(np.int32))
-        nvfp4.blocks(values)[self._draws.below(8, self._blocks) == 0] = 0
+        values = self._rng.significands(self._case.dtype, self._shape)
+        values *= np.ldexp(np.float32(1), -self._rng.below(4, self._shape).astype(np.int32))
+        nvfp4.blocks(values)[self._rng.below(8, self._blocks) == 0] = 0
         yield self._probe("wide-range", self._spread(values, range(-10, 14)))
 
     def _codes(self) -> Array:
-        codes = self._draws.nibbles(self._shape)
-        fill_range(codes, self._draws)
+        codes = self._rng.nibbles(self._shape)
+        fill_range(codes, self._rng)
         return codes
 
     def _spread(self, values: Array, exponents: range) -> Array:
-        drawn = self._draws.below(len(exponents), (*self._blocks, 1)) + exponents.start
+        drawn = self._rng.below(len(exponents), (*self._blocks, 1)) + exponents.start
         return np.ldexp(nvfp4.blocks(values), drawn.astype(np.int32)).reshape(self._shape)
 
     def _probe(self, name: str, values: Array, on_grid: bool = False) -> Probe:

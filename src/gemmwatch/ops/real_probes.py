@@ -11,9 +11,9 @@ from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe
 from gemmwatch.oracle import nvfp4
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.draws import Draws, Shape
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.oracle.nvfp4 import Quantized
+from gemmwatch.oracle.rng import Rng, Shape
 
 _SPARSE_TERMS = 16
 _MODERATE_SCALES = range(32, 56)  # E4M3 codes from 1/8 to just under 1
@@ -48,8 +48,8 @@ def operand_limits(case: Gemm, contract: Contract) -> tuple[int, int, float]:
 
 
 class RealProbes:
-    def __init__(self, case: Gemm, contract: Contract, draws: Draws) -> None:
-        self._case, self._draws, self._shapes = case, draws, operand_shapes(case)
+    def __init__(self, case: Gemm, contract: Contract, rng: Rng) -> None:
+        self._case, self._rng, self._shapes = case, rng, operand_shapes(case)
         low, high, self._largest = operand_limits(case, contract)
         self._range = low, high
         self._quantized = str(case.quantized) if isinstance(case, NVFP4) else ""
@@ -86,7 +86,7 @@ class RealProbes:
             if period == 1:
                 continue
             operands = self._operands()
-            mask(operands[name], period, self._draws.index(period))
+            mask(operands[name], period, self._rng.index(period))
             if case.layouts[name] in REPEATING:
                 outputs = [output for output in outputs if output == "y"]
             yield Probe("sparse", case, operands, terms=dict.fromkeys(outputs, _SPARSE_TERMS))
@@ -138,8 +138,8 @@ class RealProbes:
                     if name != "b" and min(array.shape[-2:]) > 2:
                         array[..., -2, -1] = array[..., -1, -2] = np.inf
                     flat = array.reshape(-1)
-                    flat[self._draws.index(flat.size)] = np.inf * self._draws.signs((1,))[0]
-                    flat[-1 - self._draws.index(array.shape[-1])] = np.nan
+                    flat[self._rng.index(flat.size)] = np.inf * self._rng.signs((1,))[0]
+                    flat[-1 - self._rng.index(array.shape[-1])] = np.nan
             if plain.keys() & names:
                 yield Probe("NaN and infinity", self._case, operands, finite=False)
 
@@ -147,14 +147,14 @@ class RealProbes:
         """Over the whole range, with a tenth at each end of it."""
         low, high = self._range
         margin = (high - low) // 8
-        drawn = self._draws.below(high - low + 1 + 2 * margin, shape) + low - margin
+        drawn = self._rng.below(high - low + 1 + 2 * margin, shape) + low - margin
         exponents: Array = np.clip(drawn, low, high).astype(np.int32)
         return exponents
 
     def _operands(
         self, significands: bool = False, scales: range = _MODERATE_SCALES
     ) -> dict[str, Operand]:
-        draw = self._draws.significands if significands else self._draws.gaussian
+        draw = self._rng.significands if significands else self._rng.gaussian
         return {
             name: self._codes(name, scales)
             if name in self._quantized
@@ -164,10 +164,10 @@ class RealProbes:
 
     def _codes(self, name: str, scales: range) -> Quantized:
         case, shape = self._case, self._shapes[name]
-        codes = self._draws.nibbles(shape)
+        codes = self._rng.nibbles(shape)
         if name == "x":
-            fill_range(codes, self._draws)
-        drawn = self._draws.below(len(scales), (*shape[:-1], shape[-1] // nvfp4.BLOCK))
+            fill_range(codes, self._rng)
+        drawn = self._rng.below(len(scales), (*shape[:-1], shape[-1] // nvfp4.BLOCK))
         global_scale = None
         if isinstance(case, NVFP4) and case.global_scale:
             precise = name == "w" and case.dtype is Dtype.FP32

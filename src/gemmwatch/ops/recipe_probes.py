@@ -19,9 +19,9 @@ from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe
 from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.draws import Draws, Shape
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.oracle.nvfp4 import BLOCK, LARGEST_CODE
+from gemmwatch.oracle.rng import Rng, Shape
 from gemmwatch.oracle.stochastic import Noise
 
 _NORMAL_BINADES = 14  # 448 / 2^13 and 240 / 2^13 are both normal E4M3 values
@@ -50,20 +50,20 @@ def noisy_outputs(case: Linear) -> list[str]:
 class RecipeExactProbes(ExactProbes):
     """±1 and 0 survive along any axis. To survive a Hadamard transform too, they must be sparse."""
 
-    def __init__(self, case: Linear, draws: Draws) -> None:
-        super().__init__(case, Dtype.BF16.info, draws)
+    def __init__(self, case: Linear, rng: Rng) -> None:
+        super().__init__(case, Dtype.BF16.info, rng)
         self._noisy = noisy_outputs(case)
 
     def next(self) -> Probe:
         case, probe = self._case, super().next()
         values, noise = probe.values, {}
         if "dw" in self._noisy:
-            values["x"] *= _one_per_block(values["x"].shape, self._draws)
+            values["x"] *= _one_per_block(values["x"].shape, self._rng)
             if case.dy in REPEATING:
                 # Sixteen equal values have a norm of 4, which the transform keeps.
                 noise["dw"] = Noise(case.rows, 4 * _WIDEST_GAP * _ROTATED, on_grid=False)
             else:
-                values["dy"] *= _one_per_block(values["dy"].shape, self._draws)
+                values["dy"] *= _one_per_block(values["dy"].shape, self._rng)
                 noise["dw"] = Noise(case.rows, _WIDEST_GAP * _ROTATED**2, on_grid=True)
         if "dx" in self._noisy:
             terms = min(np.count_nonzero(values[name], axis=1).max() for name in ("dy", "w"))
@@ -74,8 +74,8 @@ class RecipeExactProbes(ExactProbes):
 class RecipeProbes:
     """Real values: in each 16x16 tile, codes under one scale, with a ±6 in each row and column."""
 
-    def __init__(self, case: Linear, draws: Draws) -> None:
-        self._case, self._draws, self._shapes = case, draws, operand_shapes(case)
+    def __init__(self, case: Linear, rng: Rng) -> None:
+        self._case, self._rng, self._shapes = case, rng, operand_shapes(case)
 
     def gaussian(self) -> Probe:
         return RecipeProbe("Gaussian", self._case, dict(self._operands()))
@@ -99,7 +99,7 @@ class RecipeProbes:
             if name != "b" and case.layouts[name] not in REPEATING:
                 magnitudes = nvfp4.blocks(np.abs(values))
                 inner = (magnitudes < magnitudes.max(axis=-1, keepdims=True)).reshape(values.shape)
-                factors = 1 + inner * self._draws.signs(values.shape) * _NUDGE
+                factors = 1 + inner * self._rng.signs(values.shape) * _NUDGE
                 operands[name] = case.dtype.info.round(values * factors)
         name = "off-grid"
         return RecipeProbe(name, case, operands, rounded=Probe(name, case, dict(rounded)))
@@ -114,7 +114,7 @@ class RecipeProbes:
             return
         period, noise = period_for(case.n, 2), {"dx": Noise(2, _WIDEST_GAP, on_grid=True)}
         for phase in range(0, period, BLOCK):
-            operands = {name: self._draws.signs(shape) for name, shape in self._shapes.items()}
+            operands = {name: self._rng.signs(shape) for name, shape in self._shapes.items()}
             mask(operands["dy"], period, phase)
             yield RecipeProbe("exact", case, dict(operands), frozenset(noise), noise=noise)
 
@@ -123,17 +123,17 @@ class RecipeProbes:
 
         Each block holds a 6 as well, or its scale would be rounded and its largest values clipped.
         """
-        case, draws = self._case, self._draws
+        case, rng = self._case, self._rng
         for output in [] if case.dy in REPEATING else noisy_outputs(case):
-            operands = {name: draws.signs(shape) for name, shape in self._shapes.items()}
+            operands = {name: rng.signs(shape) for name, shape in self._shapes.items()}
             if output == "dx":
                 operands["w"][...] = 1
                 operands["dy"][...] = np.where(self._peaks("dy"), LARGEST_CODE, _OFF_GRID)
                 noise = Noise(case.n, _WIDEST_GAP * LARGEST_CODE, on_grid=False)
             else:
                 places = np.arange(case.rows)[:, None] % BLOCK
-                small = draws.index(BLOCK)
-                large = (small + 1 + draws.index(BLOCK - 1)) % BLOCK
+                small = rng.index(BLOCK)
+                large = (small + 1 + rng.index(BLOCK - 1)) % BLOCK
                 operands["x"][...] = places == small
                 operands["dy"][...] = (places == small) * (LARGEST_CODE - _OFF_GRID) / 2
                 operands["dy"] += (places == large) * (LARGEST_CODE + _OFF_GRID) / 2
@@ -143,22 +143,22 @@ class RecipeProbes:
     def _operands(self, binades: int = 3) -> dict[str, Array]:
         # A quantised GEMM takes its bias in bf16, whatever the layer's dtype.
         return {
-            name: self._draws.gaussian(Dtype.BF16, shape)
+            name: self._rng.gaussian(Dtype.BF16, shape)
             if name == "b"
             else self._tiles(name, binades)
             for name, shape in self._shapes.items()
         }
 
     def _tiles(self, name: str, binades: int) -> Array:
-        case, draws, shape = self._case, self._draws, self._shapes[name]
+        case, rng, shape = self._case, self._rng, self._shapes[name]
         # A code has two significant bits, and the global scale takes the rest of the dtype's.
         steps = 1 << (case.dtype.info.precision - 3)
-        scale = np.float32((1 + draws.index(steps) / steps) / 2)
+        scale = np.float32((1 + rng.index(steps) / steps) / 2)
         if case.layouts[name] in REPEATING:
-            return draws.signs(shape) * scale  # down a repeated column, each value is the largest
-        codes = nvfp4.CODE_VALUES.take(nvfp4.encode_codes(2 * draws.gaussian(case.dtype, shape)))
+            return rng.signs(shape) * scale  # down a repeated column, each value is the largest
+        codes = nvfp4.CODE_VALUES.take(nvfp4.encode_codes(2 * rng.gaussian(case.dtype, shape)))
         codes = np.where(self._peaks(name), np.copysign(np.float32(LARGEST_CODE), codes), codes)
-        drawn = draws.below(binades, (shape[-2] // BLOCK, shape[-1] // BLOCK)).astype(np.int32)
+        drawn = rng.below(binades, (shape[-2] // BLOCK, shape[-1] // BLOCK)).astype(np.int32)
         scales = np.ldexp(scale, -drawn).repeat(BLOCK, axis=0).repeat(BLOCK, axis=1)
         values: Array = codes * scales
         return values
@@ -166,14 +166,14 @@ class RecipeProbes:
     def _peaks(self, name: str) -> Array:
         """One place in each row and each column of every tile."""
         height, width = self._shapes[name][-2:]
-        rows = (np.arange(height) + self._draws.index(BLOCK)) % BLOCK
+        rows = (np.arange(height) + self._rng.index(BLOCK)) % BLOCK
         places: Array = rows[:, None] == np.arange(width) % BLOCK
         return places
 
 
-def _one_per_block(shape: Shape, draws: Draws) -> Array:
+def _one_per_block(shape: Shape, rng: Rng) -> Array:
     """A mask that keeps one element of each 16 down a column."""
     height, width = shape
-    places = draws.nibbles((height // BLOCK, 1, width))
+    places = rng.nibbles((height // BLOCK, 1, width))
     kept: Array = places == np.arange(BLOCK, dtype=np.uint8)[:, None]
     return kept.reshape(shape)

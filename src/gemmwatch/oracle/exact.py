@@ -3,9 +3,9 @@
 import numpy as np
 
 from gemmwatch.oracle.contract import SIGMAS
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Array, Format
 from gemmwatch.oracle.product import Product, Tally
+from gemmwatch.oracle.rng import Rng
 
 # Freivalds' check. No weight is zero, so one wrong element in a row always shows; several hide
 # from one vector with probability at most 1/64, and from all four with 2^-24.
@@ -22,7 +22,7 @@ def exact_terms(format: Format) -> int:
     return deviation * deviation
 
 
-def verify_exact(product: Product, format: Format, draws: Draws, tally: Tally) -> None:
+def verify_exact(product: Product, format: Format, rng: Rng, tally: Tally) -> None:
     """Tally every element that differs from the exact product, in O(n²) when none does."""
     a, b, bias = product.a, product.b, product.bias
     entries, height, width = product.got.shape
@@ -32,7 +32,7 @@ def verify_exact(product: Product, format: Format, draws: Draws, tally: Tally) -
     direct = min(height, width, a.shape[2]) < _DIRECT_BELOW
     if not direct:
         shape = (width, _VECTORS)
-        weights = draws.signs(shape) * (1 + draws.below(_LARGEST_WEIGHT, shape)).astype(np.float32)
+        weights = rng.signs(shape) * (1 + rng.below(_LARGEST_WEIGHT, shape)).astype(np.float32)
         folded, folded_bias = b @ weights, 0 if bias is None else bias @ weights
 
     step = max(_DIRECT_BELOW, _CHUNK // (entries * width))

@@ -4,9 +4,9 @@ import numpy as np
 
 from gemmwatch.oracle.contract import Bound
 from gemmwatch.oracle.deviation import worst_error
-from gemmwatch.oracle.draws import Draws
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.oracle.product import Product, Tally
+from gemmwatch.oracle.rng import Rng
 
 _WHOLE_BELOW = 1 << 22  # multiply-adds up to which every element is compared
 _ELEMENT_COST = 128  # the bound of one element takes as long as this many multiply-adds
@@ -17,7 +17,7 @@ _RMS_NEEDS = 256  # elements, for an RMS error that is good to about a tenth
 
 
 def verify_real(
-    product: Product, bound: Bound, terms: int | None, finite: bool, draws: Draws, tally: Tally
+    product: Product, bound: Bound, terms: int | None, finite: bool, rng: Rng, tally: Tally
 ) -> None:
     """Tally the elements whose error exceeds `bound`.
 
@@ -32,7 +32,7 @@ def verify_real(
         return
     rows, columns = np.arange(height), np.arange(width)
     if height * width * max(length, _ELEMENT_COST) > _WHOLE_BELOW:
-        rows, columns = _sample(height, draws), _sample(width, draws)
+        rows, columns = _sample(height, rng), _sample(width, rng)
         if finite and (strays := _non_finite(got)).any():
             rows = np.union1d(rows, np.flatnonzero(strays.any(axis=(0, 2)))[:_RANDOM_LINES])
             columns = np.union1d(columns, strays[:, rows].argmax(axis=2))
@@ -104,13 +104,13 @@ def _misrounded_ties(got: Array, wanted: Array, error: Array, bound: Bound) -> A
     return ties
 
 
-def _sample(size: int, draws: Draws) -> Array:
+def _sample(size: int, rng: Rng) -> Array:
     """The ends, both sides of the start of each remainder tile, and some at random."""
     if size <= 2 * _RANDOM_LINES:
         return np.arange(size)
     starts = [(size - 1) // tile * tile for tile in _TILES]
     edges = [0, size - 1, *starts, *(max(start - 1, 0) for start in starts)]
-    return np.union1d(edges, draws.below(size, (_RANDOM_LINES,)))
+    return np.union1d(edges, rng.below(size, (_RANDOM_LINES,)))
 
 
 def _non_finite(values: Array) -> Array:

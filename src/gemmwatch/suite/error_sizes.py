@@ -6,7 +6,7 @@ from gemmwatch.ops.cases import Gemm
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.oracle.contract import SIGMAS
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.results.records import Deviation
+from gemmwatch.records.record import Deviation
 
 # Outside the running total: a decoded operand, the product, and the result.
 _OTHER_ROUNDINGS = 3

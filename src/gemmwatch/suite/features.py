@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from gemmwatch.ops.cases import Grad
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.draws import Draws
-from gemmwatch.results.records import Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale
 
 T = TypeVar("T")
 
@@ -26,40 +26,40 @@ LADDER = tuple(quarters << power for power in range(5, 12) for quarters in (5, 6
 """Aligned sizes from 160 to 16,384, four to the octave, for kernels chosen by a window of sizes."""
 
 
-def one_of(draws: Draws, choices: Sequence[T]) -> T:
-    return choices[draws.index(len(choices))]
+def one_of(rng: Rng, choices: Sequence[T]) -> T:
+    return choices[rng.index(len(choices))]
 
 
-def mostly_contiguous(draws: Draws, layouts: Sequence[Layout] = LAYOUTS) -> Layout:
-    return one_of(draws, layouts) if draws.index(2) else Layout.CONTIGUOUS
+def mostly_contiguous(rng: Rng, layouts: Sequence[Layout] = LAYOUTS) -> Layout:
+    return one_of(rng, layouts) if rng.index(2) else Layout.CONTIGUOUS
 
 
-def random_sizes(draws: Draws, scale: Scale, count: int) -> list[int]:
+def random_sizes(rng: Rng, scale: Scale, count: int) -> list[int]:
     """Sizes whose product suits the device: log-uniform, often at or beside a power of two."""
     budget = {Scale.CPU: 19, Scale.LAPTOP: 27, Scale.SERVER: 30}[scale]
     sizes = []
     for _ in range(count):
-        power = draws.index(min(budget, 13) + 1)
+        power = rng.index(min(budget, 13) + 1)
         budget -= power
         base = 1 << power
-        size = one_of(draws, (base - 1, base, base + 1, *[base + draws.index(base)] * 3))
-        sizes.append(max(size, 1) if draws.index(60) else 0)
-    turn = draws.index(count)
+        size = one_of(rng, (base - 1, base, base + 1, *[base + rng.index(base)] * 3))
+        sizes.append(max(size, 1) if rng.index(60) else 0)
+    turn = rng.index(count)
     return sizes[turn:] + sizes[:turn]
 
 
-def random_dimensions(draws: Draws, rows: int) -> tuple[int, ...]:
+def random_dimensions(rng: Rng, rows: int) -> tuple[int, ...]:
     """Up to three leading dimensions, with about `rows` rows in all."""
-    outer = [1 + draws.index(4) for _ in range(one_of(draws, (0, 0, 1, 1, 2)))]
+    outer = [1 + rng.index(4) for _ in range(one_of(rng, (0, 0, 1, 1, 2)))]
     for extent in outer:
         rows = -(-rows // extent)
     return (*outer, rows)
 
 
-def random_groups(draws: Draws, rows: int) -> tuple[int, ...]:
+def random_groups(rng: Rng, rows: int) -> tuple[int, ...]:
     """Up to twelve groups, some empty, that share `rows` rows."""
-    cuts = sorted(draws.index(rows + 1) for _ in range(draws.index(9)))
+    cuts = sorted(rng.index(rows + 1) for _ in range(rng.index(9)))
     sizes = [end - start for start, end in zip([0, *cuts], [*cuts, rows], strict=True)]
-    for _ in range(draws.index(4)):
-        sizes.insert(draws.index(len(sizes) + 1), 0)
+    for _ in range(rng.index(4)):
+        sizes.insert(rng.index(len(sizes) + 1), 0)
     return tuple(sizes)

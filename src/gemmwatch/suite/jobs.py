@@ -5,7 +5,7 @@ from functools import cached_property
 
 from gemmwatch.ops.cases import REPEATED_CALLS, Subject, steps_of
 from gemmwatch.ops.ids import format_id
-from gemmwatch.results.records import Key, Record, Role
+from gemmwatch.records.record import Key, Record, Role
 from gemmwatch.suite.workarounds import Workaround
 
 _REPEATED_ELEMENTS = 1 << 25  # over all of a job's extra calls; about a second

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import Case, Sequence, Subject, steps_of
-from gemmwatch.oracle.draws import Draws
-from gemmwatch.results.records import Platform, Role, Scale
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Platform, Role, Scale
 from gemmwatch.suite.files import SuiteFile
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.reports import Report
@@ -87,10 +87,10 @@ class Suite:
 
     def fuzzed(self, seed: int, scale: Scale) -> Iterator[Job]:
         """An endless stream that depends on its arguments alone."""
-        draws = Draws(f"fuzz {seed}")
+        rng = Rng(f"fuzz {seed}")
 
         def draw(file: SuiteFile) -> Subject:
-            return file.subjects("random_case", lambda make: [make(draws, scale)])[0]
+            return file.subjects("random_case", lambda make: [make(rng, scale)])[0]
 
         files = (file for file in self._sweeps if "random_case" in file.names)
         for file in cycle([file for file in files if self.jobs([draw(file)])]):

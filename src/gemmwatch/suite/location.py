@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-_PLUGIN = b".gemmwatch.report.asv_plugin"
+_PLUGIN = b".gemmwatch."
 
 
 def _project() -> Path | None:

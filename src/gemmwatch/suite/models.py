@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gemmwatch.results.records import Scale
+from gemmwatch.records.record import Scale
 
 
 @dataclass(frozen=True)

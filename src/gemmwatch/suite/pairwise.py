@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmwatch.oracle.draws import Draws
+from gemmwatch.oracle.rng import Rng
 
 
 def pairwise(label: str, **features: Sequence[Any]) -> list[dict[str, Any]]:
@@ -15,14 +15,14 @@ def pairwise(label: str, **features: Sequence[Any]) -> list[dict[str, Any]]:
     Each row starts from a pair that is still missing, and gives each other feature the value that
     adds the most missing pairs.
     """
-    draws, sizes = Draws(label), [len(values) for values in features.values()]
+    rng, sizes = Rng(label), [len(values) for values in features.values()]
     starts = np.cumsum([0, *sizes])
     spans = [slice(start, start + size) for start, size in zip(starts, sizes, strict=False)]
     owner = np.repeat(np.arange(len(sizes)), sizes)
     missing = owner[:, None] != owner
     rows = []
     while missing.any():
-        ties = draws.below(1 << 16, owner.shape) / (1 << 16)
+        ties = rng.below(1 << 16, owner.shape) / (1 << 16)
         first = int((missing.sum(axis=1) + ties).argmax())
         second = int((missing[first] * (1 + missing.sum(axis=1) + ties)).argmax())
         chosen = [first, second]

@@ -9,7 +9,7 @@ from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import OPS, OUTPUTS, Case, Subject
 from gemmwatch.ops.ids import as_subjects
-from gemmwatch.results.records import Deviation, Fault, Kind, Platform, Scale
+from gemmwatch.records.record import Deviation, Fault, Kind, Platform, Scale
 
 _VERSION = r"\d+(\.\d+)*(\.?(dev|a|b|rc|post)\d*)*(\+[\w.]+)?"
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
-from gemmwatch import machine
+from gemmwatch.devices import machine
 
 _CODE = {".py", ".so", ".dylib", ".metallib"}
 _PRELOADS = ("LD_PRELOAD", "DYLD_INSERT_LIBRARIES")

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from gemmwatch.backends.base import Backend, Call, Tensors
+from gemmwatch.devices.cores import move_to, others_off
+from gemmwatch.devices.heap import stir_heap
 from gemmwatch.ops.cases import Case
-from gemmwatch.worker.cores import move_to, others_off
-from gemmwatch.worker.heap import stir_heap
 from gemmwatch.worker.timing import timed_call, timed_probe, warm_up
 
 _SAMPLE_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances

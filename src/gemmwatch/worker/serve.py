@@ -29,17 +29,17 @@ from typing import Any
 
 import numpy as np
 
-from gemmwatch import machine
 from gemmwatch.backends.base import Backend, declining
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
+from gemmwatch.checks.caller import Caller
+from gemmwatch.checks.checking import check
+from gemmwatch.checks.first_product import first_product
+from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun, TooLarge, Unsupported
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import last_case, parse_id
-from gemmwatch.results.records import Record, Status, Timing, to_json
-from gemmwatch.worker.caller import Caller
-from gemmwatch.worker.checking import check
-from gemmwatch.worker.first_product import first_product
+from gemmwatch.records.record import Record, Status, Timing, to_json
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
@@ -72,7 +72,7 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
         return
     gc.freeze()  # or each full collection walks the whole framework
     gc.enable()
-    desk = _Desk(backend, beat)
+    desk = RequestHandler(backend, beat)
     for request in map(json.loads, os.fdopen(requests_fd)):
         try:
             reply = desk.answer(request)
@@ -106,7 +106,7 @@ def _greeting(backend: Backend) -> dict[str, Any]:
     }
 
 
-class _Desk:
+class RequestHandler:
     """What stays in the worker from one request to the next."""
 
     def __init__(self, backend: Backend, beat: Callable[[], None]) -> None:

@@ -6,19 +6,19 @@ import time
 from collections.abc import Callable
 
 from gemmwatch.backends.base import Backend, Call
+from gemmwatch.checks.caller import Loaded, inference
+from gemmwatch.devices.heap import settle_heap
 from gemmwatch.ops.cases import Case, Gemm, Pass, Quantize
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.ops.real_probes import RealProbes
-from gemmwatch.oracle.draws import Draws
-from gemmwatch.results.records import Scale, Timing
-from gemmwatch.worker.caller import Loaded, inference
-from gemmwatch.worker.heap import settle_heap
-from gemmwatch.worker.sampling import Pace, is_enough, median_interval
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale, Timing
+from gemmwatch.stats.stopping import TimingConfig, is_enough, median_interval
 
-_CPU_PACE = Pace(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
-_GPU_PACE = Pace(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
+_CPU_PACE = TimingConfig(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
+_GPU_PACE = TimingConfig(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
 _QUICK_SECONDS = 0.01  # a longer call is not worth warming up again for each sample
 _REFILLING_CALLS = 5  # a large cache keeps operands only once it has seen them a few times
 
@@ -76,11 +76,11 @@ class Timer:
 
 
 def timed_probe(backend: Backend, case: Case) -> Probe:
-    draws = Draws(seed_of(case))
+    rng = Rng(seed_of(case))
     if isinstance(case, Quantize):
-        return QuantizeProbes(case, draws).gaussian()
+        return QuantizeProbes(case, rng).gaussian()
     assert isinstance(case, Gemm)
-    return RealProbes(case, backend.contract(case), draws).gaussian()
+    return RealProbes(case, backend.contract(case), rng).gaussian()
 
 
 def timed_call(backend: Backend, probe: Probe) -> Call:

@@ -1,0 +1,1 @@
+"""Judge one kernel on one case, in this process."""

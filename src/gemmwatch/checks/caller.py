@@ -1,0 +1,105 @@
+"""Make one call: upload a probe, poison the allocator, launch, and read everything back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gemmwatch.backends.base import Backend, Call, Tensor, Tensors
+from gemmwatch.devices.heap import poisoned_heap
+from gemmwatch.ops.cases import Case, Gemm, Quantize
+from gemmwatch.ops.probe import Probe
+from gemmwatch.oracle.fingerprints import digest
+from gemmwatch.oracle.formats import Array, same_bits
+
+# Ways of calling, as findings name them.
+FRESH = "on fresh tensors"
+REPEATED = "repeated on the same tensors"
+GUARDED = "between NaN guard bands"
+UPDATED = "after an in-place update"
+
+
+class Loaded:
+    """A probe's operands on the device."""
+
+    def __init__(self, backend: Backend, probe: Probe, guarded: bool = False) -> None:
+        self.probe, self._backend, self._guarded = probe, backend, guarded
+        self._fed = probe.feed(guarded)
+        self._memory = {name: backend.upload(fed.memory) for name, fed in self._fed.items()}
+        self.tensors: dict[str, Tensor] = {
+            name: backend.view(self._memory[name], fed.view) if fed.view else self._memory[name]
+            for name, fed in self._fed.items()
+        }
+
+    def update(self, probe: Probe) -> None:
+        """Write another probe into the same tensors."""
+        self.probe, self._fed = probe, probe.feed(self._guarded)
+        for name, fed in self._fed.items():
+            self._backend.overwrite(self._memory[name], fed.memory)
+
+    def digest(self) -> str:
+        """Of all that was uploaded."""
+        return digest(fed.memory for fed in self._fed.values())
+
+    def changed(self) -> list[str]:
+        """The operands whose memory, gaps and guard bands included, is not what was uploaded."""
+        return [
+            name
+            for name, fed in self._fed.items()
+            if not same_bits(self._backend.download(self._memory[name]), fed.memory)
+        ]
+
+
+@dataclass(frozen=True)
+class Result:
+    tensors: Tensors
+    arrays: dict[str, Array | None]
+    """The outputs on the host, where they may share the tensors' memory."""
+    changed_inputs: list[str]
+
+
+@dataclass(frozen=True)
+class Caller:
+    backend: Backend
+    beat: Callable[[], None]
+    """Tells the supervisor that the worker has not hung."""
+    derives: bool = True
+    """Whether a check may make calls of other sizes than its case's."""
+
+    def call(self, loaded: Loaded, training: bool = True) -> Result:
+        backend, case = self.backend, loaded.probe.case
+        self.beat()
+        if isinstance(case, Gemm) and training and case.gradients:
+            backend.poison(_sizes(case, case.outputs[:1]))
+            with poisoned_heap():
+                y, gradients = backend.backward(case, loaded.tensors)
+            self.beat()
+            tensors = {"y": y, **self._launch(gradients, _sizes(case, case.outputs[1:]))}
+        else:
+            call = inference(backend, case, loaded.tensors)
+            tensors = dict(self._launch(call, _sizes(case, case.outputs[:1])))
+        arrays = {
+            name: None if tensor is None else backend.download(tensor)
+            for name, tensor in tensors.items()
+        }
+        self.beat()
+        return Result(tensors, arrays, loaded.changed())
+
+    def _launch(self, call: Call, sizes: list[int]) -> Tensors:
+        self.backend.poison(sizes)
+        with poisoned_heap():
+            return call()
+
+
+def inference(backend: Backend, case: Case, tensors: Tensors) -> Call:
+    if isinstance(case, Quantize):
+        return backend.quantize(case, tensors)
+    assert isinstance(case, Gemm)
+    return backend.forward(case, tensors)
+
+
+def _sizes(case: Case, outputs: tuple[str, ...]) -> list[int]:
+    """The bytes of these outputs."""
+    if not isinstance(case, Gemm):
+        return [case.elements // 2, case.elements // 16]
+    size = case.dtype.info.itemsize
+    return [math.prod(case.shape(name)) * size for name in outputs]

@@ -1,0 +1,148 @@
+"""Collect the wrong calls of one case, and put each wrong output into words."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from gemmwatch.ops.cases import Case
+from gemmwatch.oracle.product import MAP_CELLS, Tally, cell_of
+from gemmwatch.records.metrics import LARGEST_ERROR
+from gemmwatch.records.record import Deviation, Fault, Kind
+
+_MOST_RANGES = 3
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.calls = 0
+        self.failed_calls = 0
+        self._judged: Counter[str] = Counter()
+        self._failed: Counter[str] = Counter()
+        self._first: dict[str, Fault] = {}
+        self._deviations: dict[str, dict[str, Deviation]] = defaultdict(dict)
+
+    def count(self, judged: Iterable[str], wrong: list[Fault]) -> None:
+        """Take in one call, for the rates."""
+        self.calls += 1
+        self.failed_calls += bool(wrong)
+        self._judged.update(list(judged))
+        self._failed.update(fault.output for fault in wrong)
+
+    def add(self, fault: Fault) -> None:
+        """Keep the first fault of each output; wrong structure outranks lost precision."""
+        known = self._first.get(fault.output)
+        if known is None or (known.kind, fault.kind) == (Kind.PRECISION, Kind.STRUCTURE):
+            self._first[fault.output] = fault
+        by_probe = self._deviations[fault.output]
+        for found in fault.deviations:
+            by_probe[found.probe] = _worst(by_probe.get(found.probe, found), found)
+
+    def shows(self, output: str) -> bool:
+        return output in self._first
+
+    def faults(self) -> tuple[Fault, ...]:
+        """Structure first, and otherwise in the order found."""
+        counted = (
+            replace(
+                fault,
+                failed_calls=self._failed[name] or 1,
+                calls=self._judged[name] or self.calls,
+                deviations=(*self._deviations[name].values(),)
+                if fault.kind is Kind.PRECISION
+                else (),
+            )
+            for name, fault in self._first.items()
+        )
+        return tuple(sorted(counted, key=lambda fault: fault.kind is Kind.PRECISION))
+
+
+def fault(output: str, kind: Kind, probe: str, way: str, detail: str) -> Fault:
+    return Fault(output, kind, probe, way, detail, 1, 1)
+
+
+def wrong_values(
+    case: Case, output: str, shape: tuple[int, ...], kind: Kind, probe: str, way: str, tally: Tally
+) -> Fault:
+    found = fault(output, kind, probe, way, _locate(case, output, tally))
+    sizes = (_deviation(probe, tally),)
+    return replace(
+        found, wrong_elements=tally.wrong, map=_map(output, shape, tally), deviations=sizes
+    )
+
+
+def changed_inputs(names: list[str], probe: str, way: str) -> list[Fault]:
+    detail = "an input, or the memory around it, was changed by the call"
+    return [fault(name, Kind.STRUCTURE, probe, way, detail) for name in names]
+
+
+def _deviation(probe: str, tally: Tally) -> Deviation:
+    first = tally.example
+    assert first is not None
+    relative = first.got / first.wanted - 1 if first.wanted else math.inf
+    sizes = tally.wrong / tally.judged, tally.error, relative, tally.worst
+    return Deviation(probe, *map(_storable, sizes))
+
+
+def _storable(size: float) -> float:
+    """JSON has neither NaN nor infinity."""
+    return float(f"{size:.4g}") if abs(size) < LARGEST_ERROR else LARGEST_ERROR
+
+
+def _worst(one: Deviation, other: Deviation) -> Deviation:
+    return Deviation(
+        one.probe,
+        max(one.share, other.share),
+        max(one.rms, other.rms),
+        max(one.relative, other.relative, key=abs),
+        max(one.worst, other.worst),
+    )
+
+
+def _map(output: str, shape: tuple[int, ...], tally: Tally) -> str:
+    height, width = math.prod(shape[:-1]), shape[-1]
+    wrong = np.zeros((MAP_CELLS, MAP_CELLS), np.int64)
+    for spots in tally.spots:
+        rows = spots.rows + spots.groups * shape[-2] if output == "dw" else spots.rows
+        np.add.at(wrong, cell_of(rows, height), spots.counts)
+    sizes = np.outer(*(np.bincount(cell_of(np.arange(size), size)) for size in (height, width)))
+    ninths = -(-9 * wrong[: sizes.shape[0], : sizes.shape[1]] // sizes)
+    return "/".join("".join(map(str, row)) for row in np.minimum(ninths, 9))
+
+
+def _locate(case: Case, output: str, tally: Tally) -> str:
+    """How many elements are wrong, where, and what the first one holds."""
+    first = tally.example
+    assert first is not None
+    places, index = [], [first.row, first.column]
+    if case.grouped:
+        empty = all(case.m[group] == 0 for group in tally.groups)
+        places.append(_ranges("empty group" if empty else "group", tally.groups))
+        index = [first.group, *index] if output == "dw" else index
+    if output == "db":
+        index = index[1:]
+    else:
+        places.append(_ranges("row", tally.rows))
+    places.append(_ranges("column", tally.columns))
+    margin = f" ± {first.allowed:.2g}" if 0 < first.allowed < float("inf") else ""
+    return (
+        f"{tally.wrong:,} of {tally.judged:,} values, in {'; '.join(places)}: "
+        f"{output}{index} is {first.got:.8g}, wanted {first.wanted:.8g}{margin}"
+    )
+
+
+def _ranges(noun: str, indices: set[int]) -> str:
+    if len(indices) == 1:
+        return f"{noun} {min(indices)}"
+    ordered = sorted(indices)
+    runs = [
+        [index for _, index in run]
+        for _, run in groupby(enumerate(ordered), lambda item: item[1] - item[0])
+    ]
+    if len(runs) > _MOST_RANGES:
+        return f"{len(ordered):,} {noun}s from {ordered[0]} to {ordered[-1]}"
+    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{noun}s {', '.join(spans)}"

@@ -1,0 +1,230 @@
+"""Check one GEMM case: every probe, in every way of calling, with every output verified."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from gemmwatch.checks.batches import check_batches
+from gemmwatch.checks.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded, Result
+from gemmwatch.checks.evidence import Evidence, changed_inputs, fault, wrong_values
+from gemmwatch.ops.cases import NVFP4, Gemm
+from gemmwatch.ops.exact_probes import ExactProbes
+from gemmwatch.ops.ids import gaussian_seed_of, seed_of
+from gemmwatch.ops.layouts import REPEATING
+from gemmwatch.ops.probe import Probe
+from gemmwatch.ops.products import products
+from gemmwatch.ops.real_probes import RealProbes, operand_limits
+from gemmwatch.oracle.contract import Bound, Contract
+from gemmwatch.oracle.exact import verify_exact
+from gemmwatch.oracle.fingerprints import fingerprint
+from gemmwatch.oracle.formats import Array, Dtype, same_bits
+from gemmwatch.oracle.product import Tally
+from gemmwatch.oracle.real import rms_excess, verify_real
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.metrics import LARGEST_ERROR
+from gemmwatch.records.record import Fault, Fingerprint, Kind, Record, Status
+
+_ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add nothing
+_CONFIRMATIONS = 2  # repeats that must fail too before a failure counts as lost precision
+_RANGE_PROBES_BELOW = 1 << 22  # elements; range and NaN handling is probed on smaller cases
+
+
+class GemmCheck:
+    def __init__(self, caller: Caller, case: Gemm) -> None:
+        self._caller, self._backend, self._case = caller, caller.backend, case
+        self._rng = Rng(seed_of(case))
+        self._evidence = Evidence()
+        self._contracts = self._backend.contracts(case)
+        """Of the outputs that are being judged."""
+        self._errors: dict[str, float] = {}
+
+        # Where the contract promises more than bf16, fewer and longer sums cover every term.
+        format = case.dtype.info
+        narrow = any(contract.operand_bits < 11 for contract in self._contracts.values())
+        self._narrow = ExactProbes(case, Dtype.BF16.info, self._rng)
+        self._exact = self._narrow if narrow else ExactProbes(case, format, self._rng)
+
+    def run(self) -> Record:
+        self._call_exactly()
+        if self._evidence.failed_calls and self._exact.rounds < self._narrow.rounds:
+            # Those sums were too long for a half format, so only short ones can tell the kind.
+            self._exact = self._narrow
+            self._call_exactly()
+        facts = self._call_real()
+        evidence = self._evidence
+        return replace(facts, faults=evidence.faults(), calls=evidence.calls, errors=self._errors)
+
+    def _bound(self, output: str) -> Bound:
+        case = self._case
+        late = isinstance(case, NVFP4) and case.global_scale
+        return Bound(case.dtype.info, self._contracts[output], late, case.has_equal_terms(output))
+
+    def _load(self, probe: Probe, guarded: bool = False) -> Loaded:
+        return Loaded(self._backend, probe, guarded)
+
+    def _call_exactly(self) -> None:
+        case = self._case
+        loaded = self._load(self._exact.next())
+        if case.gradients:
+            self._call(loaded, "before any backward pass", training=False)
+        self._call(loaded, FRESH)
+        if case.gradients:
+            self._call(loaded, "after a backward pass", training=False)
+        # No other tensors come between, as they could evict a stale copy of the last weight.
+        loaded.update(self._exact.next())
+        if case.gradients:
+            self._call(loaded, UPDATED, training=False)
+        earlier = self._call(loaded, UPDATED)
+        kept = _copies(earlier)
+        self._call(self._load(self._exact.next(), guarded=True), GUARDED)
+        self._require_kept(earlier, kept)
+        del earlier, kept
+
+        # The rounds that those three probes left, then repeats. A fault that strikes now and then
+        # may need new tensors, or ones that the kernel has seen.
+        enough = self._evidence.failed_calls + _ENOUGH_FAILURES
+        for index in range(max(self._exact.rounds - 3, -(-case.calls // 2))):
+            if self._evidence.failed_calls >= enough:
+                break
+            loaded = self._load(self._exact.next())
+            self._call(loaded, FRESH)
+            if 2 * index < case.calls:
+                self._call(loaded, REPEATED)
+
+    def _require_kept(self, earlier: Result, kept: dict[str, Array]) -> None:
+        detail = "a later call changed the result that this one had returned"
+        for name, array in kept.items():
+            if not same_bits(self._backend.download(earlier.tensors[name]), array):
+                self._evidence.add(fault(name, Kind.STRUCTURE, "exact", FRESH, detail))
+
+    def _call_real(self) -> Record:
+        """Look for lost precision, and return the facts of `_call_gaussian`."""
+        rng = Rng(gaussian_seed_of(self._case))
+        probes = RealProbes(self._case, self._contracts[self._case.outputs[0]], rng)
+        facts = self._call_gaussian(probes.gaussian())
+        self._call_real_probes(FRESH)
+        if switch := self._backend.strict(self._case):
+            self._contracts = {name: each.strict() for name, each in self._contracts.items()}
+            with switch:
+                self._call_real_probes("with reduced-precision reductions turned off")
+        return facts
+
+    def _call_real_probes(self, way: str) -> None:
+        case, contracts = self._case, self._contracts
+        probes = RealProbes(case, contracts[case.outputs[0]], self._rng)
+        self._call(self._load(probes.same_sign()), way)
+        self._call_each(probes.sparse(), way)
+        if case.elements >= _RANGE_PROBES_BELOW:
+            return
+        # An output that may flush is not judged on the subnormals that another must keep.
+        alike: dict[tuple[int, int, float], dict[str, Contract]] = {}
+        for name, contract in contracts.items():
+            alike.setdefault(operand_limits(case, contract), {})[name] = contract
+        for group in alike.values():
+            self._contracts = group
+            self._call_each(RealProbes(case, next(iter(group.values())), self._rng).wide(), way)
+        self._contracts = contracts
+        self._call_each(probes.non_finite(), way)
+
+    def _call_each(self, probes: Iterable[Probe], way: str) -> None:
+        for probe in probes:
+            self._call(self._load(probe), way)
+
+    def _call_gaussian(self, probe: Probe) -> Record:
+        """A record of the facts: the bits, and whether they depend on the call or the batch."""
+        loaded = self._load(probe)
+        first = self._defined(_copies(self._call(loaded, FRESH)))
+        again = self._defined(self._call(loaded, REPEATED).arrays)
+        varying = tuple(
+            name for name in first if name not in again or not same_bits(first[name], again[name])
+        )
+        outputs = {name: fingerprint(array) for name, array in first.items()}
+        found = Fingerprint(loaded.digest(), outputs, varying)
+        facts = Record("", Status.OK, repeatable=not varying, fingerprint=found)
+        steady = "y" in first and "y" not in varying and not self._evidence.shows("y")
+        if not (steady and self._caller.derives):
+            return facts
+        del loaded, again
+        invariant, batches = check_batches(self._caller, probe, first["y"])
+        return replace(facts, batch_invariant=invariant, batches=batches)
+
+    def _defined(self, arrays: Mapping[str, Array | None]) -> dict[str, Array]:
+        """The outputs that exist, without the rows past the last group."""
+        case = self._case
+        return {
+            name: array[: sum(case.m)] if case.grouped and name != "dw" else array
+            for name, array in arrays.items()
+            if array is not None
+        }
+
+    def _call(self, loaded: Loaded, way: str, training: bool = True) -> Result:
+        """Make a call and judge it.
+
+        Lost precision is a property of the inputs, so it shows again on the same ones. A failure
+        that does not is a fault of structure that happened to strike a real-valued probe.
+        """
+        result, wrong = self._judged_call(loaded, way, training)
+        new = [f for f in wrong if f.kind is Kind.PRECISION and not self._evidence.shows(f.output)]
+        first = _copies(result) if new else {}
+        steady = {found.output for found in new}
+        for _ in range(_CONFIRMATIONS if new else 0):
+            again, failed = self._judged_call(loaded, way, training)
+            # Equal bits settle it: another sample of a large result may miss the few wrong ones.
+            copies = _copies(again)
+            same = {name for name in steady & {*copies} if same_bits(copies[name], first[name])}
+            steady &= same | {found.output for found in failed}
+        for found in wrong:
+            unsteady = found in new and found.output not in steady
+            self._evidence.add(replace(found, kind=Kind.STRUCTURE) if unsteady else found)
+        return result
+
+    def _judged_call(self, loaded: Loaded, way: str, training: bool) -> tuple[Result, list[Fault]]:
+        probe = loaded.probe
+        result = self._caller.call(loaded, training)
+        arrays = {name: got for name, got in result.arrays.items() if name in self._contracts}
+        judged = (self._judge(probe, way, name, got) for name, got in arrays.items())
+        wrong = [found for found in judged if found]
+        wrong += changed_inputs(result.changed_inputs, probe.name, way)
+        self._evidence.count(arrays, wrong)
+        return result, wrong
+
+    def _judge(self, probe: Probe, way: str, output: str, got: Array | None) -> Fault | None:
+        shape, storage = self._case.shape(output), self._case.dtype.info.storage
+        if got is None or (got.shape, got.dtype) != (shape, storage):
+            found = "is missing" if got is None else f"is {got.dtype} of shape {got.shape}"
+            detail = f"{output} {found}, wanted {storage} of shape {shape}"
+            return fault(output, Kind.STRUCTURE, probe.name, way, detail)
+        return self._verify(probe, way, output, got)
+
+    def _verify(self, probe: Probe, way: str, output: str, got: Array) -> Fault | None:
+        """Judge the values of an output that has the right shape and dtype."""
+        case, bound = self._case, self._bound(output)
+        tally, exact = Tally(), output in probe.exact
+        for product in products(case, probe.values, output, got):
+            if exact:
+                verify_exact(product, bound.format, self._rng, tally)
+            else:
+                terms = probe.terms.get(output)
+                verify_real(product, bound, terms, probe.finite, self._rng, tally)
+        if probe.name == "Gaussian" and tally.judged:
+            error = tally.error if np.isfinite(tally.error) else LARGEST_ERROR
+            self._errors.setdefault(output, float(f"{min(error, LARGEST_ERROR):.4g}"))
+
+        if tally.wrong:
+            short = exact and self._exact.rounds == self._narrow.rounds
+            kind = Kind.STRUCTURE if short else Kind.PRECISION
+            return wrong_values(case, output, got.shape, kind, probe.name, way, tally)
+        independent = not {*REPEATING} & {*case.layouts.values()}
+        if probe.name == "Gaussian" and independent:
+            limit = rms_excess(tally, bound, case.terms(output))
+            if limit is not None:
+                detail = (
+                    f"RMS error {tally.error:.1f} times that of rounding; {limit:.1f} is allowed"
+                )
+                return fault(output, Kind.PRECISION, probe.name, way, detail)
+        return None
+
+
+def _copies(result: Result) -> dict[str, Array]:
+    return {name: array.copy() for name, array in result.arrays.items() if array is not None}

@@ -1,0 +1,48 @@
+"""`gemmwatch check`: judge one environment, and record nothing."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from gemmwatch.ops.cases import Subject
+from gemmwatch.records.record import Role, Scale
+from gemmwatch.runner.lanes import measure_all
+from gemmwatch.runner.outcome import Outcome, Progress, with_first_product
+from gemmwatch.runner.session import Session
+from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.loading import Suite
+
+
+@dataclass(frozen=True)
+class Selection:
+    given: Sequence[Subject] = ()
+    """In place of the sweep and the reports."""
+    production: bool = False
+    huge: bool = False
+    fuzz_seconds: float = 0
+    seed: int = 0
+
+    def jobs(self, suite: Suite, scale: Scale) -> list[Job]:
+        jobs = suite.jobs(self.given) if self.given else suite.checked(scale)
+        jobs += suite.benchmarks(scale, Role.CHECKED) if self.production else []
+        return jobs + (suite.huge() if self.huge else [])
+
+    def fuzzed(self, suite: Suite, scale: Scale) -> Iterator[Job]:
+        end = time.monotonic() + self.fuzz_seconds
+        return takewhile(lambda job: time.monotonic() < end, suite.fuzzed(self.seed, scale))
+
+
+def check(session: Session, suite: Suite, selection: Selection, progress: Progress) -> Outcome:
+    start, reports, platform = time.monotonic(), suite.reports, session.platform
+    jobs = selection.jobs(suite, platform.scale)
+    found = measure_all(session, jobs, progress)
+    records = [found[job.key] for job in jobs]
+    if selection.fuzz_seconds:
+        progress.say(f"Fuzzing for {selection.fuzz_seconds:g} s with --seed {selection.seed}")
+        with progress.track("fuzzing", None) as advance:
+            for job in selection.fuzzed(suite, platform.scale):
+                records.append(session.measure(job))
+                advance(job.id)
+    records, seconds = with_first_product(records, session), time.monotonic() - start
+    return Outcome(platform, records, reports, seconds, unchecked=session.greeting.unchecked)

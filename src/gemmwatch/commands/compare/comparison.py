@@ -1,0 +1,113 @@
+"""Set two live builds side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gemmwatch.builds.build import Build
+from gemmwatch.builds.choosing import Catalogue
+from gemmwatch.ops.cases import Subject
+from gemmwatch.records.infra import is_infra_failure
+from gemmwatch.records.record import Platform, Record, Role, Status
+from gemmwatch.records.severity import is_broken, is_lost, symptom
+from gemmwatch.runner.exclusion import exclusive
+from gemmwatch.runner.lanes import check_on_each
+from gemmwatch.runner.opening import live
+from gemmwatch.runner.outcome import Progress, require_judged, require_patch_reached
+from gemmwatch.runner.paired import duel
+from gemmwatch.runner.rechecking import Side, recheck
+from gemmwatch.stats.ratios import DOUBT, Ratio, Speed
+from gemmwatch.suite.loading import Suite
+from gemmwatch.suite.workaround_results import errors_of
+
+_ACCURACY_STEP = 1.5  # a new order of summation moves the error less; it is noisy on few elements
+
+
+@dataclass(frozen=True)
+class Pair:
+    before: Record
+    after: Record
+    timed: bool
+    """Whether speed was asked for. There is a ratio only if both sides are right."""
+    ratio: Ratio | None = None
+
+    @property
+    def changed(self) -> bool:
+        return symptom(self.before) != symptom(self.after)
+
+    @property
+    def speed(self) -> Speed:
+        return self.ratio.speed if self.ratio else Speed.UNSURE
+
+    def is_bad(self, only_new: bool) -> bool:
+        """Whether B has lost the case, is slower at it, or fails it; perhaps only worse than A."""
+        before, after = self.before, self.after
+        if is_infra_failure(after) or (is_infra_failure(before) and (only_new or not after.failed)):
+            return False
+        fails = is_broken(before, after) if only_new else after.failed
+        return fails or is_lost(before, after) or self.speed is Speed.SLOWER
+
+    @property
+    def errors(self) -> tuple[float, float] | None:
+        return errors_of(self.before, self.after)
+
+    @property
+    def accuracy_moved(self) -> bool:
+        errors = self.errors
+        return errors is not None and max(errors) > _ACCURACY_STEP * min(errors)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    names: tuple[str, str]
+    platform: Platform
+    pairs: Sequence[Pair]
+
+    def exit_code(self, only_new: bool) -> int:
+        """Raises `CannotRun` in place of a 0 that would rest on too little."""
+        records = [record for pair in self.pairs for record in (pair.after, pair.before)]
+        require_patch_reached(records)
+        if any(pair.is_bad(only_new) for pair in self.pairs):
+            return 1
+        require_judged(records)
+        return 0
+
+
+def compare(
+    catalogue: Catalogue,
+    builds: tuple[Build, Build],
+    suite: Suite,
+    given: Sequence[Subject],
+    progress: Progress,
+    timeout: float | None,
+) -> Comparison:
+    """Without `given`, the benchmarks are timed and the sweeps checked. Nothing is recorded."""
+    with live(catalogue, builds, progress, timeout) as opened, exclusive(progress.say):
+        first, second = (session for session, _ in opened)
+        scale = first.platform.scale
+        timed = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
+        jobs = list(
+            {job.id: job for job in [*([] if given else suite.checked(scale)), *timed]}.values()
+        )
+        before, after = check_on_each((first, second), jobs, progress)
+        pairs = {
+            job: Pair(
+                *recheck(Side(first, job, before[job.key]), Side(second, job, after[job.key])),
+                timed=job in timed,
+            )
+            for job in jobs
+        }
+
+        right = [
+            job
+            for job in timed
+            if {pairs[job].before.status, pairs[job].after.status} == {Status.OK}
+        ]
+        if any(pair.before.failed or pair.after.failed for pair in pairs.values()):
+            first.restart()  # or one side would be timed on a heap that the other has not had
+            second.restart()
+        with progress.track("timing", len(right)) as advance:
+            found = duel(first, second, right, DOUBT / max(len(right), 1), advance)
+        pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in found.ratios.items()}
+        for job, crash in found.crashes.items():
+            pairs[job] = Pair(*crash.amend(pairs[job].before, pairs[job].after), timed=True)
+        return Comparison((builds[0].name, builds[1].name), second.platform, list(pairs.values()))

@@ -1,0 +1,146 @@
+"""The records of one build on one machine, from a file that people exchange or from the journal."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from pathlib import Path
+from types import UnionType
+from typing import Any, get_args, get_origin
+
+from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.journal.storage import Entry, Journal, Run, by_point
+from gemmwatch.records.record import Platform, Record, Status
+
+_SUFFIXES = (".json", ".jsonl")
+_LARGEST_FILE = 256 << 20  # bytes; the whole suite takes 2 MiB
+_WHAT = "give the file of `gemmwatch check --json FILE`, or a .jsonl file of a journal"
+_UNREADABLE = f"holds no cases that this gemmwatch can read; {_WHAT}"
+
+
+@dataclass(frozen=True)
+class Side:
+    source: str
+    """A file, or MACHINE/HOST/BUILD."""
+    platform: Platform
+    records: dict[str, Record]
+    """By case id."""
+    workaround: str = ""
+
+    def only(self, ops: Sequence[str]) -> "Side":
+        kept = {id: record for id, record in self.records.items() if record.op in ops}
+        if not kept:
+            raise CannotRun(f"{self.source} holds no case of {' or '.join(ops)}")
+        return replace(self, records=kept)
+
+
+def read_sides(names: Sequence[str], folder: Path, warn: Callable[[str], None]) -> list[Side]:
+    """Each name is a file, or any of a machine, a host and a build, joined by slashes.
+
+    Without a build it is the newest; of two machines or hosts, the newest that both have.
+    """
+    recorded = [name for name in names if not (name.endswith(_SUFFIXES) or Path(name).is_file())]
+    entries = Journal(folder, warn).entries() if recorded else []
+    matches = {name: _matching(name, entries, folder) for name in recorded}
+    builds = [{_build(entry.run) for entry in found} for found in matches.values()]
+    shared = builds[0] & builds[1] if len(builds) == 2 and min(map(len, builds)) > 1 else set()
+    return [
+        _newest([e for e in matches[name] if not shared or _build(e.run) in shared])
+        if name in matches
+        else _read_file(Path(name), warn)
+        for name in names
+    ]
+
+
+def _build(run: Run) -> tuple[str, str]:
+    return run.platform.package, run.build
+
+
+def _words(run: Run) -> tuple[str, str, str]:
+    return run.machine, run.host, run.build
+
+
+def _matching(name: str, entries: list[Entry], folder: Path) -> list[Entry]:
+    if not entries:
+        raise CannotRun(f"{name!r} is no file, and {folder} holds no runs to look it up in")
+    words = name.strip("/").split("/")
+    known = sorted({word for entry in entries for word in _words(entry.run)})
+    for word in words:
+        if word not in known:
+            raise unknown(f"machine, host or build in {folder}:", word, known)
+    found = [entry for entry in entries if {*words} <= {*_words(entry.run)}]
+    places = sorted({f"{entry.run.machine}/{entry.run.host}" for entry in found})
+    if not places:
+        raise CannotRun(f"{folder} has no run of {' with '.join(words)}")
+    if len(places) > 1:
+        raise CannotRun(f"{name!r} has runs on {', '.join(places)}; put one of those in front")
+    return found
+
+
+def _newest(entries: list[Entry]) -> Side:
+    run = max((entry.run for entry in entries), key=lambda run: (run.order, run.started))
+    measured = by_point(entry for entry in entries if entry.run.point == run.point)[run.point]
+    return _side("/".join(_words(run)), run.platform, measured.records.values())
+
+
+class _OneFile(Journal):
+    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
+        super().__init__(path.parent, warn)
+        self._path = path
+
+    def files(self) -> list[Path]:
+        return [self._path]
+
+
+def _read_file(path: Path, warn: Callable[[str], None]) -> Side:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise CannotRun(f"{path} is larger than {_LARGEST_FILE >> 20} MiB; {_WHAT}")
+        content = path.read_bytes()
+    except OSError as error:
+        raise CannotRun(f"cannot read {path}: {error.strerror}") from error
+    if path.suffix == ".jsonl":
+        if not (entries := _OneFile(path, warn).entries()):
+            raise CannotRun(f"{path} holds no run; {_WHAT}")
+        [measured, *others] = by_point(entries).values()
+        if others:
+            raise CannotRun(f"{path} holds several builds or machines; name one in its --results")
+        return _side(str(path), measured.run.platform, measured.records.values())
+    try:
+        document = json.loads(content)
+        platform = Platform.from_json(document["platform"])
+        records = [Record.from_json(case) for case in document["cases"]]
+    except json.JSONDecodeError as error:
+        raise CannotRun(f"{path} is not whole JSON ({error}); {_WHAT}") from error
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise CannotRun(f"{path} {_UNREADABLE}") from error
+    return _side(str(path), platform, records)
+
+
+def _side(source: str, platform: Platform, records: Iterable[Record]) -> Side:
+    """The stock kernels, unless all ran under a workaround. A failure outranks a case's passes."""
+    ordered = sorted(records, key=lambda record: record.failed)
+    if not (_is_typed(platform, Platform) and all(map(_is_sound, ordered))):
+        raise CannotRun(f"{source} {_UNREADABLE}")
+    workaround = min((record.workaround for record in ordered), default="")
+    kept = {record.id: record for record in ordered if record.workaround == workaround}
+    if not any(record.fingerprint or record.failed for record in kept.values()):
+        raise CannotRun(f"{source} holds no fingerprints; measure it again with this gemmwatch")
+    return Side(source, platform, kept, workaround)
+
+
+def _is_sound(record: Record) -> bool:
+    return _is_typed(record, Record) and (record.status is not Status.WRONG or bool(record.faults))
+
+
+def _is_typed(value: Any, kind: Any) -> bool:
+    """Whether a value from JSON is what its annotation says, all the way down."""
+    origin, parts = get_origin(kind) or kind, get_args(kind)
+    if origin is UnionType:
+        return any(_is_typed(value, part) for part in parts)
+    if not isinstance(value, int | float if origin is float else origin):
+        return False
+    if is_dataclass(value):
+        return all(_is_typed(getattr(value, item.name), item.type) for item in fields(value))
+    if isinstance(value, dict):
+        return all(_is_typed(item, parts[1]) for item in value.values())
+    return not isinstance(value, tuple) or all(_is_typed(item, parts[0]) for item in value)

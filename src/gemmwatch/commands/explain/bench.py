@@ -1,0 +1,165 @@
+"""Run cases for a search: in a warm worker or a fresh one, with as many calls as a fault needs."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+
+from gemmwatch.backends.traits import Traits
+from gemmwatch.commands.explain.symptom import Symptom
+from gemmwatch.ops.cases import Case, Gemm
+from gemmwatch.oracle.nvfp4 import BLOCK
+from gemmwatch.records.record import Record, Status
+from gemmwatch.runner.session import Session
+from gemmwatch.runner.worker import WorkerDied
+from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.workarounds import Workaround
+
+Steps = tuple[Case, ...]
+"""The last is the one that is judged."""
+
+# With a tiny output, one exact probe can come out right by luck, as often as three times in four.
+_TINY_OUTPUT, _TINY_CALLS, _TINY_ELEMENTS = 32, 48, 1 << 14
+_REPEATED_ELEMENTS = 1 << 26  # over all the calls of one trial; a few seconds
+
+
+def is_tiny(case: Case) -> bool:
+    blocks = (case.elements // BLOCK,)
+    shapes = map(case.shape, case.outputs) if isinstance(case, Gemm) else [blocks]
+    return min(map(math.prod, shapes)) < _TINY_OUTPUT and case.elements < _TINY_ELEMENTS
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What it takes before a case counts as right."""
+
+    calls: int = 0
+    tries: int = 1
+    fresh: bool = False
+    """Each try has a process of its own."""
+
+    def affords(self, case: Case) -> bool:
+        return self.calls * case.elements <= _REPEATED_ELEMENTS
+
+    def calls_for(self, case: Case) -> int:
+        calls = min(self.calls, _REPEATED_ELEMENTS // max(case.elements, 1))
+        return max(calls, _TINY_CALLS if is_tiny(case) else 0)
+
+
+class Bench:
+    """A second worker is always starting, so that a fresh one is seldom waited for."""
+
+    def __init__(self, session: Session, advance: Callable[[str], None]) -> None:
+        self._session, self._spare, self._advance = session, session.sibling(), advance
+        self.trials = 0
+        self.deadline = math.inf
+        """On the monotonic clock. After it, `ask` tries nothing more."""
+        self.cut_short = False
+        self.killed = False
+        """Whether any case has ended its worker."""
+        self._derive = True
+        self._answers: dict[tuple[Steps, Effort], Record | None] = {}
+
+    def close(self) -> None:
+        self._session.close()
+        self._spare.close()
+
+    def traits(self, case: Case) -> Traits:
+        try:
+            return self._ready(fresh=False).traits(Job(case))
+        except WorkerDied:  # an earlier case had damaged the worker
+            return self._ready(fresh=True).traits(Job(case))
+
+    def run(
+        self,
+        steps: Steps,
+        effort: Effort,
+        workaround: Workaround | None = None,
+        seconds: float | None = None,
+    ) -> list[Record]:
+        """One try: a record for each step, up to one that ends the worker.
+
+        Raises `CancelledError` if it is not over in `seconds`.
+        """
+        session, records = self._ready(effort.fresh), []
+        self.trials += 1
+        timer = threading.Timer(seconds or 0, session.cancel)
+        if seconds:
+            timer.start()
+        try:
+            for place, case in enumerate(steps, 1):
+                calls = effort.calls_for(case) if place == len(steps) else 0
+                job = Job(case, calls=calls, workaround=workaround)
+                records.append(session.trial(job, derive=self._derive))
+                if not session.alive:
+                    self.killed |= records[-1].failed
+                    break
+        except CancelledError:
+            session.close()
+            raise
+        finally:
+            timer.cancel()
+            if workaround:
+                session.close()
+        self._advance(records[-1].id)
+        return records
+
+    def record(
+        self, steps: Steps, symptom: Symptom, effort: Effort, workaround: Workaround | None = None
+    ) -> Record | None:
+        """Of the last step, from the first try that shows the symptom or else from the last.
+
+        None if the earlier steps could not all run.
+        """
+        for _ in range(effort.tries):
+            records = self.run(steps, effort, workaround)
+            if len(records) < len(steps) or any(
+                r.status is Status.UNSUPPORTED for r in records[:-1]
+            ):
+                return None
+            answer, few = symptom.judge(records[-1]), effort.calls < _TINY_CALLS
+            if answer is False and few and symptom.replaced_in(records[-1]):
+                # One wrong term can pass a few exact probes by luck, and then looks imprecise.
+                return self.record(steps, symptom, replace(effort, calls=_TINY_CALLS), workaround)
+            if answer is not False:
+                break
+        return records[-1]
+
+    def ask(self, steps: Steps, symptom: Symptom, effort: Effort) -> bool | None:
+        """Whether the last step shows the symptom. Answers are remembered."""
+        if (steps, effort) not in self._answers:
+            if time.monotonic() > self.deadline:
+                self.cut_short = True
+                return None
+            self._answers[steps, effort] = self.record(steps, symptom, effort)
+        record = self._answers[steps, effort]
+        answer = symptom.judge(record) if record else None
+        return None if answer is False and not effort.affords(steps[-1]) else answer
+
+    def seen(self, steps: Steps, effort: Effort) -> Record | None:
+        """What `ask` saw, in a fresh worker if it used one."""
+        efforts = (replace(effort, fresh=True), effort)
+        return next(filter(None, (self._answers.get((steps, each)) for each in efforts)), None)
+
+    def isolate(self, steps: Steps, symptom: Symptom, effort: Effort) -> None:
+        """A check also calls with fewer rows, which would blame every M for a crash at one.
+
+        Those calls end here, if `steps` fails without them.
+        """
+        self._derive = False
+        record = self.record(steps, symptom, effort)
+        if record and symptom.shown_by(record):
+            self._answers = {(steps, effort): record}
+        else:
+            self._derive = True
+
+    def expect_hangs(self) -> None:
+        self._session.expect_hangs()
+
+    def _ready(self, fresh: bool) -> Session:
+        if not self._session.alive or (fresh and self._session.used):
+            self._session.close()
+            self._session, self._spare = self._spare, self._session.sibling()
+        return self._session

@@ -1,0 +1,88 @@
+"""All that `explain` finds out, in the order in which it does."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+from gemmwatch.commands.explain import history
+from gemmwatch.commands.explain.bench import Bench, Steps
+from gemmwatch.commands.explain.diagnosis import Diagnosis, Search
+from gemmwatch.commands.explain.reproducing import Reproduction, reproduce
+from gemmwatch.commands.explain.sighting import Sighting, sight
+from gemmwatch.errors import CannotRun, PatchFailed
+from gemmwatch.journal.storage import Journal
+from gemmwatch.ops import cases
+from gemmwatch.ops.ids import format_id, parse_id, seed_of
+from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.runner.outcome import Progress
+from gemmwatch.runner.session import Session
+from gemmwatch.suite.workarounds import Workaround
+
+
+@dataclass(frozen=True)
+class Explanation:
+    platform: Platform
+    given: str
+    diagnosis: Diagnosis
+    reproduction: Reproduction
+    workarounds: tuple[tuple[Workaround, Record], ...]
+    """What the failing case gave under each."""
+    span: history.Span | None
+    trials: int
+
+
+@dataclass(frozen=True)
+class Passed:
+    platform: Platform
+    processes: int
+    replayed: int
+    """How many earlier cases from the journal were run before it too."""
+
+
+def id_of(steps: Steps) -> str:
+    return format_id(cases.Sequence(steps))
+
+
+def explain(
+    session: Session,
+    subject: cases.Subject,
+    journal: Journal,
+    workarounds: Sequence[Workaround],
+    seconds: float,
+    progress: Progress,
+) -> Explanation | Passed:
+    platform, steps = session.platform, cases.steps_of(subject)
+    points = journal.read(lambda point: point.package == platform.package)
+    past = history.on_device(points.values(), platform)
+    label = f"{platform.package} {platform.version}, trials"
+    with progress.track(label, None) as advance, closing(Bench(session, advance)) as bench:
+        sighting = sight(bench, steps)
+        if isinstance(sighting, Record) and sighting.status is Status.UNSUPPORTED:
+            raise CannotRun(f"{sighting.id} cannot run here: {sighting.reason}")
+        earlier = history.causes(past, platform, format_id(steps[-1]))
+        if earlier and not _fails_last(sighting, steps):
+            progress.say(f"replaying the {len(earlier):,} cases that the journal has before it")
+            recalled = [case for id in earlier for case in cases.steps_of(parse_id(id))]
+            replayed = sight(bench, (*recalled, steps[-1]))
+            sighting = replayed if _fails_last(replayed, steps) else sighting
+        if isinstance(sighting, Record):
+            return Passed(platform, bench.trials, len(earlier))
+
+        found = Search(bench, sighting, seconds).run()
+        reproduction = reproduce(bench, session.target, platform, found)
+        patched = []
+        for workaround in workarounds:
+            if workaround.fits(platform.backend):
+                with suppress(PatchFailed):
+                    effort = replace(found.effort, fresh=True)
+                    if record := bench.record(found.origin, found.symptom, effort, workaround):
+                        patched.append((workaround, record))
+    ids = [format_id(subject), sighting.record.id, id_of(found.minimal)]
+    span = history.span(past, platform, ids, found.symptom)
+    return Explanation(platform, ids[0], found, reproduction, tuple(patched), span, bench.trials)
+
+
+def _fails_last(sighting: Sighting | Record, steps: Steps) -> bool:
+    return isinstance(sighting, Sighting) and (
+        sighting.stands_in or seed_of(sighting.steps[-1]) == seed_of(steps[-1])
+    )

@@ -1,0 +1,57 @@
+"""See the given failure in a fresh worker, before anything is made of it."""
+
+import time
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+
+from gemmwatch.commands.explain.bench import Bench, Effort, Steps
+from gemmwatch.commands.explain.shrinking import capped
+from gemmwatch.ops.cases import REPEATED_CALLS, Gemm, Pass
+from gemmwatch.records.record import Record, Status
+
+# Enough to see a fault in one call of 150, or in one process of two, 99 times in 100.
+_FIRST_LOOKS = (Effort(fresh=True), *[Effort(REPEATED_CALLS // 2, fresh=True)] * 6)
+_SLOW_SECONDS = 15  # after this long on the given case, smaller ones are tried first
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A failure in a fresh worker."""
+
+    steps: Steps
+    record: Record
+    effort: Effort
+    stands_in: bool = False
+    """The given case was too slow to finish, and this is a smaller one."""
+
+
+def sight(bench: Bench, steps: Steps) -> Sighting | Record:
+    """The last step that fails, after those before it; or else the record of the last step."""
+    steps = tuple(
+        replace(case, time=Pass.FORWARD) if isinstance(case, Gemm) else case for case in steps
+    )
+    for look, effort in enumerate(_FIRST_LOOKS):
+        hurried = look == 0 and len(steps) == 1 and any(capped(steps[0]))
+        started = time.monotonic()
+        try:
+            records = bench.run(steps, effort, seconds=_SLOW_SECONDS if hurried else None)
+        except CancelledError:
+            for small in capped(steps[0]):
+                if (record := bench.run((small,), effort)[0]).failed:
+                    return Sighting((small,), record, effort, stands_in=True)
+            records = bench.run(steps, effort)
+        for place, record in reversed(list(enumerate(records))):
+            if record.failed:
+                *causes, case = steps[: place + 1]
+                effort = replace(effort, calls=max(effort.calls, case.calls))
+                ran = [
+                    c
+                    for c, r in zip(causes, records, strict=False)
+                    if r.status is not Status.UNSUPPORTED
+                ]
+                return Sighting((*ran, replace(case, calls=0)), record, effort)
+        if records[-1].status is Status.UNSUPPORTED:
+            break
+        if look and time.monotonic() - started > _SLOW_SECONDS:
+            break
+    return records[-1]

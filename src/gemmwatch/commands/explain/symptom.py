@@ -1,0 +1,53 @@
+"""The one failure that is being explained, as against any other."""
+
+import re
+from dataclasses import dataclass
+
+from gemmwatch.records.record import Fault, Kind, Record, Status
+from gemmwatch.runner.worker import HUNG
+
+_MEMORY = "killed by SIGSEGV, SIGBUS or SIGABRT"  # which of them ends a damaged heap is chance
+
+
+@dataclass(frozen=True)
+class Symptom:
+    output: str = ""
+    kind: Kind | None = None
+    crash: str = ""
+
+    @classmethod
+    def of(cls, record: Record) -> "Symptom":
+        """Of a failed record; wrong structure comes first there."""
+        if record.status is Status.CRASHED:
+            return cls(crash=crash_of(record.reason))
+        return cls(record.faults[0].output, record.faults[0].kind)
+
+    def fault_in(self, record: Record) -> Fault | None:
+        same = (f for f in record.faults if (f.output, f.kind) == (self.output, self.kind))
+        return next(same, None)
+
+    def shown_by(self, record: Record) -> bool:
+        if self.crash:
+            return record.status is Status.CRASHED and crash_of(record.reason) == self.crash
+        return self.fault_in(record) is not None
+
+    def judge(self, record: Record) -> bool | None:
+        """None if the case did not run, or failed in a way that could hide this one."""
+        if self.shown_by(record):
+            return True
+        hidden = self.kind is Kind.PRECISION and self.replaced_in(record)
+        return None if hidden or record.status in (Status.CRASHED, Status.UNSUPPORTED) else False
+
+    def replaced_in(self, record: Record) -> bool:
+        """Whether another failure stands where this one would."""
+        same_output = any(fault.output == self.output for fault in record.faults)
+        return (same_output or record.status is Status.CRASHED) and not self.shown_by(record)
+
+
+def crash_of(reason: str) -> str:
+    """Without the sizes that a message names."""
+    if reason.startswith(HUNG):
+        return HUNG
+    if re.match(r"killed by SIG(SEGV|BUS|ABRT)", reason):
+        return _MEMORY
+    return re.sub(r"\d+(?:(?:, ?|x)\d+)*,?", "N", reason)

@@ -1,0 +1,1 @@
+"""`gemmwatch publish`, and the plugin through which asv reads the journal."""

@@ -1,0 +1,55 @@
+"""Write the board into a site that asv has built. docs/board.md describes it."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from importlib.resources import files
+from pathlib import Path
+
+from gemmwatch.commands.publish.board import front, records, story
+from gemmwatch.commands.publish.board.asv_graphs import AsvGraphs
+from gemmwatch.history.topics import Topics
+from gemmwatch.history.tracks import tracks_of
+from gemmwatch.journal.storage import Entry
+from gemmwatch.suite.reports import Report
+
+_TO_THE_BOARD = '<script src="board/from-asv.js"></script>\n</body>'
+
+
+def write(
+    site: Path,
+    entries: Sequence[Entry],
+    problems: Sequence[str],
+    reports: Sequence[Report],
+    graphs: AsvGraphs,
+) -> None:
+    """`problems` grows as `entries` are read. The board takes the place of asv's first page."""
+    folder, edition = site / "board", secrets.token_hex(4)
+    (folder / "data").mkdir(parents=True)
+
+    def save(name: str, content: object) -> None:
+        """As a script, because a page from file:// may not fetch."""
+        text = json.dumps([edition, name, content], separators=(",", ":"), check_circular=False)
+        (folder / "data" / f"{name}.js").write_text(f"received({text[1:-1]});\n", "ascii")
+
+    topics = Topics(reports)
+    stories = [story.tell(track, topics, graphs.fit) for track in tracks_of(entries)]
+    holders: dict[str, list[int]] = {}
+    for number, each in enumerate(stories):
+        tables = records.Tables(each, topics, graphs)
+        save(f"{number}", story.as_json(each) | tables.contents())
+        for name, content in tables.files():
+            save(f"{number}-{name}", content)
+        for id in tables.cases:
+            holders.setdefault(id, []).append(number)
+    save("cases", list(holders.items()))
+    save("known", front.known(stories, topics))
+    save("overview", front.overview(stories, problems, datetime.now(timezone.utc)))
+
+    theirs = (site / "index.html").read_text("utf-8")
+    (site / "asv.html").write_text(theirs.replace("</body>", _TO_THE_BOARD), "utf-8")
+    for asset in (files(__package__) / "static").iterdir():
+        target = site if asset.name == "index.html" else folder
+        text = asset.read_text("utf-8").replace("{edition}", edition)
+        (target / asset.name).write_text(text, "utf-8")

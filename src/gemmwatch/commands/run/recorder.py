@@ -1,0 +1,176 @@
+"""`gemmwatch run`: measure what the journal does not know of a build, and record it."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from gemmwatch.builds.build import Build
+from gemmwatch.builds.choosing import Catalogue
+from gemmwatch.builds.environments import Environment, prepare
+from gemmwatch.errors import CannotRun, PatchFailed
+from gemmwatch.journal.storage import Entry, Journal, Point, Run
+from gemmwatch.ops.cases import Subject
+from gemmwatch.records.record import Key, Platform, Record, Role, Status
+from gemmwatch.records.severity import is_lost
+from gemmwatch.records.versions import Line, line_of
+from gemmwatch.runner.exclusion import exclusive
+from gemmwatch.runner.lanes import measure_all
+from gemmwatch.runner.outcome import Outcome, Progress, with_first_product
+from gemmwatch.runner.reuse import Reuse, recalled, spot_checked
+from gemmwatch.runner.runs import point_of, run_of
+from gemmwatch.runner.session import Session
+from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.loading import Suite
+
+_LOOKED_BACK = 30  # runs; a case that none of them has is new to the suite
+
+
+def _another_variant(build: Build, platform: Platform) -> bool:
+    """Records of 2.13.0+cpu do not answer a request for 2.13.0+cu130."""
+    wanted, recorded = build.version and build.version.local, platform.version.partition("+")[2]
+    return bool(wanted and recorded and wanted != recorded and build.line is not Line.LOCAL)
+
+
+def _missing(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
+    """A record made under another version of a patch, or with too little memory, is no answer."""
+    answers = {(key, record.patch) for key, record in known.items() if not record.infra}
+    return [job for job in jobs if (job.key, job.patch) not in answers]
+
+
+def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict[str, str]:
+    """By id, the cases that are unsupported now, and the last earlier build that ran each."""
+
+    def series(each: Run) -> tuple[object, ...]:
+        return each.machine, each.host, each.setup.pins, line_of(each.build, each.depth)
+
+    unsupported = {(r.id, r.workaround): r for r in records if r.status is Status.UNSUPPORTED}
+    earlier = [
+        entry
+        for entry in entries
+        if series(entry.run) == series(run)
+        and entry.run.order < run.order
+        and entry.run.build != run.build
+    ]
+    lost = {}
+    for entry in sorted(earlier, key=lambda entry: entry.run.order)[: -_LOOKED_BACK - 1 : -1]:
+        for before in reversed(entry.records if unsupported else ()):
+            now = None if before.infra else unsupported.pop((before.id, before.workaround), None)
+            if now and is_lost(before, now):
+                lost[now.id] = entry.run.build
+    return lost
+
+
+@dataclass(frozen=True)
+class Recorder:
+    catalogue: Catalogue
+    machine: str | None
+    """None to name it after the device."""
+    suite: Suite
+    journal: Journal
+    progress: Progress
+    given: Sequence[Subject] = ()
+    """In place of the whole suite."""
+    again: bool = False
+    timeout: float | None = None
+
+    def record(self, build: Build) -> Outcome:
+        start = time.monotonic()
+        point = point_of(self.catalogue, build, machine=self.machine)
+        history = self.journal.entries()
+        if not self._entries_at(point, history):
+            self.journal.require_writable()
+        try:
+            environment = prepare(self.catalogue, build, self.progress.say)
+        except CannotRun as error:
+            if not (outcome := self._from_journal(build, point, history)):
+                raise
+            self.progress.say(f"Nothing can be run, as {error}")
+        else:
+            with (
+                environment,
+                exclusive(self.progress.say),
+                Session(environment.target, self.timeout) as session,
+            ):
+                outcome = self._measure(environment, session)
+        return replace(outcome, seconds=time.monotonic() - start)
+
+    def _from_journal(self, build: Build, point: Point, history: list[Entry]) -> Outcome | None:
+        """What is recorded of a build whose environment is gone, if that answers every job."""
+        entries = self._entries_at(point, history)
+        if not entries or _another_variant(build, (run := entries[-1].run).platform):
+            return None
+        reuse, (jobs, variants) = recalled(entries, run), self._jobs(run.platform)
+        if _missing(jobs + variants, reuse.records):
+            return None
+        return self._outcome(run, jobs, variants, reuse.records, reuse, history)
+
+    def _measure(self, environment: Environment, session: Session) -> Outcome:
+        environment.confirm(session.platform)
+        jobs, variants = self._jobs(session.platform)
+        patches = {job.workaround for job in jobs + variants}
+        run = run_of(self.catalogue, environment.build, session, patches, self.machine)
+        history = self.journal.entries()  # again, since a run that we waited for counts
+        reuse = spot_checked(recalled(self._entries_at(run.point, history), run), session, jobs)
+        known, missing = dict(reuse.records), _missing(jobs, reuse.records)
+        changed = reuse.changed
+        if edited := [job for job in missing if job.key in known and job.workaround]:
+            changed = f"the workaround {edited[0].key[-1]}, or a file that it imports, has changed"
+        if changed:
+            self.progress.say(f"Measuring {run.build} anew: {changed}")
+        if missing:
+            self.journal.require_writable()
+            session.restart()  # so that what precedes a case is the same on every run
+        keep = self.journal.writer(replace(run, supersedes=reuse.changed))
+        known |= measure_all(session, missing, self.progress, keep)
+        for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
+            known |= self._measure_variants(session, list(under_one), keep)
+        outcome = self._outcome(run, jobs, variants, known, reuse, history)
+        records = with_first_product(outcome.records, session)
+        for record in records[len(jobs) :]:
+            keep(record)
+        return replace(outcome, records=records, changed=changed)
+
+    def _jobs(self, platform: Platform) -> tuple[list[Job], list[Job]]:
+        """Those that were asked for, and their variants under the workarounds that apply."""
+        suite = self.suite
+        if self.given:
+            return suite.jobs(self.given, Role.TIMED), []
+        jobs = suite.benchmarks(platform.scale) + suite.checked(platform.scale)
+        return jobs, [] if suite.workaround else suite.variants(platform)
+
+    def _measure_variants(
+        self, session: Session, jobs: list[Job], keep: Callable[[Record], None]
+    ) -> dict[Key, Record]:
+        """A patch that does not load on this build must not cost the run its stock results."""
+        try:
+            return measure_all(session, jobs, self.progress, keep)
+        except PatchFailed as error:
+            records = [job.stamp(Record(job.id, Status.CRASHED, reason=str(error))) for job in jobs]
+            for record in records:
+                keep(record)
+            return {record.key: record for record in records}
+
+    def _outcome(
+        self,
+        run: Run,
+        jobs: list[Job],
+        variants: list[Job],
+        known: dict[Key, Record],
+        reuse: Reuse,
+        history: list[Entry],
+    ) -> Outcome:
+        records, patched = ([known[job.key] for job in each] for each in (jobs, variants))
+        return Outcome(
+            run.platform,
+            records,
+            self.suite.reports,
+            variants=patched,
+            reused=len(jobs) - len(_missing(jobs, reuse.records)),
+            recorded_on=reuse.since,
+            spot_checked=reuse.spot_checked,
+            lost=_lost(records, run, history),
+        )
+
+    def _entries_at(self, point: Point, entries: list[Entry]) -> list[Entry]:
+        return [] if self.again else [entry for entry in entries if entry.run.point == point]

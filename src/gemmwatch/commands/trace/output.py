@@ -1,0 +1,97 @@
+"""A trace as a case file, and as a few lines for the terminal."""
+
+import shlex
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from gemmwatch.commands.trace.trace import Trace
+from gemmwatch.errors import CannotRun
+from gemmwatch.files import replace_text
+from gemmwatch.ops.ids import format_id
+from gemmwatch.output.wording import count
+
+_LARGEST_FILE = 1 << 26  # bytes; no trace comes near it
+_SCOPE = (
+    "never traced: matmul, addmm, bmm, einsum, convolutions, torch.func, "
+    "and calls that a quantised weight or a dispatch mode takes over"
+)
+_LISTED_CASES = 5
+
+
+class CaseFile:
+    """It is whole after each update, so that it survives even a kill of gemmwatch itself."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._target = path, path.resolve()
+        self.trace, self._written = Trace(), ""
+        self._problem = ""
+        if not _is_replaceable(path):
+            raise CannotRun(f"{path} exists and is not an unedited trace; choose another --out")
+
+    def update(self, trace: Trace) -> None:
+        """An earlier trace stays until there is something to put in its place."""
+        self.trace, text = trace, as_text(trace)
+        if (trace.cases or trace.left_out) and text != self._written:
+            try:
+                if _is_replaceable(self._target):
+                    replace_text(self._target, text)
+                    self._written, self._problem = text, ""
+                else:
+                    self._problem = "it was edited meanwhile"
+            except OSError as error:  # no reason to end a training run
+                self._problem = error.strerror or str(error)
+
+    def close(self, say: Callable[[str], None]) -> None:
+        self.update(self.trace)
+        if self._problem:
+            say(as_text(self.trace))
+            raise CannotRun(f"cannot write {self.path}: {self._problem}; its text is printed above")
+        say("\n".join(_summary(self.trace, self.path)))
+
+
+def _is_replaceable(path: Path) -> bool:
+    if not path.exists():
+        return True
+    if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
+        return False
+    heading, _, body = path.read_bytes().partition(b"\n")
+    return heading == _heading(body).encode() or not (heading or body)
+
+
+def _heading(body: bytes) -> str:
+    """Its checksum shows whether someone has edited the file since."""
+    return f"# Written by gemmwatch trace ({zlib.crc32(body):08x})"
+
+
+def as_text(trace: Trace) -> str:
+    where = f" on {' and '.join(trace.devices)}" * bool(trace.devices)
+    lines = [f"# torch {' and '.join(trace.versions)}{where}", f"# {_SCOPE}"]
+    lines += [f"# left out: {' '.join(what.split())}" for what in trace.left_out]
+    lines += [
+        format_id(case) + f"  # not exact: {how}" * bool(how) for case, how in trace.cases.items()
+    ]
+    body = "\n".join(lines) + "\n"
+    return f"{_heading(body.encode())}\n{body}"
+
+
+def _summary(trace: Trace, path: Path) -> list[str]:
+    if not (trace.cases or trace.left_out):
+        why = (
+            f"Only linear and grouped_mm count; {_SCOPE}."
+            if trace.versions
+            else "No traced process imported torch. Python's -I, -E and -S turn tracing off, "
+            "and so does a launcher that replaces PYTHONPATH."
+        )
+        fate = "is left as it was" if path.exists() else "is not written"
+        return [f"gemmwatch trace: no calls were seen, so {path} {fate}. {why}"]
+    lines = [f"gemmwatch trace: {count(len(trace.cases), 'case')} in {path}"]
+    inexact = [f"  not exact: {format_id(case)}: {how}" for case, how in trace.cases.items() if how]
+    lines += inexact[:_LISTED_CASES]
+    if rest := inexact[_LISTED_CASES:]:
+        lines.append(f"  not exact: {count(len(rest), 'more case')}, marked in the file")
+    lines += [f"  left out: {what}" for what in trace.left_out]
+    lines.append(f"  {_SCOPE}")
+    if trace.cases:
+        lines.append(f"  next: {shlex.join(['gemmwatch', 'check', '--cases', str(path)])}")
+    return lines

@@ -1,0 +1,110 @@
+"""Workarounds' verdicts, as text and as JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from gemmwatch.commands.workarounds.evaluation import Assessment, Cost
+from gemmwatch.output import wording
+from gemmwatch.output.tables import aligned
+from gemmwatch.records.record import Platform
+from gemmwatch.records.severity import symptom
+from gemmwatch.runner.outcome import UNREACHED
+from gemmwatch.suite.workaround_results import Trial, Verdict
+from gemmwatch.words import duration
+
+_INDENT = "  "
+
+
+def as_text(platform: Platform, assessments: Sequence[Assessment]) -> str:
+    lines = [wording.heading(platform)]
+    for each in assessments:
+        lines += ["", f"{each.workaround.name}: {_headline(each)}"]
+        lines += [_INDENT + line for line in _details(each)]
+    return "\n".join(lines)
+
+
+def as_json(platform: Platform, assessments: Sequence[Assessment]) -> dict[str, Any]:
+    def entry(trial: Trial) -> dict[str, Any]:
+        states = {"without": symptom(trial.stock), "with": symptom(trial.patched)}
+        return {"id": trial.stock.id, **states, "errors": trial.errors}
+
+    def cost(each: Cost) -> dict[str, Any]:
+        ratio = each.ratio
+        timing = {"ratio": ratio.value, "interval": [ratio.low, ratio.high]}
+        return entry(each.trial) | timing | {"speed": ratio.speed, "seconds": ratio.seconds}
+
+    return {
+        "platform": asdict(platform),
+        "workarounds": [
+            {
+                "name": each.workaround.name,
+                "verdict": _verdict(each),
+                "since": each.retired and each.retired.first_good,
+                "last_needed": (each.retired and each.retired.last_bad) or None,
+                "problem": each.problem,
+                "tried": len(each.remedy.tried),
+                **{
+                    name: [entry(trial) for trial in getattr(each.remedy, name)]
+                    for name in ("fixed", "unhelped", "broken", "traded")
+                },
+                "costs": [cost(found) for found in each.costs],
+            }
+            for each in assessments
+        ],
+    }
+
+
+def _verdict(assessment: Assessment) -> str:
+    return "no longer needed" if assessment.retired else str(assessment.remedy.verdict)
+
+
+def _headline(assessment: Assessment) -> str:
+    text = _verdict(assessment).upper()
+    if retired := assessment.retired:
+        source = f"last seen wrong on {retired.last_bad}" if retired.last_bad else "by its report"
+        text += f" since {retired.first_good} ({source})"
+    return text + wording.trade(assessment.remedy)
+
+
+def _details(assessment: Assessment) -> list[str]:
+    remedy, workaround = assessment.remedy, assessment.workaround
+    lines = [f"{workaround.summary}."] * bool(workaround.summary)
+    lines += [f"for {report.name}: {report.title}" for report in assessment.reports]
+    if remedy.verdict is Verdict.UNTESTED:
+        why = UNREACHED if remedy.bypassed else "none of its cases can run on this build"
+        return [*lines, assessment.problem or why]
+    tried = wording.count(len(remedy.tried), "case")
+    for verb, trials in (
+        ("breaks", remedy.broken),
+        ("fixes", remedy.fixed),
+        ("does not fix", remedy.unhelped),
+        ("loses precision in", remedy.traded),
+    ):
+        if trials:
+            first = trials[0]
+            lines.append(f"{verb} {len(trials):,} of {tried}, such as {wording.label(first.stock)}")
+            lines.append(f"  without it {symptom(first.stock)}; with it {symptom(first.patched)}")
+    if remedy.broken:
+        broken = remedy.broken[0].patched
+        lines += [f"  {line}" for line in wording.failure_lines(broken, 0)[:1] or [broken.reason]]
+    if remedy.verdict is Verdict.NOT_NEEDED:
+        lines.append(f"it fixes none of {tried}, and none fails in the way that it is for")
+    return [*lines, *_costs(assessment.costs)]
+
+
+def _costs(costs: Sequence[Cost]) -> list[str]:
+    rows = [["cost in time", "without", "with", "error without", "with", "case"]]
+    for cost in sorted(costs, key=lambda cost: -cost.ratio.value):
+        sides = cost.trial.stock, cost.trial.patched
+        times = [
+            duration(seconds) + "*" * side.failed
+            for seconds, side in zip(cost.ratio.seconds, sides, strict=True)
+        ]
+        errors = [wording.times(error) for error in cost.trial.errors or ()] or ["", ""]
+        rows.append([str(cost.ratio), *times, *errors, wording.label(cost.trial.stock)])
+    if not costs:
+        return ["no cost was measured, as no case that can be timed runs on both sides"]
+    failed = any(cost.trial.stock.failed or cost.trial.patched.failed for cost in costs)
+    note = "errors are multiples of that of rounding" + "; * is the time of a wrong result" * failed
+    return [*aligned(rows, left=[0, 5]), note]

@@ -1,0 +1,44 @@
+"""Since which build a workaround has not been needed, as far as the journal knows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gemmwatch.journal.storage import Measured
+from gemmwatch.records.record import Status
+from gemmwatch.records.versions import Order
+from gemmwatch.suite.reports import Report
+from gemmwatch.suite.workaround_results import Remedy, is_meant, judge, trials_of
+
+
+@dataclass(frozen=True)
+class Retirement:
+    last_bad: str
+    """Empty if only a report tells of it."""
+    first_good: str
+    """The first recorded build after it on which the same cases are right, or the present one."""
+
+
+def retirement(
+    name: str,
+    reports: Sequence[Report],
+    now: Remedy,
+    build: str,
+    present: Order,
+    history: Iterable[Measured],
+) -> Retirement | None:
+    """`history` is that of one machine and library. `present` is the place of `build` in it."""
+    right = {trial.stock.id for trial in now.tried if trial.stock.status is Status.OK}
+    earlier = [m for m in history if m.run.order[0] == present[0] and m.run.order < present]
+    found, failing = None, set[str]()
+    for measured in sorted(earlier, key=lambda measured: measured.run.order):
+        records = measured.records.values()
+        stock = [record for record in records if not record.workaround]
+        cured = {trial.stock.id for trial in judge(trials_of(name, records), reports).fixed}
+        failed = {r.id for r in stock if r.failed and (r.id in now.asked or is_meant(r, reports))}
+        passed = {r.id for r in stock if r.status is Status.OK}
+        if bad := (failed | cured) & right:
+            found, failing = Retirement(measured.run.build, build), (failing - passed) | bad
+        # A build has a set of records for each host and set-up, and a failure in one counts.
+        elif found and failing and failing <= passed and measured.run.build != found.last_bad:
+            found, failing = Retirement(found.last_bad, measured.run.build), set()
+    return found

@@ -1,0 +1,1 @@
+"""The hardware of this computer, found without a framework."""

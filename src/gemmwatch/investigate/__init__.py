@@ -1,1 +1,0 @@
-"""Questions about several builds: compare and bisect."""

@@ -1,0 +1,324 @@
+"""The journal: the only stored truth. docs/results.md gives its format.
+
+Each run appends to a file of its own, so runs never contend and git merges never conflict.
+"""
+
+import hashlib
+import json
+import math
+import mmap
+import os
+import re
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property, partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from gemmwatch.backends.names import public_switches
+from gemmwatch.errors import CannotRun
+from gemmwatch.privacy import scrub, without_login
+from gemmwatch.records.infra import is_infra_failure
+from gemmwatch.records.record import Key, Platform, Record, Role, Status, Timing, to_json
+from gemmwatch.records.versions import Order, order_of
+
+FORMAT = 1
+JUDGE = 3  # raise it when probes or bounds change
+TIMER = 3  # raise it when the way of timing changes
+
+_MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+_NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
+_OPENING = re.compile(rb"(\xef\xbb\xbf)?\{\s*$")  # with the byte order mark of an editor
+_NAMED_LINES = 3  # of one file
+_HUGE = 1e15
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that could move a result, apart from the build and the machine."""
+
+    judge: int
+    timer: int
+    pins: dict[str, str]
+
+    @cached_property
+    def label(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.pins, sort_keys=True).encode()).hexdigest()
+        return f"judge{self.judge}-timer{self.timer}-{digest[:6]}"
+
+
+@dataclass(frozen=True)
+class Point:
+    """One build on one machine. Runs that share a point share their records."""
+
+    machine: str
+    host: str
+    package: str
+    build: str
+    setup: str
+
+
+@dataclass(frozen=True)
+class Run:
+    started: str
+    machine: str
+    host: str
+    build: str
+    released: str
+    """Empty if the index does not say."""
+    commit: str
+    """Upstream's commit, or its tag if the package does not know the commit."""
+    repository: str
+    setup: Setup
+    platform: Platform
+    depth: int = 0
+    """Of a build from source, its commit's place on the tracked branch, from 1."""
+
+    packages: dict[str, str] = field(default_factory=dict)
+    """Digests of the files of the Python packages in the worker, by name."""
+    system: dict[str, str] = field(default_factory=dict)
+    """Digests of the system's libraries in the worker, and of the CPU's instruction set."""
+    supersedes: str = ""
+    """Why the earlier records of this point no longer hold for the machine, if they do not."""
+
+    @property
+    def point(self) -> Point:
+        return Point(self.machine, self.host, self.platform.package, self.build, self.setup.label)
+
+    @cached_property
+    def order(self) -> Order:
+        return order_of(self.build, self.depth, self.released or self.started)
+
+    def scrubbed(self) -> "Run":
+        """As it may be stored and published. Reading does this too, as old journals hold more."""
+        old = self.platform
+        switches = public_switches(old.switches, old.backend)
+        platform = replace(old, driver=scrub(old.driver), os=scrub(old.os), switches=switches)
+        clean = without_login if ":" in self.repository else scrub  # an address, or a path
+        return replace(self, platform=platform, repository=clean(self.repository))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Run":
+        typed = {"setup": Setup(**data["setup"]), "platform": Platform.from_json(data["platform"])}
+        return cls(**{**data, **typed})
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The latest run at a point, and the latest record of each case there."""
+
+    run: Run
+    records: dict[Key, Record]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One run in a file. Its records are read when they are first asked for."""
+
+    run: Run
+    size: int
+    """In bytes."""
+    load: Callable[[], list[Record]]
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return self.load()
+
+
+def by_point(entries: Iterable[Entry]) -> dict[Point, Measured]:
+    """From entries in the order of their start."""
+    found: dict[Point, Measured] = {}
+    for entry in entries:
+        point = entry.run.point
+        records = found[point].records if point in found else {}
+        records.update((record.key, record) for record in entry.records)
+        found[point] = Measured(entry.run, records)
+    return found
+
+
+class Journal:
+    """What cannot be read is reported by name, and the rest is kept."""
+
+    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+        self.folder, self._warn = folder, warn
+        self.problems: list[str] = []
+        """What was reported, without the journal's own path, which is not for publication."""
+        self._untimed: dict[bytes, Record] = {}
+        """By their line. Most lines are the same from one build to the next."""
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.rglob("[!.]*.jsonl"))
+
+    def entries(self) -> list[Entry]:
+        """Oldest first."""
+        found = (entry for path in self.files() for entry in self._entries_in(path))
+        return sorted(found, key=lambda entry: entry.run.started)
+
+    def read(self, wanted: Callable[[Point], bool] = lambda point: True) -> dict[Point, Measured]:
+        return by_point(entry for entry in self.entries() if wanted(entry.run.point))
+
+    def require_writable(self) -> None:
+        existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            raise CannotRun(f"cannot write results in {existing}; choose a folder with --results")
+
+    def writer(self, run: Run) -> Callable[[Record], None]:
+        """A function that has each record on disk before it returns, unless it is void."""
+        stamp = run.started[:19].replace("-", "").replace(":", "")
+        name = f"{stamp}-{run.host}-{run.build}-{secrets.token_hex(4)}.jsonl"
+        path = self.folder / run.machine / name
+        header = _line({"format": FORMAT, "run": to_json(run.scrubbed())})
+
+        def append(record: Record) -> None:
+            if is_infra_failure(record):
+                return
+            try:
+                _append(path, header, _line(to_json(_scrubbed(record))))
+            except OSError as error:
+                raise CannotRun(
+                    f"cannot write {path}: {error.strerror}; earlier records are kept"
+                ) from error
+
+        return append
+
+    def _entries_in(self, path: Path) -> list[Entry]:
+        """Files may have been joined, so a header starts a new run wherever it stands."""
+        try:
+            if not path.stat().st_size:
+                return []  # its run ended before the first write
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                spans = pairwise([*_header_offsets(data), len(data)])
+                found = [self._entry(path, data, start, end) for start, end in spans]
+        except OSError as error:
+            self._report(path, f"cannot be read ({error.strerror}), and is skipped")
+            return []
+        return [entry for entry in found if entry]
+
+    def _entry(self, path: Path, data: mmap.mmap, start: int, end: int) -> Entry | None:
+        data.seek(start)
+        try:
+            header = json.loads(data.readline()[: end - start])
+            if header["format"] <= FORMAT:
+                run = _sound_run(Run.from_json(header["run"])).scrubbed()
+                return Entry(run, end - start, partial(self._records, path, start, end))
+            problem = f"is in format {header['format']}; upgrade gemmwatch to read it"
+        except _MISREAD as error:
+            problem = f"{_newer(error) or 'does not start with a run'}, and is skipped"
+        line = data[:start].count(b"\n") + 1
+        self._report(path, problem, f"the part from line {line} of " if start else "")
+        return None
+
+    def _records(self, path: Path, start: int, end: int) -> list[Record]:
+        records, skipped, data = [], {}, path.read_bytes()
+        lines = data[start:end].splitlines()[1:]
+        for number, line in enumerate(lines, start=data.count(b"\n", 0, start) + 2):
+            if record := self._untimed.get(line):
+                records.append(record)
+            elif line.strip():
+                try:
+                    record = _scrubbed(_sound(Record.from_json(json.loads(line.decode()))))
+                except _MISREAD as error:
+                    skipped[number] = _newer(error) or "is damaged"
+                    continue
+                records.append(record)
+                if not record.timing:
+                    self._untimed[line] = record
+        for number, why in list(skipped.items())[:_NAMED_LINES]:
+            self._report(path, f"{why}, and is skipped", f"line {number} of ")
+        if len(skipped) > _NAMED_LINES:
+            self._report(path, "are skipped in all", f"{len(skipped):,} lines of ")
+        return records
+
+    def _report(self, path: Path, what: str, part: str = "") -> None:
+        if (problem := f"{part}{path.relative_to(self.folder)} {what}") not in self.problems:
+            self._warn(f"{part}{path} {what}")
+            self.problems.append(problem)
+
+
+def _header_offsets(data: mmap.mmap) -> list[int]:
+    """No record has a key "format", and inside a string its quotes would be escaped."""
+    offsets = [0]
+    found = data.find(b'"format"')
+    while found >= 0:
+        line = data.rfind(b"\n", 0, found) + 1
+        # After a line that a kill has torn, the next file's header starts in the middle of a line.
+        opening = _OPENING.search(data[line:found])
+        if start := line + opening.start() if opening else line:
+            offsets.append(start)
+        found = data.find(b'"format"', found + 1)
+    return offsets
+
+
+def _scrubbed(record: Record) -> Record:
+    if not (record.reason or record.stderr):
+        return record
+    return replace(record, reason=scrub(record.reason), stderr=scrub(record.stderr))
+
+
+def _line(item: object) -> bytes:
+    return json.dumps(item, separators=(",", ":")).encode() + b"\n"
+
+
+def _append(path: Path, header: bytes, line: bytes) -> None:
+    """All of the line or none of it, and never onto the end of a torn one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab+") as file:
+            torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write((b"\n" if torn else b"" if size else header) + line)
+    except OSError:
+        with suppress(OSError):
+            os.truncate(path, size)
+        raise
+
+
+def _newer(error: Exception) -> str:
+    """A field or a word that this version lacks could change what the others mean."""
+    unknown = re.search(r"unexpected keyword argument ('.*?')|^('.*') is not a valid", str(error))
+    return f"has {unknown[1] or unknown[2]} from a newer gemmwatch" if unknown else ""
+
+
+def _sound_run(run: Run) -> Run:
+    """It must have a place in history."""
+    platform, names = run.platform, (run.machine, run.host, run.build, run.setup.label)
+    texts = [run.released, run.commit, run.repository, run.supersedes, *run.setup.pins.values()]
+    texts += [*run.packages.values(), *run.system.values()]
+    texts += [platform.package, platform.version, platform.device, platform.driver, platform.os]
+    if not (
+        all(re.fullmatch(_NAME, name) for name in names)
+        and all(isinstance(text, str) for text in texts)
+        and isinstance(platform.switches, dict)
+        and isinstance(run.depth, int)
+        and run.order
+        and all(map(datetime.fromisoformat, (run.started, run.released or run.started)))
+    ):
+        raise ValueError(run)
+    return run
+
+
+def _sound(record: Record) -> Record:
+    """JSON can hold much that no run writes, and infinity would make asv eat all memory."""
+    timing = record.timing
+    if timing and not (timing.median > 0 and timing.samples and _is_finite(timing)):
+        raise ValueError(timing)
+    hash((record.faults, record.cliff, record.alone, timing and timing.kernels))  # holds no list
+    if not (
+        type(record.id) is type(record.workaround) is type(record.reason) is str
+        and isinstance(record.stderr, str)
+        and isinstance(record.emulated, bool)
+        and (record.status is not Status.WRONG or record.faults)
+        and all(min(each.step, each.calls, each.failed_calls) >= 0 for each in record.faults)
+        and (not (record.sweep or record.role is Role.SWEEP) or re.match(r"\d+-", record.sweep))
+        and math.isfinite(sum(record.errors.values()))
+    ):
+        raise ValueError(record.id)
+    return record
+
+
+def _is_finite(timing: Timing) -> bool:
+    return sum(timing.samples, timing.median + timing.low + timing.high + timing.tflops) < _HUGE

@@ -1,1 +1,0 @@
-"""Measuring cases in an environment, from outside it."""

@@ -1,0 +1,1 @@
+"""Wording and tables that several commands share."""

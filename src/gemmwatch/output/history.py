@@ -1,0 +1,214 @@
+"""Cells and changes as sentences, for the board and `gemmwatch status` alike."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gemmwatch.builds.upstream import compare_url
+from gemmwatch.devices.machine import machine_name
+from gemmwatch.history.changes import Change, Direction
+from gemmwatch.history.overview import Cell, Summary
+from gemmwatch.history.tracks import Track
+from gemmwatch.history.verdicts import Verdict, of_op
+from gemmwatch.journal.storage import Run
+from gemmwatch.output.wording import confounded, count
+from gemmwatch.records.record import Status
+from gemmwatch.records.versions import Line, line_of
+
+NO_RESULTS = (
+    "There are no results yet; `gemmwatch run --host cpu`, or `nox -s bench-cpu`, records some."
+)
+
+VERDICTS = {
+    Verdict.WRONG: ("✕", "Wrong"),
+    Verdict.CRASHED: ("!", "Crashes"),
+    Verdict.IMPRECISE: ("≈", "Imprecise"),
+    Verdict.INTERMITTENT: ("?", "Intermittent"),
+    Verdict.MASKED: ("·", "Fails otherwise"),
+    Verdict.PARTIAL: ("…", "Partly measured"),
+    Verdict.RIGHT: ("✓", "Right"),
+    Verdict.UNSUPPORTED: ("–", "Unsupported"),
+    Verdict.UNMEASURED: ("", "Not measured"),
+}
+"""A sign and a name for each."""
+
+_SECTIONS = {
+    Direction.BROKEN: "Newly wrong",
+    Direction.INTERMITTENT: "Newly wrong",
+    Direction.LOST: "Newly wrong",
+    Direction.SLOWER: "Newly slower",
+    Direction.FIXED: "Newly fixed",
+    Direction.FASTER: "Newly faster",
+}
+_DOUBTFUL = "Perhaps slower"
+
+
+def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Track, Change]]]:
+    """All tracks' news under its headings, the latest builds first."""
+    found: dict[str, list[tuple[Track, Change]]] = {
+        heading: [] for heading in (*_SECTIONS.values(), _DOUBTFUL)
+    }
+    news = [(summary.track, change) for summary in summaries for change in summary.news]
+    for track, change in sorted(news, key=lambda item: item[1].after.date, reverse=True):
+        found[_SECTIONS[change.direction] if change.sure else _DOUBTFUL].append((track, change))
+    return found
+
+
+def track_name(track: Track) -> str:
+    return f"{track.machine} · {track.host}" + f" · {track.line}" * (track.line is not Line.RELEASE)
+
+
+def silence(track: Track) -> str:
+    return f"Stopped reporting: no new build since {track.reported:%Y-%m-%d}"
+
+
+def lag(track: Track) -> str:
+    return f"{count(track.behind, 'build')} behind other machines" if track.behind else ""
+
+
+@dataclass(frozen=True)
+class CellText:
+    verdict: Verdict
+    findings: str
+    """How many are new and how many known."""
+    new: bool
+    cases: str
+    emulated: bool
+    notes: tuple[str, ...]
+    trend: str
+    direction: str
+    """`slower`, `faster`, or empty."""
+
+
+def cell_text(cell: Cell) -> CellText:
+    new = sum(not topic.report for topic in cell.findings)
+    kinds = {"new": new, "known": len(cell.findings) - new}
+    findings = " and ".join(f"{number} {kind}" for kind, number in kinds.items() if number)
+    findings += (" finding" + "s" * (len(cell.findings) > 1)) * bool(findings)
+    cases = count(cell.cases, "case") if cell.cases else ""
+    notes = []
+    if not cell.whole and cell.last_whole:
+        earlier = VERDICTS[of_op(cell.last_whole, cell.op)][1].lower()
+        notes.append(f"last in full on {cell.last_whole.build}: {earlier}")
+    elif not cell.whole:
+        notes.append("no full sweep")
+    if cell.unchecked:
+        notes.append(f"{count(len(cell.unchecked), 'earlier finding')} not rechecked")
+    failed = ", ".join(f"{cell.failed[each]:,} {each}" for each in Verdict if cell.failed[each])
+    failed += " of " * bool(failed)
+    return CellText(
+        cell.verdict, findings, bool(new), failed + cases, cell.emulated, (*notes,), *_trend(cell)
+    )
+
+
+def _trend(cell: Cell) -> tuple[str, str]:
+    sure = [change for change in cell.steps if change.sure]
+    parts = {}
+    for direction in (Direction.SLOWER, Direction.FASTER):
+        moves = [move for change in sure if change.direction is direction for move in change.moves]
+        if moves:
+            cases = count(len({move.id for move in moves}), "case")
+            parts[str(direction)] = f"{cases} {_factors(move.ratio for move in moves)} {direction}"
+    if parts:
+        return ", ".join(parts.values()), next(iter(parts))
+    if cell.steps:
+        cases = count(len({move.id for change in cell.steps for move in change.moves}), "case")
+        return f"speed unclear in {cases}", ""
+    if not cell.timed:
+        return "", ""
+    if cell.noisy:
+        return "too noisy for a trend", ""
+    return "speed steady" if cell.comparable else "too few builds for a trend", ""
+
+
+def _factors(ratios: Iterable[float]) -> str:
+    factors = sorted(max(ratio, 1 / ratio) for ratio in ratios)
+    ends = (f"{each:.1f}" if each < 10 else f"{each:,.0f}" for each in (factors[0], factors[-1]))
+    return "–".join(dict.fromkeys(ends)) + "×"
+
+
+@dataclass(frozen=True)
+class ChangeText:
+    direction: Direction
+    label: str
+    op: str
+    title: str
+    report: str
+    span: str
+    example: str
+    """A case's id."""
+    cases: str
+    detail: str
+    caveats: tuple[str, ...]
+    link: str
+    commands: tuple[str, ...]
+
+
+def change_text(change: Change) -> ChangeText:
+    first, direction = change.moves[0], change.direction
+    before, after = (each.origin((first.id, "")) for each in (change.before, change.after))
+    chance = direction is Direction.INTERMITTENT
+    title = change.topic.title
+    if change.of_speed:
+        title = f"{_factors(move.ratio for move in change.moves)} {direction}"
+    ends = dict.fromkeys((change.before.build, change.after.build))
+    shown = change.after.stock(first.id)  # an episode may end on a build without this case
+    emulated = " [emulated]" * bool(shown and shown.emulated)
+    blamed = not (chance or change.confounders)
+    return ChangeText(
+        direction=direction,
+        label=_label(change),
+        op=change.topic.op + emulated,
+        title=title,
+        report=change.topic.report,
+        span=(" … " if chance else " → ").join(ends),
+        example=first.id,
+        cases=count(len(change.moves), "case"),
+        detail=first.now if chance else f"{first.was} → {first.now}",
+        caveats=tuple(_caveats(change)),
+        link=compare_url(after.repository, before.commit, after.commit) if blamed else "",
+        commands=tuple(_commands(change, before, after)),
+    )
+
+
+def _label(change: Change) -> str:
+    unborn = all(move.was == Status.UNSUPPORTED for move in change.moves)
+    if change.direction is Direction.BROKEN and unborn:
+        return "arrived broken"
+    return "partly fixed" if change.unresolved else str(change.direction)
+
+
+def _caveats(change: Change) -> Iterable[str]:
+    if change.confounders:
+        yield confounded(change.confounders)
+    if not change.sure:
+        yield "it may be noise: too few builds show it, or the machine was busy"
+    if change.rare:
+        yield "only some calls fail, so earlier builds may have passed by chance"
+    if change.unresolved:
+        yield f"not cleared in {count(change.unresolved, 'other case')}"
+
+
+def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
+    """The next step: one that settles a doubt, or else one that narrows the change down."""
+    line, id = line_of(after.build, after.depth), change.moves[0].id
+    if line is Line.LOCAL:
+        return
+    builds = [("git:" if line is Line.COMMIT else "") + run.build for run in (before, after)]
+    host = ["--host", after.host]
+    recorded = host + ["--machine", after.machine] * (
+        after.machine != machine_name(after.platform.device)
+    )
+    if change.direction is Direction.INTERMITTENT:
+        yield shlex.join(["gemmwatch", "check", id, *host, "--build", builds[1]])
+        return
+    if change.confounders or not change.sure:
+        yield shlex.join(["gemmwatch", "compare", *builds, id, *host])
+        return
+    # Between neighbours, the first command confirms the change and the second finds its commit.
+    adjacent = change.after.place - change.before.place == 1 and not change.after.gap
+    options = [id, *recorded, *["--speed"] * change.of_speed]
+    yield shlex.join(["gemmwatch", "bisect", *builds, *options])
+    if adjacent and line is not Line.COMMIT and after.repository and before.commit and after.commit:
+        commits = (f"git:{run.commit}" for run in (before, after))
+        yield shlex.join(["gemmwatch", "bisect", *commits, *options])

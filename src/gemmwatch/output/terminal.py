@@ -1,0 +1,221 @@
+"""An outcome, for a person at a terminal."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence, Sized
+
+from rich.console import Console
+from rich.text import Text
+
+from gemmwatch.backends.names import BACKENDS
+from gemmwatch.ops.ids import last_case
+from gemmwatch.output import wording
+from gemmwatch.output.tables import aligned
+from gemmwatch.records.infra import is_infra_failure
+from gemmwatch.records.record import Cliff, Record, Role, Status
+from gemmwatch.runner.outcome import Outcome, is_patch_unreached
+from gemmwatch.suite.findings import Finding, size
+from gemmwatch.words import duration
+
+_INDENT = " " * 9
+_STDERR_LINES = 8
+_LISTED_CASES = 12
+
+
+def show(outcome: Outcome, rerun: Sequence[str]) -> None:
+    """`rerun` holds the options with which another command reaches the same environment."""
+    records = outcome.records
+    patch = "".join({f", with {record.workaround}" for record in records if record.workaround})
+    if is_patch_unreached(records):
+        patch += ", whose code no case ran"
+    lines = [Text(wording.heading(outcome.platform) + patch, "bold"), Text()]
+    timed = [record for record in (*records, *outcome.variants) if record.role is Role.TIMED]
+    if timed:
+        lines += [*_timings(timed), Text()]
+    elif len(records) <= _LISTED_CASES:
+        lines += [_right(record) for record in records if record.status is Status.OK]
+    for finding in outcome.findings:
+        lines += [*_finding(finding, rerun), Text()]
+    lines += [*_lost(outcome), *_interferences(records), *_cliffs(records)]
+    for report in outcome.vanished:
+        gone = f"{report.name} no longer shows here: {report.title}"
+        lines += [Text.assemble(("GONE".ljust(len(_INDENT)), "bold green"), gone), Text()]
+    for name, remedy in outcome.remedies.items():
+        verdict = f"{name}: {remedy.verdict}{wording.trade(remedy)}"
+        lines += [Text.assemble(("PATCH".ljust(len(_INDENT)), "bold"), verdict), Text()]
+    lines += [*_ops(records), *_facts(records), Text()]
+    lines += [Text(f"Measured anew: {outcome.changed}")] if outcome.changed else []
+    lines.append(_verdict(outcome))
+    # Soft wrapping leaves ids and commands whole, so that they can be copied.
+    Console(soft_wrap=True, highlight=False).print(Text("\n").join(lines))
+
+
+def _timings(records: list[Record]) -> list[Text]:
+    rows = [["time", "95% CI", "TFLOP/s", "GB/s", "error", "case"]]
+    for record in records:
+        label = wording.label(record) + f" with {record.workaround}" * bool(record.workaround)
+        error = f"{max(record.errors.values()):.3g}" if record.errors else ""
+        if timing := record.timing:
+            spread = (timing.high - timing.low) / 2 / timing.median
+            speed = [f"±{spread:.1%}", f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
+            rows.append([duration(timing.median), *speed, error, label])
+        elif record.failed and not is_infra_failure(record):
+            rows.append([record.status.upper(), "", "", "", error, label])
+    styles = ["bold", *("red" if row[0].isupper() else "" for row in rows[1:])]
+    return [Text(line, style) for line, style in zip(aligned(rows, left=[5]), styles, strict=True)]
+
+
+def _lost(outcome: Outcome) -> list[Text]:
+    """Folded by op and reason."""
+    groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in outcome.records:
+        if record.id in outcome.lost:
+            groups[record.op, record.reason].append(record)
+    return [
+        line
+        for (_, reason), members in groups.items()
+        for first in [min(members, key=size)]
+        for line in _block(
+            "LOST",
+            "bold red",
+            members,
+            f"ran on {outcome.lost[first.id]}, but now: {reason}",
+            first,
+        )
+    ]
+
+
+def _interferences(records: Sequence[Record]) -> list[Text]:
+    """What the machine kept from a verdict, and what it may have held up."""
+    groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
+    for record in records:
+        if is_infra_failure(record):
+            groups["UNJUDGED", record.reason].append(record)
+        elif record.status is Status.OK and record.reason:
+            groups["STALLED", record.reason].append(record)
+    return [
+        line
+        for (word, reason), members in groups.items()
+        for line in _block(word, "bold yellow", members, reason, members[0])
+    ]
+
+
+def _block(word: str, style: str, members: Sized, text: str, first: Record) -> list[Text]:
+    more = f", and {wording.count(len(members) - 1, 'more case')}" if len(members) > 1 else ""
+    heading = Text.assemble((word.ljust(len(_INDENT)), style), first.id, more)
+    return [heading, Text(_INDENT + text), Text()]
+
+
+def _cliffs(records: Sequence[Record]) -> list[Text]:
+    """Folded by op, dtype and the form that is faster, with the steepest of each."""
+    groups: dict[tuple[str, str, str], list[tuple[Cliff, Record]]] = defaultdict(list)
+    for record in records:
+        if cliff := record.cliff:
+            dtype = last_case(record.id).dtype
+            groups[record.op, dtype, cliff.how].append((cliff, record))
+    lines = []
+    for members in groups.values():
+        cliff, record = max(members, key=lambda member: member[0].ratio)
+        ratio = f"{cliff.ratio:g}× ({cliff.low:g} to {cliff.high:g})"
+        text = f"takes {ratio} as long as the same product {cliff.how}"
+        lines += _block("CLIFF", "bold yellow", members, text, record)
+    return lines
+
+
+def _right(record: Record) -> Text:
+    return Text.assemble(("ok".ljust(len(_INDENT)), "green"), wording.label(record))
+
+
+def _finding(finding: Finding, rerun: Sequence[str]) -> list[Text]:
+    first, others = finding.records[0], len(finding.records) - 1
+    style = "bold yellow" if finding.known else "bold red"
+    heading = Text.assemble((first.status.upper().ljust(len(_INDENT)), style), wording.label(first))
+    lines = wording.failure_lines(first, _STDERR_LINES)
+    if others:
+        lines.append(
+            f"and {wording.count(others, 'more case')}: {wording.shared_features(finding)}"
+        )
+    for word, reports in (("known", finding.known), ("new here, but like", finding.alike)):
+        for report in reports:
+            lines.append(f"{word}: {report.name}, {report.title} {report.url}".rstrip())
+            if report.workarounds and not first.workaround:
+                lines.append(f"  workaround: {' or '.join(report.workarounds)}")
+    # explain judges the stock build, so a failure under a patch can only be run again.
+    command, out = ("check", []) if first.workaround else ("explain", ["--out", "bug"])
+    words = ["gemmwatch", command, wording.rerun_id(first), *rerun, *out]
+    lines.append(f"next: {shlex.join(words)}")
+    return [heading, *(Text(_INDENT + line) for line in lines)]
+
+
+def _ops(records: Sequence[Record]) -> list[Text]:
+    """Counts by op, and the reasons for what could not run."""
+    tallies: dict[str, Counter[Status]] = {}
+    emulated = {record.op for record in records if record.emulated}
+    for record in records:
+        tallies.setdefault(record.op, Counter())[record.status] += 1
+    rows = [["", *Status]] + [
+        [op + " [emulated]" * (op in emulated), *(f"{tally[status]:,}" for status in Status)]
+        for op, tally in tallies.items()
+    ]
+    lines = [Text(line) for line in aligned(rows, left=[0])] if len(records) > _LISTED_CASES else []
+    reasons = Counter(record.reason for record in records if record.status is Status.UNSUPPORTED)
+    return lines + [
+        Text(f"unsupported ({wording.count(number, 'case')}): {reason}", "dim")
+        for reason, number in reasons.most_common()
+    ]
+
+
+def _facts(records: Sequence[Record]) -> list[Text]:
+    """Bits that vary within the bound."""
+    right = [record for record in records if record.status is Status.OK]
+    lines = []
+    for fact, answers in (
+        ("bits vary from call to call", [record.repeatable for record in right]),
+        ("a row's bits depend on its batch", [record.batch_invariant for record in right]),
+    ):
+        if known := [answer for answer in answers if answer is not None]:
+            share = f"{known.count(False):,} of {wording.count(len(known), 'right case')}"
+            lines.append(Text(f"{fact} in {share}", "dim"))
+    return lines
+
+
+def _verdict(outcome: Outcome) -> Text:
+    """The closing line: how much was judged, how much was not, and what that rests on."""
+    records, findings = outcome.records, outcome.findings
+    counts = Counter(_counted_as(record, outcome) for record in records)
+    words = ("right", "wrong", "crashed", "lost", "unsupported", "not judged")
+    tally = ", ".join(f"{counts[word]:,} {word}" for word in words if counts[word]) or "no case"
+    calls = wording.count(sum(record.calls for record in records), "call")
+    parts = [f"{tally} ({calls}, {outcome.seconds:.1f} s)"]
+    recalled = outcome.reused and not outcome.spot_checked
+    if recalled:
+        parts.append(f"recorded on {outcome.recorded_on}, not measured now")
+    elif outcome.reused:
+        share = "all" if outcome.reused == len(records) else f"{outcome.reused:,}"
+        parts.append(
+            f"{share} already recorded on {outcome.recorded_on}, {outcome.spot_checked:,} checked again now"
+        )
+    parts += [
+        f"{BACKENDS[name].framework} is installed too, but was not checked (--backend {name})"
+        for name in outcome.unchecked
+    ]
+    if is_patch_unreached(records):
+        head, style = "The workaround was not tested", "bold yellow"
+    elif findings:
+        new = sum(not finding.known for finding in findings)
+        head, style = f"{wording.count(len(findings), 'finding')} ({new} new)", "bold red"
+    elif outcome.lost:
+        head, style = "Cases were lost", "bold red"
+    elif counts["not judged"] or not counts["right"]:
+        head, style = "No verdict" if counts["not judged"] else "Nothing could run", "bold yellow"
+    else:
+        head, style = ("No finding then", "bold") if recalled else ("All right", "bold green")
+    return Text(f"{head}: {'; '.join(parts)}", style)
+
+
+def _counted_as(record: Record, outcome: Outcome) -> str:
+    if is_infra_failure(record):
+        return "not judged"
+    if record.id in outcome.lost:
+        return "lost"
+    return "right" if record.status is Status.OK else str(record.status)

@@ -1,0 +1,91 @@
+"""Records and findings as sentences, for the terminal and for result files alike."""
+
+from collections.abc import Iterable
+from statistics import median
+
+from gemmwatch.ops.ids import id_fields, last_case
+from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.suite.findings import Finding
+from gemmwatch.suite.workaround_results import Remedy
+
+_NAMED_CAUSES = 8
+
+
+def label(record: Record) -> str:
+    return f"{record.id} [emulated]" if record.emulated else record.id
+
+
+def heading(platform: Platform) -> str:
+    details = [platform.backend, platform.driver]
+    details.append(count(platform.threads, "thread") if platform.threads else "")
+    where = f"{platform.device} ({', '.join(filter(None, details))})"
+    return f"{platform.package} {platform.version} on {where}"
+
+
+def times(error: float) -> str:
+    return f"{float(f'{error:.3g}'):,.10g}×"
+
+
+def trade(remedy: Remedy) -> str:
+    """A clause on the accuracy that a workaround gives up, if it does."""
+    if not remedy.traded:
+        return ""
+    errors = [trial.errors[1] for trial in remedy.traded if trial.errors]
+    typical = f": typically {times(median(errors))} the error of rounding" if errors else ""
+    return f", and it trades accuracy away{typical}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def failure_lines(record: Record, stderr_lines: int = 100) -> list[str]:
+    """What went wrong, where and how often."""
+    lines = []
+    for fault in record.faults:
+        step = f" of step {fault.step + 1}" if "/" in record.id else ""
+        lines.append(f"{fault.output}{step}, wrong {fault.kind}: {fault.detail}")
+        lines.append(
+            f"  in {fault.failed_calls} of {count(fault.calls, 'call')}, "
+            f"first with {fault.probe} inputs {fault.way}"
+        )
+    if record.status is Status.CRASHED:
+        lines += [
+            record.reason,
+            *(f"  {line}" for line in record.stderr.splitlines()[-stderr_lines:]),
+        ]
+    if record.alone is False:
+        lines.append(
+            "it passed alone in a fresh worker, so it strikes rarely or needs the "
+            f"{count(len(record.after), 'case')} before it"
+        )
+    return lines
+
+
+def rerun_id(record: Record) -> str:
+    """The case, after as many of those that led to its failure as a command line can show."""
+    return "/".join([*record.after[-_NAMED_CAUSES:], record.id])
+
+
+def shared_features(finding: Finding) -> str:
+    """What all of a finding's cases have in common, and how far their sizes go."""
+    cases = [last_case(record.id) for record in finding.records]
+    written = [id_fields(case) for case in cases]
+    parts = []
+    sizes = {"rows": [case.rows for case in cases]}
+    sizes |= {name: [int(each[name]) for each in written] for name in "nk" if name in written[0]}
+    for name, values in sizes.items():
+        low, high = min(values), max(values)
+        parts.append(f"{name} {low}" if low == high else f"{name} {low}-{high}")
+    parts.append("/".join(sorted({case.dtype for case in cases})))
+    if not any(case.grouped for case in cases) and min(len(case.m) for case in cases) > 1:
+        parts.append("rank above 2")
+    if all(case.grouped and 0 in case.m for case in cases):
+        parts.append("an empty group")
+    common = set.intersection(*(set(each.items()) for each in written))
+    parts += sorted(f"{name}={text}" for name, text in common if name not in ("dtype", *"mnk"))
+    return ", ".join(parts)
+
+
+def confounded(confounders: Iterable[str]) -> str:
+    return f"the {' and '.join(confounders)} changed too, so the build may not be why"

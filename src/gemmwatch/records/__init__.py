@@ -1,0 +1,1 @@
+"""What a case gave, and the one definition of how two such results compare."""

@@ -1,0 +1,75 @@
+"""A record as the numbers that asv plots.
+
+asv reads None as failed and NaN as skipped, and plots neither. It must never be given infinity or
+anything near it, which makes `asv publish` eat all memory.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gemmwatch.records.record import Kind, Record, Status
+
+LARGEST_ERROR = 1e9
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    type: str
+    unit: str
+    description: str
+    of_supported: Callable[[Record], float | None]
+
+    def value(self, record: Record) -> float | None:
+        return math.nan if record.status is Status.UNSUPPORTED else self.of_supported(record)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        """As asv's benchmarks have them. Without a version, asv would hash the source."""
+        return {
+            "type": self.type,
+            "unit": self.unit,
+            "version": "1",
+            "param_names": ["case"],
+            "pretty_source": self.description,
+            "less_is_better": True,
+        }
+
+
+def _time(record: Record) -> float | None:
+    if record.failed:
+        return None
+    return record.timing.median if record.timing else math.nan
+
+
+def _verdict(record: Record) -> float:
+    if record.status is Status.CRASHED:
+        return 4
+    return max((3 if fault.kind is Kind.STRUCTURE else 2 for fault in record.faults), default=1)
+
+
+def _error(record: Record) -> float | None:
+    """At least 1, so that luck on a small case is not a step."""
+    if not record.errors:
+        return None if record.failed else math.nan
+    return min(max(1.0, *record.errors.values()), LARGEST_ERROR)
+
+
+TIME = Metric("time", "time", "seconds", "Median time per call. A wrong result has none.", _time)
+VERDICT = Metric(
+    "verdict",
+    "track",
+    "1 right, 2 imprecise, 3 wrong, 4 crashed",
+    "1: right. 2: lost precision. 3: wrong structure. 4: crashed.",
+    _verdict,
+)
+ERROR = Metric(
+    "error",
+    "track",
+    "times the rounding error",
+    "RMS error of the worst output on Gaussian inputs, over that of a correctly rounded result.",
+    _error,
+)
+METRICS = (TIME, VERDICT, ERROR)

@@ -1,1 +1,0 @@
-"""What people read: the terminal, result files and asv's site."""

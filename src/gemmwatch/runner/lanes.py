@@ -1,0 +1,93 @@
+"""Keep two workers busy with checks, since the oracle uses only one core."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from threading import Lock
+
+from gemmwatch.devices import machine
+from gemmwatch.records.record import Key, Record, Role
+from gemmwatch.runner.outcome import Progress
+from gemmwatch.runner.rounds import time_in_rounds
+from gemmwatch.runner.session import Session
+from gemmwatch.suite.jobs import Job
+
+_WORTH_A_WORKER = 200  # cases
+
+Keep = Callable[[Session, Record], None]
+
+
+def measure_all(
+    session: Session,
+    jobs: Sequence[Job],
+    progress: Progress,
+    keep: Callable[[Record], None] = lambda record: None,
+) -> dict[Key, Record]:
+    """Measure the jobs, and hand each record to `keep` as soon as it exists."""
+    records, platform = {}, session.platform
+    patch = f" with {jobs[0].workaround.name}" if jobs and jobs[0].workaround else ""
+    with progress.track(f"{platform.package} {platform.version}{patch}", len(jobs)) as advance:
+
+        def finish(_: Session, record: Record) -> None:
+            keep(record)
+            records[record.key] = record
+            advance(record.id)
+
+        _spread(session, jobs, finish)
+    return records
+
+
+def check_on_each(
+    sessions: Sequence[Session], jobs: Sequence[Job], progress: Progress
+) -> list[dict[Key, Record]]:
+    """The same untimed jobs in every session at once."""
+    records: dict[Session, dict[Key, Record]] = {session: {} for session in sessions}
+    with progress.track("checking", len(sessions) * len(jobs)) as advance:
+
+        def finish(session: Session, record: Record) -> None:
+            records[session][record.key] = record
+            advance(record.id)
+
+        _side_by_side(dict.fromkeys(sessions, jobs), finish)
+    return list(records.values())
+
+
+def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
+    """Timed cases come first, with nothing running beside them.
+
+    The second worker takes every other case of the sweeps, so what has run before a case in its
+    worker is the same on every run.
+    """
+    timed, checked, swept = (
+        [job for job in jobs if job.role is role] for role in (Role.TIMED, Role.CHECKED, Role.SWEEP)
+    )
+    if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
+        checked, swept = [], checked + swept
+    for record in time_in_rounds(session, timed):
+        keep(session, record)
+    if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:
+        for job in checked + swept:
+            keep(session, session.measure(job))
+        return
+    with session.sibling() as sibling:
+        _side_by_side({session: checked + swept[::2], sibling: swept[1::2]}, keep)
+
+
+def _side_by_side(shares: Mapping[Session, Sequence[Job]], keep: Keep) -> None:
+    """`keep` is called with one record at a time."""
+    turn = Lock()
+
+    def lane(session: Session) -> None:
+        for job in shares[session]:
+            record = session.measure(job)
+            with turn:
+                keep(session, record)
+
+    with ThreadPoolExecutor(len(shares)) as pool:
+        lanes = [pool.submit(lane, session) for session in shares]
+        try:
+            for finished in wait(lanes, return_when=FIRST_EXCEPTION).done:
+                finished.result()
+        except BaseException:
+            for session in shares:
+                session.cancel()
+            raise

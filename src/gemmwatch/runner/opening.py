@@ -1,0 +1,30 @@
+"""Install builds and start a session on each."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from gemmwatch.builds.build import Build, BuildUnavailable
+from gemmwatch.builds.choosing import Catalogue
+from gemmwatch.builds.environments import prepare
+from gemmwatch.errors import CannotRun
+from gemmwatch.runner.outcome import Progress
+from gemmwatch.runner.session import Session
+
+
+@contextmanager
+def live(
+    catalogue: Catalogue, builds: Sequence[Build], progress: Progress, timeout: float | None
+) -> Iterator[list[tuple[Session, Build]]]:
+    """A session on each build, and the build with all that installing it has told."""
+    with ExitStack() as stack:
+        started = []
+        for build in builds:
+            environment = stack.enter_context(prepare(catalogue, build, progress.say))
+            started.append((stack.enter_context(Session(environment.target, timeout)), environment))
+        for session, environment in started:
+            try:
+                platform = session.platform
+            except CannotRun as error:
+                raise BuildUnavailable(f"{environment.build.name} does not run: {error}") from error
+            environment.confirm(platform)
+        yield [(session, environment.build) for session, environment in started]

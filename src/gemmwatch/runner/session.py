@@ -1,0 +1,291 @@
+"""Measure cases in one environment. Every command asks its questions through this."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import TracebackType
+
+from gemmwatch.backends.traits import Traits
+from gemmwatch.builds.interpreters import Target
+from gemmwatch.errors import CannotRun
+from gemmwatch.ops.cases import Case, Sequence, steps_of
+from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.records.infra import is_infra_failure
+from gemmwatch.records.record import Kind, Platform, Record, Role, Status
+from gemmwatch.runner.worker import HUNG, Greeting, Worker, WorkerDied
+from gemmwatch.suite.jobs import Job
+
+# A call may take this long, plus its time at a rate below that of the slowest real kernel seen
+# (fp16 without hardware support on one core, 0.7 GFLOP/s).
+_HANG_SECONDS = 20
+_KNOWN_HANG_SECONDS = 4  # once a hang has been confirmed, for there may be hundreds
+_SLOWEST_FLOPS = 1e8
+_GROUP_SECONDS = 2e-4  # a loop over groups was seen to take a tenth of this for each product
+_LONGEST_HANG_SECONDS = 900
+_HANG_TRIES = 10  # new workers; a hang in one process of three escapes them once in 58 times
+
+# One fault can fail hundreds of cases, and a fresh worker takes seconds.
+_RETRIES_PER_SYMPTOM = 2
+_REPLAYED = (1, 8)  # how many of the preceding cases are tried as the cause of a failure
+_FEWER_ROWS = "It did not crash at its own size, so fewer rows may be the cause; try m=1."
+_SILENT_ONCE = f"it gave no answer once, but did in each of {_HANG_TRIES} new workers"
+_AGAIN = "%s: %s; trying it again in a new worker"
+_NO_VERDICT = "(twice; the machine may be to blame, so this is not recorded)"
+
+_log = logging.getLogger(__name__)
+
+
+def needs_turn(record: Record) -> bool:
+    return record.role is Role.TIMED and record.status is Status.OK and record.timing is None
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    worker: Worker
+    slot: int
+    number: int
+    """How many calls make a sample."""
+    patience: float
+    core: int | None = None
+    """Where to make the calls from, if it matters."""
+
+    def __call__(self, anew: bool) -> float:
+        """Seconds per call; `anew` takes the next copy of the operands, and warms it first."""
+        request = {"sample": self.number, "slot": self.slot, "anew": anew, "core": self.core}
+        return float(self.worker.ask_unpaused(request, self.patience)["seconds"])
+
+
+def unpaused_clock(*stopwatches: Stopwatch) -> Callable[[], float]:
+    """A clock that leaves out the time for which the controller stood still."""
+    workers = {stopwatch.worker for stopwatch in stopwatches}
+    return lambda: time.perf_counter() - sum(worker.paused for worker in workers)
+
+
+class Session:
+    """One warm worker, replaced whenever it may be damaged."""
+
+    def __init__(self, target: Target, timeout: float | None = None) -> None:
+        self._target, self._timeout = target, timeout
+        self._worker = Worker(target)
+        self._cancelled = False
+        self._confirmed: Counter[tuple[str, ...]] = Counter()
+        self._replayed: set[tuple[str, ...]] = set()
+        self._derived: dict[tuple[str, ...], bool] = {}
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._worker.close()
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @property
+    def alive(self) -> bool:
+        """Whether the worker of the last call is still there."""
+        return self._worker.alive
+
+    @property
+    def used(self) -> bool:
+        """Whether a case has reached the library in this worker."""
+        return bool(self._worker.history)
+
+    @cached_property
+    def greeting(self) -> Greeting:
+        return self._worker.greeting
+
+    @property
+    def platform(self) -> Platform:
+        return self.greeting.platform
+
+    def installation(self, imports: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Digests of the packages and of the system's libraries, from a worker that is unused."""
+        try:
+            found = self._worker.ask({"installation": sorted(imports)}, _LONGEST_HANG_SECONDS)
+        except WorkerDied as lost:
+            raise CannotRun(f"the worker could not read its own files: {lost}") from None
+        return found["packages"], found["system"]
+
+    def sibling(self) -> "Session":
+        """Another session like this one, which shares what is known of the symptoms."""
+        sibling = Session(replace(self._target, backend=self.platform.backend), self._timeout)
+        sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
+        sibling._derived = self._derived
+        return sibling
+
+    def cancel(self) -> None:
+        """From any thread: make `measure` raise, rather than record the kill as a crash."""
+        self._cancelled = True
+        self._worker.interrupt()
+
+    def trial(self, job: Job, fresh: bool = False, derive: bool = True) -> Record:
+        """Measure once, and take a failure as it comes.
+
+        Without `derive`, no row is multiplied in a batch of another size to compare its bits.
+        """
+        self._ready(job, fresh or isinstance(job.subject, Sequence))
+        return self._run(job, derive)
+
+    def traits(self, job: Job) -> Traits:
+        self._ready(job, fresh=False)
+        return Traits.from_json(self._worker.ask({"traits": job.id}, _HANG_SECONDS)["traits"])
+
+    def expect_hangs(self) -> None:
+        """Wait less for each, here and in siblings."""
+        self._confirmed[(HUNG,)] += 1
+
+    def load(self, job: Job, instead: tuple[Case, ...] = ()) -> "Stopwatch | None":
+        """Get the case ready for sampling; None if the library lacks it.
+
+        Cases given `instead` are called in turn, and stay loaded beside the job's own. This and
+        the stopwatch raise `WorkerDied` if the worker crashes.
+        """
+        self._ready(job, fresh=False)
+        worker, patience, slot = self._worker, self._patience(job), int(bool(instead))
+        ids = [format_id(case) for case in instead or steps_of(job.subject)[-1:]]
+        number = worker.load(ids, slot, patience)
+        return Stopwatch(worker, slot, number, patience) if number else None
+
+    def restart(self) -> None:
+        """A worker that is as good as new stays."""
+        if self._worker.workaround:
+            self._worker.close()
+        self._refresh()
+
+    def measure(self, job: Job) -> Record:
+        """Check the case, and time it if that is its role."""
+        self._ready(job, fresh=isinstance(job.subject, Sequence))
+        earlier = tuple(self._worker.history)
+        return self._retried(job, self._run(job), earlier)
+
+    def time(self, job: Job, record: Record) -> Record:
+        """Give a case that was found right one turn of its timing; see `needs_turn`."""
+        self._ready(job, fresh=False)
+        record = self._worker.time(record, self._patience(job))
+        if is_infra_failure(record):
+            _log.warning(_AGAIN, job.id, record.reason)
+            return self.measure(job)
+        others = (id for id in self._worker.history if id != job.id)
+        return self._retried(job, record, tuple(others)) if record.failed else record
+
+    def _retried(self, job: Job, record: Record, earlier: tuple[str, ...]) -> Record:
+        """A failure is tried again in a fresh worker, since an earlier case may have caused it."""
+        if not record.failed or is_infra_failure(record):
+            return record
+        # Which outputs lose precision depends on the case, and not on what ran before it.
+        manner = (Kind.PRECISION,) if record.imprecise else record.symptom
+        symptom = (job.patch, job.subject.op, *manner)
+        hung = record.reason.startswith(HUNG)
+        if not earlier and not (hung and not self._confirmed[symptom]):
+            return self._alone(job, record)
+        if self._confirmed[symptom] >= _RETRIES_PER_SYMPTOM:
+            return record
+        self._refresh()
+        retried = first = self._run(job)
+        for attempt in range(_HANG_TRIES if hung and symptom not in self._replayed else 1):
+            if retried.failed:
+                break
+            if attempt:
+                self._refresh()
+            retried = self._run(job.repeated())
+        if is_infra_failure(retried):
+            return record
+        if retried.failed:
+            self._confirmed[symptom] += 1
+            retried = self._alone(job, retried)
+            self._refresh()
+            return retried
+        if symptom in self._replayed:
+            return replace(record, alone=False, after=earlier)
+        self._replayed.add(symptom)
+        cause = self._shortest_cause(
+            job, earlier, (*_REPLAYED, len(earlier)) if hung else _REPLAYED
+        )
+        if hung and not cause:  # a wrong value is proof, but one silence may be the machine's
+            return replace(first, reason=_SILENT_ONCE)
+        return replace(record, alone=False, after=cause or earlier)
+
+    def _alone(self, job: Job, record: Record) -> Record:
+        """A crash may have come from the batches of other sizes whose bits the check compares."""
+        if record.status is Status.CRASHED and not record.reason.startswith(HUNG):
+            symptom = (job.patch, job.subject.op, *record.symptom)
+            if symptom not in self._derived:
+                self._refresh()
+                self._derived[symptom] = not self._run(job, derive=False).failed
+            if self._derived[symptom]:
+                record = replace(record, stderr=f"{record.stderr}\n{_FEWER_ROWS}".lstrip())
+        return replace(record, alone=True)
+
+    def _shortest_cause(
+        self, job: Job, earlier: tuple[str, ...], counts: Iterable[int]
+    ) -> tuple[str, ...]:
+        """The last few of `earlier` that make `job` fail again; empty if none of `counts` do."""
+        cause: tuple[str, ...] = ()
+        for tail in dict.fromkeys(earlier[-count:] for count in counts if earlier):
+            self._refresh()
+            for id in tail:
+                if self._worker.alive:
+                    self._run(Job(parse_id(id), workaround=job.workaround))
+            if self._worker.alive and self._run(job).failed:
+                cause = tail
+                break
+        self._refresh()
+        return cause
+
+    def _ready(self, job: Job, fresh: bool) -> None:
+        _ = self.platform
+        if self._worker.workaround not in (None, job.workaround):
+            self.restart()
+        elif fresh or not self._worker.alive or self._worker.workaround != job.workaround:
+            self._refresh()
+        self._patch(job)
+
+    def _patch(self, job: Job) -> None:
+        if job.workaround and not self._worker.workaround:
+            self._worker.patch(job.workaround)
+
+    def _refresh(self) -> None:
+        if self._worker.history or not self._worker.alive:
+            self._worker.close()
+            self._worker = Worker(replace(self._target, backend=self.platform.backend))
+
+    def _run(self, job: Job, derive: bool = True) -> Record:
+        """What the machine did to a worker is not held against the case."""
+        if is_infra_failure(record := self._attempt(job, derive)):
+            _log.warning(_AGAIN, job.id, record.reason)
+            self._refresh()
+            if is_infra_failure(record := self._attempt(job, derive)):
+                self.close()
+                return replace(record, reason=f"{record.reason} {_NO_VERDICT}")
+        return record
+
+    def _attempt(self, job: Job, derive: bool) -> Record:
+        self._patch(job)
+        patience = self._patience(job)
+        record = job.stamp(self._worker.check(job.id, patience, job.calls, derive))
+        while needs_turn(record):
+            record = self._worker.time(record, patience)
+        if self._cancelled:
+            raise CancelledError
+        return record
+
+    def _patience(self, job: Job) -> float:
+        slowest = max(
+            (case.flops + 20 * case.elements) / _SLOWEST_FLOPS
+            + (len(case.m) * _GROUP_SECONDS if case.grouped else 0)
+            for case in steps_of(job.subject)
+        )
+        hangs = any(symptom[-1].startswith(HUNG) for symptom in list(self._confirmed))
+        base = _KNOWN_HANG_SECONDS if hangs else _HANG_SECONDS
+        return self._timeout or min(base + slowest, _LONGEST_HANG_SECONDS)

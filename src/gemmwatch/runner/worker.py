@@ -1,0 +1,286 @@
+"""The controller's side of one worker process."""
+
+import json
+import math
+import os
+import re
+import selectors
+import signal
+import subprocess
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gemmwatch.builds.interpreters import Target
+from gemmwatch.devices import machine
+from gemmwatch.errors import CannotRun, PatchFailed
+from gemmwatch.privacy import scrub
+from gemmwatch.process import Child, signal_name
+from gemmwatch.records.infra import SENT, tells_of_exhaustion
+from gemmwatch.records.record import Platform, Record, Status, Timing
+from gemmwatch.suite.workarounds import Workaround
+
+HUNG = "hung"
+
+_BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
+_START_SECONDS = 300  # a first import of torch from a network disk takes minutes
+_POLL_SECONDS = 0.5
+_PAUSE_SECONDS = 1.5  # a poll that lasts this long shows that the controller itself stood still
+# A library maps threads, buffers and modules as it goes, and how it fails without them is chance.
+# Importing torchao, the most that a small case needs, maps about 300 MB.
+_LEAST_ADDRESS_SPACE = 512e6
+_KEPT_BYTES = 1 << 13
+_KEPT_LINES = 20
+# Blank lines, carets, and the parts of a crash dump that are about Python or about us.
+_NOISE = re.compile(r'[\s^~]*|Extension modules:.*|  File ".*/worker/\w+\.py", line \d+ in .*')
+
+
+class WorkerDied(Exception):
+    """The worker died or fell silent."""
+
+    stderr = ""
+    infra = False
+    """Whether the machine is the likely cause."""
+
+    def amend(self, record: Record) -> Record:
+        reason = scrub(str(self))
+        return replace(
+            record, status=Status.CRASHED, reason=reason, infra=self.infra, stderr=self.stderr
+        )
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a worker says once it has started."""
+
+    platform: Platform
+    unchecked: list[str]
+    """A backend for each other framework that is installed."""
+    first_product: Record
+    """The verdict on the product with which it tried the device."""
+
+
+class Worker:
+    def __init__(self, target: Target) -> None:
+        self.history: list[str] = []
+        """The cases that have reached the library, in order."""
+        self._listed: set[str] = set()
+        self.alive = True
+        self.workaround: Workaround | None = None
+        self.paused = 0.0
+        """The seconds for which the controller stood still while it waited for this worker."""
+        self._timed_since: dict[str, float] = {}
+        """By case, what `paused` was when its timing began."""
+        self._output, self._pending = b"", b""
+        self._address_space = math.inf
+        self._greeting: Greeting | None = None
+        requests, self._requests = os.pipe()
+        self._replies, replies = os.pipe()
+        command = [str(target.python), str(_BOOTSTRAP), str(requests), str(replies)]
+        self._child = Child(
+            command + ([target.backend] if target.backend else []),
+            env={"OMP_WAIT_POLICY": "PASSIVE", "PYTHONHASHSEED": "0", **target.variables},
+            pass_fds=(requests, replies),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        os.close(requests)
+        os.close(replies)
+        assert self._child.process.stdout
+        self._printed = self._child.process.stdout.fileno()
+        self._selector = selectors.DefaultSelector()
+        for descriptor in (self._replies, self._printed):
+            self._selector.register(descriptor, selectors.EVENT_READ)
+
+    @property
+    def greeting(self) -> Greeting:
+        """Waits until the worker has started and has run a product on its device."""
+        if self._greeting is None:
+            try:
+                message = self._receive(_START_SECONDS)
+            except WorkerDied as lost:
+                last = self._tail().rpartition("\n")[2]
+                message = {"error": f"the worker could not start ({lost}): {last}"}
+            if "error" in message:
+                self.close()
+                raise CannotRun(scrub(message["error"]))
+            self._greeting = Greeting(
+                Platform.from_json(message["platform"]),
+                message["unchecked"],
+                Record.from_json(message["first_product"]),
+            )
+        return self._greeting
+
+    def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """`timeout` is the longest that one call may take. A lost worker is closed."""
+        _ = self.greeting
+        self._output = b""
+        if self._child.process.returncode is None:
+            self._address_space = machine.address_space_left(self._child.process.pid)
+        try:
+            self._send(request)
+            message = self._receive(timeout)
+            if "crash" in message:
+                raise WorkerDied(message["crash"])
+            return message
+        except WorkerDied as lost:
+            failure = self._explained(lost)
+            self.close()
+            raise failure from None
+
+    def ask_unpaused(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """For an answer that rests on the worker's clock, which runs on while both are stopped."""
+        while True:
+            before, message = self.paused, self.ask(request, timeout)
+            if self.paused == before:
+                return message
+
+    def patch(self, workaround: Workaround) -> None:
+        """It cannot be undone."""
+        try:
+            self.ask({"patch": str(workaround.path)}, _START_SECONDS)
+        except WorkerDied as lost:
+            raise (CannotRun if lost.infra else PatchFailed)(
+                f"the workaround {workaround.spec} cannot be applied: {scrub(str(lost))}"
+            ) from None
+        self.workaround = workaround
+
+    def check(self, id: str, timeout: float, calls: int, derive: bool) -> Record:
+        try:
+            message = self.ask({"id": id, "calls": calls, "derive": derive}, timeout)
+        except WorkerDied as lost:
+            self._list(id)
+            return lost.amend(Record(id, Status.CRASHED))
+        record = Record.from_json(message["record"])
+        if record.status is Status.CRASHED:
+            record = self._explained(WorkerDied(record.reason)).amend(record)
+        if record.status is Status.UNSUPPORTED:
+            record = replace(record, reason=scrub(record.reason))
+        else:
+            self._list(id)
+        if message["tainted"]:
+            self.close()
+        return record
+
+    def time(self, record: Record, timeout: float) -> Record:
+        """Give a right case one turn. Its record gains its timing or a crash, or needs another."""
+        self._reach(record.id)
+        self._timed_since.setdefault(record.id, self.paused)
+        try:
+            timing = self.ask({"turn": record.id}, timeout)["timing"]
+        except WorkerDied as lost:
+            return lost.amend(record)
+        if timing and self._timed_since.pop(record.id) == self.paused:
+            return replace(record, timing=Timing.from_json(timing))
+        return record  # after a pause, its next turn starts afresh
+
+    def load(self, ids: list[str], slot: int, timeout: float) -> int:
+        """How many calls of these cases make a sample; 0 if the library lacks one."""
+        number: int = self.ask_unpaused({"load": ids, "slot": slot}, timeout)["number"]
+        for id in ids if number else ():
+            self._reach(id)
+        return number
+
+    def _reach(self, id: str) -> None:
+        """A case that has been checked is not listed twice."""
+        if id not in self._listed:
+            self._list(id)
+
+    def _list(self, id: str) -> None:
+        self.history.append(id)
+        self._listed.add(id)
+
+    def interrupt(self) -> None:
+        """Make a call that another thread is waiting on end at once."""
+        self._child.process.kill()
+
+    def close(self) -> None:
+        if self.alive:
+            self.alive = False
+            self._selector.close()
+            self._child.kill()
+            os.close(self._requests)
+            os.close(self._replies)
+
+    def _explained(self, lost: WorkerDied) -> WorkerDied:
+        """The failure with what the worker printed, and whether the machine may have caused it."""
+        status, stderr = self._child.process.returncode or 0, self._tail()
+        sent = status < 0 and signal_name(-status) in SENT
+        last_words = stderr.rpartition("\n")[2]
+        infra = sent or tells_of_exhaustion(str(lost)) or tells_of_exhaustion(last_words)
+        if self._address_space < _LEAST_ADDRESS_SPACE:
+            left = f"{self._address_space / 1e6:.0f} MB"
+            lost, infra = WorkerDied(f"{lost}, with only {left} of memory left under ulimit"), True
+        lost.stderr, lost.infra = stderr, infra
+        return lost
+
+    def _send(self, request: dict[str, Any]) -> None:
+        try:
+            with open(self._requests, "w", closefd=False) as pipe:
+                print(json.dumps(request), file=pipe)
+        except BrokenPipeError:
+            raise WorkerDied(self._cause_of_death()) from None
+
+    def _receive(self, timeout: float) -> dict[str, Any]:
+        silent, polled = 0.0, time.monotonic()
+        while True:
+            while b"\n" in self._pending:
+                line, _, self._pending = self._pending.partition(b"\n")
+                message: dict[str, Any] = json.loads(line)
+                if "beat" not in message:
+                    self._drain()
+                    return message
+                silent = 0.0
+            ready = [key.fd for key, _ in self._selector.select(_POLL_SECONDS)]
+            waited = time.monotonic() - polled
+            polled += waited
+            if waited < _PAUSE_SECONDS:
+                silent += waited
+            else:
+                self.paused += waited
+            if self._printed in ready:
+                self._read_output()
+            if self._replies in ready:
+                chunk = os.read(self._replies, 1 << 16)
+                if not chunk:
+                    raise WorkerDied(self._cause_of_death())
+                self._pending += chunk
+            elif self._child.process.poll() is not None:  # its own child may hold the pipe open
+                raise WorkerDied(self._cause_of_death())
+            elif silent >= timeout:
+                self._child.process.send_signal(signal.SIGABRT)  # makes it print its stack
+                self._cause_of_death(seconds=2)
+                raise WorkerDied(f"{HUNG}: no call finished in {timeout:.0f} s")
+
+    def _read_output(self) -> None:
+        chunk = os.read(self._printed, 1 << 16)
+        self._output = (self._output + chunk)[-_KEPT_BYTES:]
+        if not chunk:
+            self._selector.unregister(self._printed)
+
+    def _drain(self) -> None:
+        """One read takes all that a pipe holds."""
+        if any(key.fd == self._printed for key, _ in self._selector.select(0)):
+            self._read_output()
+
+    def _cause_of_death(self, seconds: float = 15) -> str:
+        """A killed worker may close its pipe long before it has given back its memory."""
+        process, deadline = self._child.process, time.monotonic() + seconds
+        while process.poll() is None and time.monotonic() < deadline:
+            self._drain()
+            time.sleep(0.005)
+        self._drain()
+        if process.returncode is None:
+            return "closed its pipe"
+        if process.returncode >= 0:
+            return f"exited with status {process.returncode}"
+        name = signal_name(-process.returncode)
+        if name == "SIGKILL":
+            return f"killed by {name}, from outside or for lack of memory"
+        return f"killed by {name}, from outside" if name in SENT else f"killed by {name}"
+
+    def _tail(self) -> str:
+        lines = self._output.decode(errors="replace").splitlines()
+        kept = [line for line in lines if not _NOISE.fullmatch(line)]
+        return scrub("\n".join(kept[-_KEPT_LINES:]))

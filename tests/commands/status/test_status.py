@@ -1,0 +1,47 @@
+from markdown_it import MarkdownIt
+
+from gemmwatch.records.record import Record, Status
+from history.histories import A, B, add, night, right, timed, wrong
+
+HOSTILE = "<img src=x> | *bold* [link](https://example.com) `code` \x1b[31m\n# heading"
+
+
+def test_the_terminal_shows_each_machine_and_what_changed(gemmwatch, journal):
+    for number in range(6):
+        failing = wrong(A) if number == 5 else right(A)
+        add(journal, night(number), failing, timed(1.0 + (number > 2), B, emulated=True))
+    add(journal, night(0), machine="idle", started="2026-01-01T09:00:00+00:00")
+    finished = gemmwatch("status")
+    assert (finished.code, finished.err) == (0, "")
+    idle, busy, broken, slower = finished.out.split("\n\n")
+    assert "✓ Right" in idle and "Stopped reporting" in idle and "5 builds behind" in idle
+    assert "✕ Wrong (emulated)" in busy and "Stopped" not in busy
+    assert broken.startswith("Newly wrong") and f"bisect {night(4)} {night(5)} {A}" in broken
+    assert slower.startswith("Newly slower") and "2.0× slower" in slower
+
+
+def test_text_from_results_stays_text_in_markdown_and_in_the_terminal(gemmwatch, journal):
+    add(journal, "1.0", right(A), right("linear:`x`"))
+    add(journal, "1.1", Record(A, Status.CRASHED, reason=HOSTILE), wrong("linear:`x`"))
+    markdown = gemmwatch("status", "--markdown").out
+    page = MarkdownIt("commonmark").enable("table").render(markdown)
+    assert page.count("<td>") == 2 and "<strong>✕ Wrong</strong>" in page
+    assert "&lt;img src=x&gt; | *bold* [link](https://example.com) `code`" in page
+    assert "<code>linear:`x`</code>" in page and "<h1>" not in page
+    assert '<a href="https://github.com/example/library/compare/v1.0...v1.1">' in page
+    assert "\x1b" not in gemmwatch("status").out + markdown
+
+
+def test_what_cannot_be_read_is_named_in_the_summary(gemmwatch, journal):
+    add(journal, "1.0")
+    (journal.folder / "future.jsonl").write_text('{"format": 99}\n')
+    finished = gemmwatch("status", "--markdown", "--host", "mlx")
+    assert "future.jsonl is in format 99" in finished.out and "future.jsonl" in finished.err
+
+
+def test_no_results_and_an_unknown_host_are_errors_that_say_what_to_do(gemmwatch, journal):
+    finished = gemmwatch("status")
+    assert finished.code == 2 and "nox -s bench-cpu" in finished.err
+    add(journal, "1.0")
+    finished = gemmwatch("status", "--host", "mxl")
+    assert finished.code == 2 and "did you mean 'mlx'" in finished.err

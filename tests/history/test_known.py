@@ -1,0 +1,97 @@
+"""Where reports and workarounds stand on a track."""
+
+from dataclasses import replace
+
+import pytest
+
+import samples
+from gemmwatch.commands.publish.board import front
+from gemmwatch.commands.publish.board.story import tell
+from gemmwatch.history.flips import verdict_changes
+from gemmwatch.history.known import remedy_standings, report_standings
+from gemmwatch.history.steps import detect
+from gemmwatch.history.topics import Topics
+from gemmwatch.history.verdicts import strips_of
+from gemmwatch.records.record import Kind, Record, Role, Status
+from history.histories import A, B, add, right, timed, wrong
+from history.telling import REPORT, add_pattern, track_of
+
+
+@pytest.mark.parametrize(
+    ("pattern", "exposure", "build"),
+    [
+        ("..", "never seen", "1.1"),
+        (".x", "affected", "1.1"),
+        ("xx..", "fixed since", "1.2"),
+        ("x.x.", "affected", "1.2"),
+        ("", "not tested", None),
+    ],
+)
+def test_a_reports_standing(journal, pattern, exposure, build):
+    add_pattern(journal, pattern)
+    add(journal, "1.9", right(B), swept=False)
+    track, topics = track_of(journal), Topics([REPORT])
+    changes = verdict_changes(track.snapshots, topics, strips_of(track.snapshots, topics))
+    standing = report_standings(track, topics, changes)[REPORT.name]
+    assert (standing.exposure, standing.snapshot and standing.snapshot.build) == (exposure, build)
+
+
+def test_a_report_is_not_fixed_by_cases_that_never_showed_it(journal):
+    add(journal, "1.0", right(A), wrong("linear:m=1,n=3,k=3,dtype=fp32"))
+    add(journal, "1.1", right(A), swept=False)
+    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    assert (standing.exposure, standing.snapshot.build) == ("affected", "1.0")
+
+
+def test_a_report_that_goes_with_a_new_driver_says_so(journal):
+    add(journal, "1.0", wrong())
+    add(journal, "1.1", right(), platform={"driver": "590"})
+    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    assert (standing.exposure, standing.confounders) == ("fixed since", ("driver",))
+
+
+@pytest.mark.parametrize(("output", "exposure"), [("y", "affected"), ("dx", "not tested")])
+def test_another_library_is_affected_only_by_the_reports_own_symptom(journal, output, exposure):
+    add(journal, "1.0", samples.wrong(A, output), platform={"backend": "torch-cpu"})
+    assert report_standings(track_of(journal), Topics([REPORT]), [])["known#1"].exposure == exposure
+
+
+def test_a_workaround_is_needed_until_the_cases_it_cured_pass_without_it(journal):
+    def standing():
+        found = remedy_standings(track_of(journal), [REPORT])["patch"]
+        return found.remedy.verdict, found.since.build, found.ever_needed
+
+    add(journal, "1.0", wrong(A), right(A, workaround="patch"))
+    add(journal, "1.1", right(B), right(B, workaround="patch"), swept=False)
+    assert standing() == ("needed", "1.0", True)
+    for build in ("1.2", "1.3"):
+        add(journal, build, right(A), right(A, workaround="patch"))
+    assert standing() == ("not needed", "1.2", True)
+
+
+def test_a_sweep_of_another_op_clears_neither_a_report_nor_its_workaround(journal):
+    shown, other = "linear:m=1,n=3,k=3,dtype=fp32", "nvfp4_quantize:m=4,k=32,dtype=fp32"
+    add(journal, "1.0", right(A), wrong(shown), right(shown, workaround="patch"))
+    sweep = right(other, role=Role.SWEEP, sweep="1-def")
+    add(journal, "1.1", right(A), right(A, workaround="patch"), sweep, swept=False)
+    track = track_of(journal)
+    assert report_standings(track, Topics([REPORT]), [])[REPORT.name].exposure == "affected"
+    assert remedy_standings(track, [REPORT])["patch"].remedy.verdict == "needed"
+
+
+@pytest.mark.parametrize("status", [Status.CRASHED, Status.UNSUPPORTED])
+def test_a_report_is_not_fixed_where_the_case_that_showed_it_gives_no_result(journal, status):
+    shown = "linear:m=1,n=3,k=3,dtype=fp32"
+    add(journal, "1.0", right(A), wrong(shown))
+    add(journal, "1.1", right(A), Record(shown, status, reason="no kernel"))
+    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    assert standing.exposure == "affected"
+
+
+def test_a_workarounds_cell_shows_its_cost_in_time_and_in_accuracy(journal):
+    coarse = replace(wrong(A, kind=Kind.PRECISION), workaround="patch")
+    add(journal, "1.0", wrong(A), coarse, timed(1.0, B), timed(120.0, B, workaround="patch"))
+    topics = Topics([REPORT])
+    [row] = front.known([tell(track_of(journal), topics, detect)], topics)["workarounds"]
+    note = row["cells"][0]["note"]
+    assert "takes 120× the time" in note and "trades accuracy away" in note
