@@ -1,10 +1,6 @@
 """The experts of an MoE under skewed routing: decode, prefill and training."""
 
-from gemmwatch.ops.cases import Case, Form, Grad, GroupedMM, Pass
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.runner.asv_tracks import asv_tracks
-from gemmwatch.suite.models import MIXTURE
+from gemmwatch import MIXTURE, Case, Dtype, Form, Grad, GroupedMM, Pass, Scale, asv_tracks
 
 
 def cases(scale: Scale) -> list[Case]:

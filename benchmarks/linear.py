@@ -1,10 +1,6 @@
 """The feed-forward projections of a dense LLM: decode, prefill and training."""
 
-from gemmwatch.ops.cases import Case, Grad, Linear, Pass
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.runner.asv_tracks import asv_tracks
-from gemmwatch.suite.models import DENSE
+from gemmwatch import DENSE, Case, Dtype, Grad, Linear, Pass, Scale, asv_tracks
 
 
 def cases(scale: Scale) -> list[Case]:

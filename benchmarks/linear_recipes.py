@@ -1,9 +1,6 @@
 """A dense LLM's projections, trained in NVFP4: the times include quantising the operands."""
 
-from gemmwatch.ops.cases import Case, Grad, Linear, Pass, Recipe
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.models import DENSE
+from gemmwatch import DENSE, Case, Dtype, Grad, Linear, Pass, Recipe, Scale
 
 
 def cases(scale: Scale) -> list[Case]:

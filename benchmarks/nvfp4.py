@@ -1,10 +1,17 @@
 """The same models with NVFP4 weights, and with NVFP4 activations too."""
 
-from gemmwatch.ops.cases import NVFP4, Case, Grad, GroupedNVFP4, Operands
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.runner.asv_tracks import asv_tracks
-from gemmwatch.suite.models import DENSE, MIXTURE
+from gemmwatch import (
+    DENSE,
+    MIXTURE,
+    NVFP4,
+    Case,
+    Dtype,
+    Grad,
+    GroupedNVFP4,
+    Operands,
+    Scale,
+    asv_tracks,
+)
 
 
 def cases(scale: Scale) -> list[Case]:

@@ -2,14 +2,24 @@
 
 from collections.abc import Iterator
 
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Form, Grad, GroupedMM
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.rng import Rng
-from gemmwatch.records.record import Scale
-from gemmwatch.suite import features
-from gemmwatch.suite.features import LADDER, LAYOUTS, PAST_POWERS
-from gemmwatch.suite.pairwise import pairwise
+from gemmwatch import (
+    LADDER,
+    LAYOUTS,
+    PAST_POWERS,
+    REPEATED_CALLS,
+    Case,
+    Dtype,
+    Form,
+    Grad,
+    GroupedMM,
+    Layout,
+    Rng,
+    Scale,
+    one_of,
+    pairwise,
+    random_groups,
+    random_sizes,
+)
 
 ROUTINGS = [
     (13,),
@@ -145,16 +155,16 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
 
 
 def random_case(rng: Rng, scale: Scale) -> Case:
-    rows, n, k = features.random_sizes(rng, scale, 3)
+    rows, n, k = random_sizes(rng, scale, 3)
     return GroupedMM(
-        m=features.random_groups(rng, rows),
+        m=random_groups(rng, rows),
         n=n // 32 * 8 + 8,
         k=k // 32 * 8 + 8,
-        dtype=features.one_of(rng, list(Dtype)),
-        x=features.one_of(rng, ALIGNED),
-        w=features.one_of(rng, [*ALIGNED, Layout.TRANSPOSED, Layout.PERMUTED]),
-        dy=features.one_of(rng, ALIGNED),
-        **features.one_of(rng, CALLS),
+        dtype=one_of(rng, list(Dtype)),
+        x=one_of(rng, ALIGNED),
+        w=one_of(rng, [*ALIGNED, Layout.TRANSPOSED, Layout.PERMUTED]),
+        dy=one_of(rng, ALIGNED),
+        **one_of(rng, CALLS),
     )
 
 

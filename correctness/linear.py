@@ -3,14 +3,25 @@
 from collections.abc import Iterator
 from itertools import permutations, product
 
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad, Linear
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.rng import Rng
-from gemmwatch.records.record import Scale
-from gemmwatch.suite import features
-from gemmwatch.suite.features import BACKWARD, LADDER, LAYOUTS, PAST_POWERS
-from gemmwatch.suite.pairwise import pairwise
+from gemmwatch import (
+    BACKWARD,
+    LADDER,
+    LAYOUTS,
+    PAST_POWERS,
+    REPEATED_CALLS,
+    Case,
+    Dtype,
+    Grad,
+    Layout,
+    Linear,
+    Rng,
+    Scale,
+    mostly_contiguous,
+    one_of,
+    pairwise,
+    random_dimensions,
+    random_sizes,
+)
 
 BOTH = (False, True)
 BIASES = (
@@ -207,16 +218,16 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
 
 
 def random_case(rng: Rng, scale: Scale) -> Case:
-    rows, n, k = features.random_sizes(rng, scale, 3)
+    rows, n, k = random_sizes(rng, scale, 3)
     return Linear(
-        m=features.random_dimensions(rng, rows),
+        m=random_dimensions(rng, rows),
         n=n,
         k=k,
-        dtype=features.one_of(rng, list(Dtype)),
-        x=features.mostly_contiguous(rng),
-        w=features.mostly_contiguous(rng),
-        **features.one_of(rng, BIASES),
-        **features.one_of(rng, BACKWARD),
+        dtype=one_of(rng, list(Dtype)),
+        x=mostly_contiguous(rng),
+        w=mostly_contiguous(rng),
+        **one_of(rng, BIASES),
+        **one_of(rng, BACKWARD),
     )
 
 

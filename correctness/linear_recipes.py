@@ -6,11 +6,7 @@ sums over it.
 
 from collections.abc import Iterator
 
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad, Linear, Recipe
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.pairwise import pairwise
+from gemmwatch import REPEATED_CALLS, Case, Dtype, Grad, Layout, Linear, Recipe, Scale, pairwise
 
 # FP4 GEMMs give no fp16, and the default recipe's Hadamard transform takes only bf16.
 MODES = [

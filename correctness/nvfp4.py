@@ -2,14 +2,26 @@
 
 from collections.abc import Iterator
 
-from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Case, Grad, GroupedNVFP4, Operands
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.rng import Rng
-from gemmwatch.records.record import Scale
-from gemmwatch.suite import features
-from gemmwatch.suite.features import LAYOUTS, PAST_POWERS
-from gemmwatch.suite.pairwise import pairwise
+from gemmwatch import (
+    LAYOUTS,
+    NVFP4,
+    PAST_POWERS,
+    REPEATED_CALLS,
+    Case,
+    Dtype,
+    Grad,
+    GroupedNVFP4,
+    Layout,
+    Operands,
+    Rng,
+    Scale,
+    mostly_contiguous,
+    one_of,
+    pairwise,
+    random_dimensions,
+    random_groups,
+    random_sizes,
+)
 
 WEIGHTS = {"quantized": Operands.W}
 BOTH = {"quantized": Operands.XW}
@@ -92,18 +104,18 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
 
 
 def random_case(rng: Rng, scale: Scale) -> Case:
-    rows, n, k = features.random_sizes(rng, scale, 3)
-    common = {"k": k // 16 * 16 + 16, "dtype": features.one_of(rng, list(Dtype))}
+    rows, n, k = random_sizes(rng, scale, 3)
+    common = {"k": k // 16 * 16 + 16, "dtype": one_of(rng, list(Dtype))}
     if rng.index(5) == 0:
-        m = features.random_groups(rng, rows)
+        m = random_groups(rng, rows)
         return GroupedNVFP4(m=m, n=n // 32 * 8 + 8, **common, **WEIGHTS)
     return NVFP4(
-        m=features.random_dimensions(rng, rows),
+        m=random_dimensions(rng, rows),
         n=n,
-        x=features.mostly_contiguous(rng, PACKED),
-        w=features.mostly_contiguous(rng, PACKED),
+        x=mostly_contiguous(rng, PACKED),
+        w=mostly_contiguous(rng, PACKED),
         **common,
-        **features.one_of(rng, MODES),
+        **one_of(rng, MODES),
     )
 
 

@@ -1,8 +1,6 @@
 """Grouped NVFP4 with global scales or quantised activations, which no library has on a CPU."""
 
-from gemmwatch.ops.cases import Case, GroupedNVFP4, Operands
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
+from gemmwatch import Case, Dtype, GroupedNVFP4, Operands, Scale
 
 MODES = [(Operands.W, True), (Operands.XW, False), (Operands.XW, True)]
 SHAPES = [((0, 5, 9), 8, 48), ((70, 0, 1, 34), 64, 512)]

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator
 
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Quantize
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.rng import Rng
-from gemmwatch.records.record import Scale
-from gemmwatch.suite import features
-from gemmwatch.suite.features import LAYOUTS, PAST_POWERS
-from gemmwatch.suite.pairwise import pairwise
+from gemmwatch import (
+    LAYOUTS,
+    PAST_POWERS,
+    REPEATED_CALLS,
+    Case,
+    Dtype,
+    Quantize,
+    Rng,
+    Scale,
+    mostly_contiguous,
+    one_of,
+    pairwise,
+    random_dimensions,
+    random_sizes,
+)
 
 
 def cases(scale: Scale) -> list[Case]:
@@ -38,11 +46,11 @@ def sweep(dtype: Dtype) -> Iterator[Case]:
 
 
 def random_case(rng: Rng, scale: Scale) -> Case:
-    rows, k = features.random_sizes(rng, Scale.CPU, 2)
+    rows, k = random_sizes(rng, Scale.CPU, 2)
     return Quantize(
-        m=features.random_dimensions(rng, -(-rows // 8)),
+        m=random_dimensions(rng, -(-rows // 8)),
         k=k // 64 * 16 + 16,
-        dtype=features.one_of(rng, list(Dtype)),
-        x=features.mostly_contiguous(rng),
+        dtype=one_of(rng, list(Dtype)),
+        x=mostly_contiguous(rng),
         global_scale=bool(rng.index(2)),
     )

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Case, Operands, Quantize
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.pairwise import pairwise
+from gemmwatch import NVFP4, REPEATED_CALLS, Case, Dtype, Operands, Quantize, Scale, pairwise
 
 
 def cases(scale: Scale) -> list[Case]:

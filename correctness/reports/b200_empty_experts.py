@@ -1,8 +1,6 @@
 """Empty experts get a non-zero weight gradient on B200, with torch 2.9.1 and CUDA 12.9."""
 
-from gemmwatch.ops.cases import GroupedMM
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, GroupedMM, Report
 
 report = Report(
     name="pytorch#172439",

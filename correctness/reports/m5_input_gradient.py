@@ -3,10 +3,7 @@
 The forward pass had the same fault (pytorch#180776), and was fixed first.
 """
 
-from gemmwatch.ops.cases import Linear
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Layout, Linear, Report
 
 HALF = (Dtype.BF16, Dtype.FP16)
 

@@ -1,9 +1,6 @@
 """MLX's addmm flattens x to (-1, k), which has no solution for k = 0; matmul takes the same x."""
 
-from gemmwatch.ops.cases import Linear
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Linear, Report, Scale
 
 report = Report(
     name="mlx-addmm-rejects-empty-k",

@@ -3,11 +3,7 @@
 The gradient of 4096 ones is 256 in bf16 and 2048 in fp16.
 """
 
-from gemmwatch.ops.cases import Linear
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Kind, Scale
-from gemmwatch.suite.error_sizes import rounding_explains
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Kind, Linear, Report, Scale, rounding_explains
 
 HALF = (Dtype.BF16, Dtype.FP16)
 

@@ -5,8 +5,7 @@ no case fails reliably, and the report lists none: one that passed would announc
 gone. The sweep's empty cases meet it now and then.
 """
 
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Report, Scale
 
 report = Report(
     name="mlx-empty-sum-hangs",

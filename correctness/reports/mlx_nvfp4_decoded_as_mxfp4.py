@@ -1,9 +1,6 @@
 """MLX's CPU kernels take NVFP4 weights for MXFP4: blocks of 32, with E8M0 scales."""
 
-from gemmwatch.ops.cases import NVFP4, Operands
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import NVFP4, Dtype, Operands, Report, Scale
 
 report = Report(
     name="mlx-nvfp4-decoded-as-mxfp4",

@@ -4,10 +4,7 @@ With an odd number of blocks in a row, the forward pass reads beyond the weights
 gradient writes beyond its result. How the process ends depends on what lay there.
 """
 
-from gemmwatch.ops.cases import NVFP4, REPEATED_CALLS, Operands
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import NVFP4, REPEATED_CALLS, Dtype, Operands, Report, Scale
 
 report = Report(
     name="mlx-nvfp4-overruns-odd-blocks",

@@ -3,18 +3,23 @@
 A sum of ones in bf16 stops at 4096 in y, which adds a block at a time, and at 256 in dx.
 """
 
-from gemmwatch.ops.cases import NVFP4, Operands
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.nvfp4 import BLOCK
-from gemmwatch.records.record import Deviation, Kind, Scale
-from gemmwatch.suite.error_sizes import rounding_explains
-from gemmwatch.suite.reports import Report
+from gemmwatch import (
+    NVFP4,
+    Case,
+    Deviation,
+    Dtype,
+    Kind,
+    Operands,
+    Report,
+    Scale,
+    rounding_explains,
+)
 
 HALF = (Dtype.BF16, Dtype.FP16)
 
 
-def explains(case: NVFP4, output: str, found: Deviation) -> bool:
-    depth = BLOCK + case.k // BLOCK if output == "y" else case.n
+def explains(case: Case, output: str, found: Deviation) -> bool:
+    depth = case.block_format.block + case.k // case.block_format.block if output == "y" else case.n
     return rounding_explains(case, output, found, case.dtype, depth)
 
 

@@ -1,9 +1,6 @@
 """On the CPU, MLX's qqmm divides by the extents of empty operands."""
 
-from gemmwatch.ops.cases import NVFP4, Operands
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import NVFP4, Dtype, Operands, Report, Scale
 
 report = Report(
     name="mlx-qqmm-empty-sigfpe",

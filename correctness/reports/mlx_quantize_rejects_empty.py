@@ -3,10 +3,7 @@
 Which one depends on the release.
 """
 
-from gemmwatch.ops.cases import Quantize
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Quantize, Report, Scale
 
 report = Report(
     name="mlx-quantize-rejects-empty",

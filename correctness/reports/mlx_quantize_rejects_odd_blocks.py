@@ -3,10 +3,7 @@
 Its documentation asks only that 16 divides the last axis.
 """
 
-from gemmwatch.ops.cases import Quantize
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Quantize, Report, Scale
 
 report = Report(
     name="mlx-quantize-rejects-odd-blocks",

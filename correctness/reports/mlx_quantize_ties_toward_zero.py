@@ -3,17 +3,13 @@
 So 0.75, 1.75 and 3.5 become 0.5, 1.5 and 3, where MLX's own qqmm makes them 1, 2 and 4.
 """
 
-from gemmwatch.ops.cases import Quantize
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Deviation, Kind, Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Case, Deviation, Dtype, Kind, Layout, Quantize, Report, Scale
 
 SHORTFALLS = (0.5 / 1 - 1, 1.5 / 2 - 1, 3 / 4 - 1)
 BY_CHANCE = 4  # elements; a tie must also fall in a block whose scale is a power of two
 
 
-def explains(case: Quantize, output: str, found: Deviation) -> bool:
+def explains(case: Case, output: str, found: Deviation) -> bool:
     """Only a midpoint is wrong, and by one step. Gaussian values seldom lie on one.
 
     An octave holds one such midpoint at most, among the 1/(2·unit) values of the input's format.

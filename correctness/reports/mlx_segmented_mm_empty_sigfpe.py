@@ -3,10 +3,7 @@
 The weight gradient of gather_mm with sorted indices is a segmented_mm.
 """
 
-from gemmwatch.ops.cases import GroupedMM
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, GroupedMM, Report, Scale
 
 report = Report(
     name="mlx-segmented-mm-empty-sigfpe",

@@ -4,11 +4,7 @@ That misplaces the elements of an operand whose contracted axis is the innermost
 transposed x or dy, or a dy with gaps, which MLX copies into that order.
 """
 
-from gemmwatch.ops.cases import Form, GroupedMM
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Scale
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Form, GroupedMM, Layout, Report, Scale
 
 SHAPE = {"m": (3, 5), "n": 8, "k": 8, "form": Form.WGRAD}
 SWAPPED = (Layout.TRANSPOSED, Layout.PERMUTED)

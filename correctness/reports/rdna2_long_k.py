@@ -3,9 +3,7 @@
 Seen with torch 2.2.2 and 2.7.1.
 """
 
-from gemmwatch.ops.cases import Linear
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Linear, Report
 
 report = Report(
     name="pytorch-mps-rdna2",

@@ -3,11 +3,7 @@
 This is read from its source, and has not been seen on a device.
 """
 
-from gemmwatch.ops.cases import Grad, Linear, Recipe
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Kind
-from gemmwatch.suite.error_sizes import rounding_explains
-from gemmwatch.suite.reports import Report
+from gemmwatch import Dtype, Grad, Kind, Linear, Recipe, Report, rounding_explains
 
 report = Report(
     name="rocm-te-bf16-forward",

@@ -4,10 +4,7 @@ Some columns are huge or non-finite, now and then. The sequence runs as reported
 with which later commits take another kernel; and without the recipe, for backends that have none.
 """
 
-from gemmwatch.ops.cases import REPEATED_CALLS, Grad, Linear, Recipe, Sequence
-from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.suite.reports import Report
+from gemmwatch import REPEATED_CALLS, Dtype, Grad, Layout, Linear, Recipe, Report, Sequence
 
 
 def sequence(recipe: Recipe, bias: bool = True) -> Sequence:

@@ -13,7 +13,7 @@ import torch
 from gemmwatch.backends.base import declining
 from gemmwatch.checks.caller import Loaded
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import NVFP4, steps_of
+from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.real_probes import RealProbes
@@ -29,7 +29,7 @@ _DTYPES = {Dtype.FP32: torch.float32, Dtype.BF16: torch.bfloat16, Dtype.FP16: to
 def _gaussian(case):
     """Scaled as an initialiser would, or the default tolerances would fail right fp32 kernels."""
     operands = RealProbes(case, Contract(), Rng("peers")).gaussian().operands
-    for name, terms in (("x" if isinstance(case, NVFP4) else "w", case.k), ("dy", case.rows)):
+    for name, terms in (("x" if case.quantized else "w", case.k), ("dy", case.rows)):
         if isinstance(operands.get(name), np.ndarray):
             operands[name] = case.dtype.info.round(operands[name] / math.sqrt(max(terms, 1)))
     return Probe("Gaussian", case, operands)

@@ -7,7 +7,7 @@ hunt builds it from a case, to skip those on which the trigger cannot fire.
 import math
 from dataclasses import dataclass, field
 
-from gemmwatch.ops.cases import NVFP4, Form, GroupedMM, Linear, Operands, Quantize
+from gemmwatch.ops.cases import Form, Operands
 from gemmwatch.ops.layouts import view_of
 from gemmwatch.oracle.formats import Dtype
 
@@ -69,14 +69,14 @@ class Site:
 
 
 def sites_of(case):
-    if isinstance(case, Quantize):
+    if case.quantizes:
         known = {"global_scale": case.global_scale}
         return [Site(output, case.dtype, case.m, 1, case.k, **known) for output in case.outputs]
     known = {
         "groups": case.m if case.grouped else (),
-        "bias": isinstance(case, Linear) and case.bias,
-        "global_scale": isinstance(case, NVFP4) and case.global_scale,
-        "direct": isinstance(case, GroupedMM) and case.form is Form.WGRAD,
+        "bias": case.bias,
+        "global_scale": bool(case.quantized) and case.global_scale,
+        "direct": case.form is Form.WGRAD,
         "views": {
             name: view_of(layout, case.shape(name), repeats_rows=name != "b")
             for name, layout in case.layouts.items()
@@ -90,10 +90,10 @@ def entry_of(case, package):
     """The public function through which `package` runs `case`."""
     if package == "torch":
         return case.op
-    if isinstance(case, GroupedMM):
+    if case.op == "grouped_mm":
         return "segmented_mm" if case.form is Form.WGRAD else "gather_mm"
-    if isinstance(case, NVFP4) and case.quantized is Operands.XW:
+    if case.quantized is Operands.XW:
         return "qqmm"
-    if isinstance(case, NVFP4):
+    if case.quantized:
         return "gather_qmm" if case.grouped else "quantized_matmul"
-    return "quantize" if isinstance(case, Quantize) else "matmul"
+    return "quantize" if case.quantizes else "matmul"

@@ -1,19 +1,17 @@
 """What each version of MLX lacks, on each kind of device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import mlx.core as mx
 
-from gemmwatch.backends import mlx_calls as calls
-from gemmwatch.backends.base import Tensor
-from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import NVFP4, Case, Form, GroupedMM, Linear, Operands, Quantize, Recipe
+from gemmwatch.backends.device import Tensor
+from gemmwatch.backends.kernel import need
+from gemmwatch.backends.mlx_device import Mlx
+from gemmwatch.ops.cases import Case, Form, Operands, Recipe
 from gemmwatch.oracle.formats import Dtype
 
-DTYPES = {Dtype.FP32: mx.float32, Dtype.BF16: mx.bfloat16, Dtype.FP16: mx.float16}
-
+_FIRST_WITH_FORMAT = {"nvfp4": (0, 29, 4)}
 _LACKS_QQMM = "this MLX has no qqmm kernel for this device and number of rows"
 _LACKS_ADDMM = "this MLX has addmm only in fp32 on the CPU"
 _LACKS_GLOBAL_SCALE = "this MLX has no global scale on this device"
@@ -30,67 +28,53 @@ _NO_GLOBAL_SCALE = (
 )
 
 
-@dataclass(frozen=True)
-class Build:
-    version: tuple[int, ...]
-    on_cpu: bool
-    on_metal: bool
-
-    def require(self, first: tuple[int, ...], feature: str) -> None:
-        if first > self.version:
-            raise Unsupported(f"MLX has {feature} from {'.'.join(map(str, first))}")
-
-
-def require(case: Case, build: Build) -> None:
-    if isinstance(case, Linear) and case.recipe is not Recipe.NONE:
-        raise Unsupported("only TransformerEngine's linear takes a recipe")
-    if isinstance(case, GroupedMM) and case.form is Form.FORWARD:
-        if case.spare:
-            raise Unsupported("gather_mm gives every row a group")
+def require(device: Mlx, case: Case) -> None:
+    need(case.recipe is Recipe.NONE, "only TransformerEngine's linear takes a recipe")
+    if case.op == "grouped_mm" and case.form is Form.FORWARD:
+        need(not case.spare, "gather_mm gives every row a group")
         if case.shuffled and not (case.rows and case.n and case.k):
-            build.require((0, 30, 4), "the indexing that shuffles an empty array")
-        if build.on_cpu and not _gathers(case.dtype):
-            raise Unsupported("gather_mm supports only fp32 on the CPU")
-    if isinstance(case, NVFP4 | Quantize):
-        build.require((0, 29, 4), "NVFP4")
+            _since(device, (0, 30, 4), "the indexing that shuffles an empty array")
+        need(not device.on_cpu or _gathers(case.dtype), "gather_mm supports only fp32 on the CPU")
+    if case.quantized or case.quantizes:
+        format = case.block_format.name
+        need(format in _FIRST_WITH_FORMAT, f"MLX has no {format.upper()}")
+        _since(device, _FIRST_WITH_FORMAT[format], format.upper())
         if case.global_scale:
-            build.require((0, 31, 0), "global scales")
-    if isinstance(case, NVFP4):
-        _require_product(case, build)
+            _since(device, (0, 31, 0), "global scales")
+    if case.quantized:
+        _require_product(device, case)
 
 
 def refusals(case: Case) -> dict[str, str]:
-    known = {"greater than the maximum allowed buffer size": "too large for one Metal buffer"}
-    if isinstance(case, Linear) and case.bias and case.dtype is not Dtype.FP32:
+    known = {}
+    if case.bias and case.dtype is not Dtype.FP32:
         known["[AddMM::eval_cpu] Currently only supports float32"] = _LACKS_ADDMM
-    if isinstance(case, NVFP4) and case.quantized is Operands.XW:
+    if case.quantized is Operands.XW:
         known |= dict.fromkeys(_NO_QQMM, _LACKS_QQMM)
-    if isinstance(case, NVFP4 | Quantize) and case.global_scale:
+    if case.global_scale:
         known |= dict.fromkeys(_NO_GLOBAL_SCALE, _LACKS_GLOBAL_SCALE)
     return known
 
 
-def _require_product(case: NVFP4, build: Build) -> None:
-    if build.on_metal:
-        build.require((0, 30, 3), "NVFP4 products on Metal")
+def _since(device: Mlx, first: tuple[int, ...], feature: str) -> None:
+    need(device.version >= first, f"MLX has {feature} from {'.'.join(map(str, first))}")
+
+
+def _require_product(device: Mlx, case: Case) -> None:
+    if device.on_metal:
+        _since(device, (0, 30, 3), "NVFP4 products on Metal")
     if case.quantized is Operands.W:
-        if not case.global_scale:
-            return
-        if not case.grouped:
-            raise Unsupported("quantized_matmul takes no global scale")
-        build.require((0, 32, 3), "a global scale in gather_qmm")
-        if build.on_cpu:
-            raise Unsupported("gather_qmm takes a global scale only on a GPU")
+        if case.global_scale:
+            need(case.grouped, "quantized_matmul takes no global scale")
+            _since(device, (0, 32, 3), "a global scale in gather_qmm")
+            need(not device.on_cpu, "gather_qmm takes a global scale only on a GPU")
     elif case.grouped:
-        build.require((0, 32, 1), "gather_qqmm")
-        if build.on_cpu:
-            raise Unsupported("gather_qqmm runs only on a GPU")
+        _since(device, (0, 32, 1), "gather_qqmm")
+        need(not device.on_cpu, "gather_qqmm runs only on a GPU")
     else:
-        build.require((0, 30, 1), "qqmm")
-        if not _multiplies_quantized(case.rows == 1):
-            raise Unsupported(_LACKS_QQMM)
-        if case.global_scale and not _multiplies_with_global_scales():
-            raise Unsupported(_LACKS_GLOBAL_SCALE)
+        _since(device, (0, 30, 1), "qqmm")
+        need(_multiplies_quantized(case.rows == 1), _LACKS_QQMM)
+        need(not case.global_scale or _multiplies_with_global_scales(), _LACKS_GLOBAL_SCALE)
 
 
 def _runs(call: Callable[..., Tensor], operands: list[Tensor], refusals: tuple[str, ...]) -> bool:
@@ -109,7 +93,7 @@ def _runs(call: Callable[..., Tensor], operands: list[Tensor], refusals: tuple[s
 
 @cache
 def _gathers(dtype: Dtype) -> bool:
-    a, index = mx.ones((1, 1, 1), DTYPES[dtype]), mx.zeros(1, mx.uint32)
+    a, index = mx.ones((1, 1, 1), getattr(mx, dtype.info.name)), mx.zeros(1, mx.uint32)
     return _runs(mx.gather_mm, [a, a, index, index], ("only supports float32",))
 
 
@@ -119,10 +103,10 @@ def _qqmm_operands(rows: int) -> list[Tensor]:
 
 @cache
 def _multiplies_quantized(one_row: bool) -> bool:
-    return _runs(calls.qqmm, _qqmm_operands(1 if one_row else 2), _NO_QQMM)
+    return _runs(partial(mx.qqmm, mode="nvfp4"), _qqmm_operands(1 if one_row else 2), _NO_QQMM)
 
 
 @cache
 def _multiplies_with_global_scales() -> bool:
     amaxes = dict.fromkeys(("global_scale_x", "global_scale_w"), mx.array(1.0))
-    return _runs(lambda *given: calls.qqmm(*given, **amaxes), _qqmm_operands(1), _NO_GLOBAL_SCALE)
+    return _runs(partial(mx.qqmm, mode="nvfp4", **amaxes), _qqmm_operands(1), _NO_GLOBAL_SCALE)

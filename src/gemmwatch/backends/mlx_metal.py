@@ -7,9 +7,8 @@ x's format and add them in it. Only `quantized_matmul` reaches those two.
 import math
 import re
 
-from gemmwatch.ops.cases import NVFP4, Case, Operands
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.nvfp4 import BLOCK
 
 _TILE = 32
 _THREADGROUPS = 512  # that `qmm_splitk` aims at
@@ -23,22 +22,20 @@ def generation(architecture: str) -> int:
 
 
 def partials(case: Case, output: str, version: tuple[int, ...], architecture: str) -> int:
-    """How many rounded partial sums make up one element of `output`; 0 if it is not split."""
-    if not isinstance(case, NVFP4) or case.grouped or case.quantized is Operands.XW:
-        return 0
+    """How many rounded partial sums make up an element of `quantized_matmul`'s `output`, or 0."""
     if output == "dx":
         return _qvm_parts(case)
     if version < _HAS_SPLIT_K or not case.n:
         return 0
     if case.rows < _vector_limit(max(case.n, case.k), version, architecture):
         return 0
-    step = _TILE if version >= _RETUNED else BLOCK
+    step = _TILE if version >= _RETUNED else case.block_format.block
     tiles = math.ceil(case.rows / _TILE) * math.ceil(case.n / _TILE)
     most = min(_THREADGROUPS // tiles, case.k // step)
     return next((parts for parts in range(most, 1, -1) if case.k % (parts * step) == 0), 0)
 
 
-def _qvm_parts(case: NVFP4) -> int:
+def _qvm_parts(case: Case) -> int:
     # The leading dimensions of a strided dy may stay a batch, and then only the last one counts.
     rows = case.rows if case.dy is Layout.CONTIGUOUS else math.prod(case.m[-1:])
     if rows >= 4 or case.n < 1024:

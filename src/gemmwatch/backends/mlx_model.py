@@ -8,20 +8,23 @@ from mlx.utils import tree_map_with_path
 from mlx_lm.models.cache import make_prompt_cache
 from mlx_lm.utils import load_model
 
-from gemmwatch.backends.base import Backend
+from gemmwatch.backends.device import Device
 from gemmwatch.backends.language_model import Feed, Weights
-from gemmwatch.backends.mlx_limits import DTYPES
 from gemmwatch.oracle.formats import Array, Dtype
 
 
-def load(checkpoint: Weights, dtype: Dtype, backend: Backend) -> Callable[[], Feed]:
+def load(checkpoint: Weights, dtype: Dtype, device: Device) -> Callable[[], Feed]:
     model, _ = load_model(checkpoint.folder, lazy=True)
     if dtype is not checkpoint.dtype:
         may_cast = getattr(model, "cast_predicate", lambda path: True)  # some must stay in fp32
 
         def cast(path: str, weight: mx.array) -> mx.array:
             floating = mx.issubdtype(weight.dtype, mx.floating)
-            return weight.astype(DTYPES[dtype]) if floating and may_cast(path) else weight
+            return (
+                weight.astype(getattr(mx, dtype.info.name))
+                if floating and may_cast(path)
+                else weight
+            )
 
         model.update(tree_map_with_path(cast, model.parameters()))
     mx.eval(model.parameters())

@@ -12,21 +12,24 @@ class Adapter:
     framework: str
     """The module that must be installed."""
     module: str
-    factory: str
-    device: str = ""
-    """As the framework names it, if it has to be told."""
+    device: str
+    """The class of its device in `module`."""
+    kernels: str
+    """The module whose function `kernels` lists them for a device."""
     automatic: bool = True
     """Whether it may be opened without being named."""
 
 
 # Best device first: without a name, the first that opens is used.
 BACKENDS = {
-    "torch-cuda": Adapter("torch", "torch_cuda", "TorchCuda", "cuda"),
-    "torch-mps": Adapter("torch", "torch_mps", "TorchMps", "mps"),
-    "torch-cpu": Adapter("torch", "torch_cpu", "TorchCpu", "cpu"),
-    "mlx": Adapter("mlx", "mlx", "Mlx"),
+    "torch-cuda": Adapter("torch", "torch_cuda", "TorchCuda", "torch_kernels"),
+    "torch-mps": Adapter("torch", "torch_mps", "TorchMps", "torch_kernels"),
+    "torch-cpu": Adapter("torch", "torch_cpu", "TorchCpu", "torch_kernels"),
+    "mlx": Adapter("mlx", "mlx_device", "Mlx", "mlx_kernels"),
     # Its pure-Python wheel installs anywhere, and where it does run, so does torch-cuda.
-    "te": Adapter("transformer_engine", "te", "TransformerEngine", "cuda", automatic=False),
+    "te": Adapter(
+        "transformer_engine", "te_device", "TransformerEngine", "te_kernels", automatic=False
+    ),
 }
 
 _NAME_ONLY = "(set)"

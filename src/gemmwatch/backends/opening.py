@@ -3,7 +3,7 @@
 from importlib import import_module
 from importlib.util import find_spec
 
-from gemmwatch.backends.base import Backend
+from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, Unsupported
 
@@ -20,11 +20,12 @@ def open_backend(name: str | None) -> Backend:
     problem = "neither torch nor mlx is installed here; install one, or let --host cpu do it"
     for candidate in [name] if name else automatic:
         adapter = BACKENDS[candidate]
-        factory = getattr(import_module(f"gemmwatch.backends.{adapter.module}"), adapter.factory)
+        module = import_module(f"gemmwatch.backends.{adapter.module}")
         try:
-            backend: Backend = factory()
+            device = getattr(module, adapter.device)()
         except Unsupported as absent:
             problem = f"{candidate} cannot run: {absent}"
         else:
-            return backend
+            library = import_module(f"gemmwatch.backends.{adapter.kernels}")
+            return Backend(device, library.kernels(device), library.matmul)
     raise CannotRun(problem)

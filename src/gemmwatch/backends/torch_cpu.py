@@ -4,9 +4,8 @@ import os
 
 import torch
 
-from gemmwatch.backends.torch_base import TorchBackend
+from gemmwatch.backends.torch_device import TorchDevice
 from gemmwatch.devices import machine
-from gemmwatch.ops.cases import NVFP4, Case
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Platform, Scale
@@ -15,9 +14,9 @@ _OPERAND_BITS = {"bf16": 8, "tf32": 11}
 _MATH_MODES = ("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
 
 
-class TorchCpu(TorchBackend):
+class TorchCpu(TorchDevice):
     name = "torch-cpu"
-    device = "cpu"
+    type = "cpu"
     scale = Scale.CPU
 
     def describe(self) -> Platform:
@@ -27,14 +26,14 @@ class TorchCpu(TorchBackend):
         }
         return self._describe(machine.processor(), "", flags)
 
-    def contract(self, case: Case) -> Contract:
+    def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
         modes = [self._chosen.get("fp32_precision", ""), *(os.getenv(v, "") for v in _MATH_MODES)]
-        # The emulator multiplies fp16 in fp32 if there is a global scale.
-        in_fp32 = case.dtype is Dtype.FP32 or (isinstance(case, NVFP4) and case.global_scale)
-        bits = min(_OPERAND_BITS.get(mode.lower(), 24) for mode in modes) if in_fp32 else 24
+        narrowed = dtype is Dtype.FP32
+        bits = min(_OPERAND_BITS.get(mode.lower(), 24) for mode in modes) if narrowed else 24
         # The bf16 dot-product instructions of x86 and Arm flush subnormals whatever the mode.
-        flushes = case.dtype is Dtype.BF16 or (case.dtype is Dtype.FP32 and bits < 24)
-        return Contract(operand_bits=bits, flushes=flushes, floors_scales=True)
+        flushes = dtype is Dtype.BF16 or bits < 24
+        # db is a plain sum, so it passes through no matrix unit.
+        return Contract(operand_bits=24 if gradient == "db" else bits, flushes=flushes)
 
     def synchronize(self) -> None:
         """Calls on the CPU return when they are done."""

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import torch
 
-from gemmwatch.backends.torch_base import TorchBackend
+from gemmwatch.backends.torch_device import TorchDevice
 from gemmwatch.devices import gpus, machine
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import NVFP4, Case, Quantize
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Platform, Scale
@@ -19,14 +18,13 @@ _NO_BF16 = {
     "BFloat16 is only supported on MacOS 14": "bf16 on MPS needs macOS 14",
     "bfloat16 type is supported on MacOS 14": "bf16 on MPS needs macOS 14",
 }
-_NO_FLOAT8 = ("Float8_e4m3fn to the MPS backend", "Undefined type Float8_e4m3fn")
 _TOO_LARGE = ("dims larger than INT_MAX", "Invalid buffer size", "MPS backend out of memory")
 _LARGE_FROM = 1 << 30  # elements; a smaller case that runs out of memory has met a leak
 
 
-class TorchMps(TorchBackend):
+class TorchMps(TorchDevice):
     name = "torch-mps"
-    device = "mps"
+    type = "mps"
     scale = Scale.LAPTOP
 
     def __init__(self) -> None:
@@ -46,27 +44,17 @@ class TorchMps(TorchBackend):
     def describe(self) -> Platform:
         return self._describe(self._gpu, f"macOS {platform.mac_ver()[0]}", {})
 
-    def refusals(self, case: Case) -> dict[str, str]:
-        known = super().refusals(case)
-        if case.dtype is Dtype.BF16 or isinstance(case, NVFP4):  # which is decoded to bf16
-            known |= _NO_BF16
-        if case.grouped:
-            known["_grouped_mm' is not currently implemented"] = (
-                "this torch has no grouped_mm on MPS"
-            )
-        if isinstance(case, Quantize):
-            known |= dict.fromkeys(_NO_FLOAT8, "torchao needs float8, which this MPS lacks")
-        if case.elements >= _LARGE_FROM:
-            known |= dict.fromkeys(_TOO_LARGE, "too large for this Metal device")
-        return known
+    def refusals(self, dtype: Dtype, elements: int) -> dict[str, str]:
+        large = _TOO_LARGE if elements >= _LARGE_FROM else ()
+        known = dict.fromkeys(large, "too large for this Metal device")
+        return known | _NO_BF16 if dtype is Dtype.BF16 else known
 
-    def contract(self, case: Case) -> Contract:
+    def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
         # From the M5, products run on matrix units whose adders Apple does not document.
         chip = re.match(r"Apple M(\d+)", self._gpu)
         return Contract(
-            flushes=case.dtype is not Dtype.FP16,
+            flushes=dtype is not Dtype.FP16,
             truncates=chip is not None and int(chip[1]) >= 5,
-            floors_scales=True,
         )
 
     def synchronize(self) -> None:

@@ -1,33 +1,25 @@
 """NVFP4 on the FP4 tensor cores of Blackwell, through torch's `scaled_mm`."""
 
-from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from gemmwatch.backends.base import Tensor, Tensors
-from gemmwatch.ops.cases import NVFP4, Case, Operands
+from gemmwatch.backends.device import Tensor
+from gemmwatch.ops.cases import Case, Operands
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import Dtype
-
-DTYPES = {Dtype.FP32: torch.float32, Dtype.BF16: torch.bfloat16, Dtype.FP16: torch.float16}
 
 _BLACKWELL = 10
 _K_STEP = 32  # cuBLAS wants rows of 16 bytes, and a byte holds two codes
 _N_STEP = 16
-_TILE_ROWS, _TILE_COLUMNS = 128, 4
 
 
-def is_native(case: Case, capability: int, rocm: bool, version: tuple[int, int]) -> bool:
-    """Whether torch `version` has an FP4 kernel for `case` at this major compute capability.
-
-    ROCm's capabilities are numbered otherwise, and it has no such kernel.
-    """
-    return (
-        not rocm
-        and capability >= _BLACKWELL
+def is_native(case: Case, capability: int, version: Any) -> bool:
+    """Whether torch `version` has an FP4 kernel for `case` at this major compute capability."""
+    return bool(
+        capability >= _BLACKWELL
         and version >= (2, 8)
-        and isinstance(case, NVFP4)
+        and case.op == "nvfp4"
         and case.quantized is Operands.XW
         and not case.grouped
         and case.x is case.w is Layout.CONTIGUOUS
@@ -37,44 +29,51 @@ def is_native(case: Case, capability: int, rocm: bool, version: tuple[int, int])
     )
 
 
-def prepare(case: NVFP4, tensors: Tensors) -> Callable[[], Tensor]:
-    """The kernel of a native case, with its scales swizzled beforehand as a model's are.
-
-    The swizzled scales are copies, so prepare again after the operands change.
-    """
-    packed = (tensors[f"{name}_codes"].view(torch.uint8).view(-1, case.k // 2) for name in "xw")
-    x, w = (pairs.view(torch.float4_e2m1fn_x2) for pairs in packed)
-    x_scales, w_scales = (
-        [swizzle(tensors[f"{name}_scales"]).view(torch.float8_e4m3fn)]
-        + ([tensors[f"{name}_global"]] if case.global_scale else [])
-        for name in "xw"
-    )
-    dtype, shape = DTYPES[case.dtype], case.shape("y")
-    return lambda: scaled_mm(x, x_scales, w, w_scales, dtype).view(shape)
+def swizzled(
+    x_codes: Tensor,
+    x_scales: Tensor,
+    w_codes: Tensor,
+    w_scales: Tensor,
+    x_global: Tensor | None = None,
+    w_global: Tensor | None = None,
+) -> dict[str, Any]:
+    """The operands as a model holds them. Each list has the block scales, and a global one."""
+    x, w = (codes.view(torch.uint8).flatten(end_dim=-2) for codes in (x_codes, w_codes))
+    return {
+        "x": x.view(torch.float4_e2m1fn_x2),
+        "w": w.view(torch.float4_e2m1fn_x2),
+        "x_levels": [swizzle(x_scales)] + ([] if x_global is None else [x_global]),
+        "w_levels": [swizzle(w_scales)] + ([] if w_global is None else [w_global]),
+    }
 
 
 def swizzle(scales: Tensor) -> Tensor:
-    """One byte per block, padded with zeros to tiles of 128 by 4, in the order cuBLAS reads."""
+    """Padded with zeros to tiles of 128 by 4, in the order that cuBLAS reads."""
     matrix = scales.reshape(-1, scales.shape[-1])
     rows, columns = matrix.shape
-    padded = F.pad(matrix, (0, -columns % _TILE_COLUMNS, 0, -rows % _TILE_ROWS))
-    tiles = padded.view(-1, 4, _TILE_ROWS // 4, padded.shape[1] // _TILE_COLUMNS, _TILE_COLUMNS)
-    return tiles.permute(0, 3, 2, 1, 4).contiguous().view(-1)
+    padded = F.pad(matrix, (0, -columns % 4, 0, -rows % 128))
+    tiles = padded.view(-1, 4, 32, padded.shape[1] // 4, 4)
+    return tiles.permute(0, 3, 2, 1, 4).contiguous().view(-1).view(torch.float8_e4m3fn)
 
 
 def scaled_mm(
-    x: Tensor, x_scales: list[Tensor], w: Tensor, w_scales: list[Tensor], dtype: torch.dtype
+    x: Tensor,
+    x_levels: list[Tensor],
+    w: Tensor,
+    w_levels: list[Tensor],
+    dtype: str,
+    shape: tuple[int, ...],
 ) -> Tensor:
-    """x·wᵀ. Each list holds the swizzled block scales, and then perhaps the global scale."""
-    levels = len(x_scales)
+    levels, out = len(x_levels), getattr(torch, dtype)
     if hasattr(F, "scaled_mm"):  # from torch 2.10
         recipe = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise][:levels]
         order = [F.SwizzleType.SWIZZLE_32_4_4, F.SwizzleType.NO_SWIZZLE][:levels]
-        return F.scaled_mm(
-            x, w.t(), x_scales, recipe, w_scales, recipe, order, order, output_dtype=dtype
+        y = F.scaled_mm(
+            x, w.t(), x_levels, recipe, w_levels, recipe, order, order, output_dtype=out
         )
-    if levels == 1:
-        return torch._scaled_mm(x, w.t(), x_scales[0], w_scales[0], out_dtype=dtype)
-    # This call takes no global scale, and a half format could not hold the unscaled product.
-    y = torch._scaled_mm(x, w.t(), x_scales[0], w_scales[0], out_dtype=torch.float32)
-    return y.mul_(x_scales[1] * w_scales[1]).to(dtype)
+    elif levels == 1:
+        y = torch._scaled_mm(x, w.t(), x_levels[0], w_levels[0], out_dtype=out)
+    else:  # this call takes no global scale, and a half type could not hold the unscaled product
+        y = torch._scaled_mm(x, w.t(), x_levels[0], w_levels[0], out_dtype=torch.float32)
+        y = y.mul_(x_levels[1] * w_levels[1]).to(out)
+    return y.view(shape)

@@ -7,14 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from gemmwatch.backends.base import declining
-from gemmwatch.checks.caller import Caller, Loaded, inference
+from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import NVFP4, Gemm, Grad, GroupedMM, Pass
+from gemmwatch.ops.cases import Case, Grad, Pass
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.ops.probe import Operand, Probe
+from gemmwatch.ops.probe import Operand, Probe, ProbeKind
+from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.oracle.nvfp4 import Quantized
 from gemmwatch.records.record import Batches, Scale
 
 # Multiply-adds: of a scan's largest call, and of its calls at every small size together.
@@ -29,7 +28,6 @@ _MODEL_ROWS, _MODEL_N, _MODEL_K = 16, 64, 512
 def check_batches(caller: Caller, probe: Probe, y: Array) -> tuple[bool | None, Batches | None]:
     """Whether the first row of the largest group is invariant, and the scan if one was made."""
     case = probe.case
-    assert isinstance(case, Gemm)
     rows = max(case.groups)
     if rows < 2 or not (case.n and case.k) or case.x is not Layout.CONTIGUOUS:
         return None, None
@@ -38,14 +36,14 @@ def check_batches(caller: Caller, probe: Probe, y: Array) -> tuple[bool | None, 
     operands = {name: probe.operands[name] for name in case.layouts if name != "dy"}
     operands["x"] = _part(operands["x"], slice(start, start + rows))
     operands["w"] = _part(operands["w"], slice(group, group + 1))
-    affordable = _WORK[caller.backend.scale] // (case.n * case.k)
+    affordable = _WORK[caller.backend.device.scale] // (case.n * case.k)
     try:
         first_row = _FirstRow(caller, case, operands)
         same = first_row(1) == y.reshape(-1, case.n)[start].tobytes()
         like_a_model = rows >= _MODEL_ROWS and case.n >= _MODEL_N and case.k >= _MODEL_K
         if same and not like_a_model:
             return True, None
-        if like_a_model and case.dtype is not Dtype.FP32 and not isinstance(case, NVFP4):
+        if like_a_model and case.dtype is not Dtype.FP32 and not case.quantized:
             first_row = _FirstRow(caller, case, _cancelling(operands))
         largest = min(rows, max(affordable, _FEWEST_ROWS), _MOST_ROWS)
         found = scan(first_row, min(math.isqrt(2 * affordable), _EVERY_SIZE), largest)
@@ -80,25 +78,23 @@ def scan(bits_at: Callable[[int], bytes], every: int, largest: int) -> Batches:
 class _FirstRow:
     """The bits of y's first row, by the number of rows in the call. The weight is uploaded once."""
 
-    def __init__(self, caller: Caller, case: Gemm, operands: dict[str, Operand]) -> None:
+    def __init__(self, caller: Caller, case: Case, operands: dict[str, Operand]) -> None:
         self._caller, self._x = caller, operands["x"]
         # Libraries choose their path by rank too, which is no matter of the batch.
         self._ones = () if case.grouped else (1,) * (len(case.m) - 1)
-        self._case = replace(case, m=(*self._ones, 1), grad=Grad.NONE, time=Pass.FORWARD)
-        if isinstance(self._case, GroupedMM):
-            self._case = replace(self._case, spare=0)
+        self._case = replace(case, m=(*self._ones, 1), grad=Grad.NONE, time=Pass.FORWARD, spare=0)
         caller.backend.require(self._case)
         rest = {name: operand for name, operand in operands.items() if name != "x"}
-        self._weights = Loaded(caller.backend, Probe("batch", self._case, rest)).tensors
+        self._weights = Loaded(caller.backend, Probe(ProbeKind.GAUSSIAN, self._case, rest)).tensors
 
     def __call__(self, rows: int) -> bytes:
         backend, case = self._caller.backend, replace(self._case, m=(*self._ones, rows))
         self._caller.beat()
         backend.require(case)
-        x = Loaded(backend, Probe("batch", case, {"x": _part(self._x, slice(rows))}))
-        with declining(backend, case):
-            y = inference(backend, case, self._weights | x.tensors)()["y"]
-            return backend.download(y).reshape(rows, case.n)[:1].tobytes()
+        x = Loaded(backend, Probe(ProbeKind.GAUSSIAN, case, {"x": _part(self._x, slice(rows))}))
+        with backend.declining(case):
+            y = backend.forward(case, self._weights | x.tensors)()
+            return backend.device.download(y).reshape(rows, case.n)[:1].tobytes()
 
 
 def _part(operand: Operand, part: slice) -> Operand:

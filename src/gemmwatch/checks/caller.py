@@ -3,19 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from gemmwatch.backends.base import Backend, Call, Tensor, Tensors
+from gemmwatch.backends.backend import Backend
+from gemmwatch.backends.device import Launch, Tensor, Tensors
 from gemmwatch.devices.heap import poisoned_heap
-from gemmwatch.ops.cases import Case, Gemm, Quantize
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.probe import Probe
 from gemmwatch.oracle.fingerprints import digest
 from gemmwatch.oracle.formats import Array, same_bits
-
-# Ways of calling, as findings name them.
-FRESH = "on fresh tensors"
-REPEATED = "repeated on the same tensors"
-GUARDED = "between NaN guard bands"
-UPDATED = "after an in-place update"
+from gemmwatch.records.record import Fault
 
 
 class Loaded:
@@ -24,9 +21,11 @@ class Loaded:
     def __init__(self, backend: Backend, probe: Probe, guarded: bool = False) -> None:
         self.probe, self._backend, self._guarded = probe, backend, guarded
         self._fed = probe.feed(guarded)
-        self._memory = {name: backend.upload(fed.memory) for name, fed in self._fed.items()}
+        self._memory = {name: backend.device.upload(fed.memory) for name, fed in self._fed.items()}
         self.tensors: dict[str, Tensor] = {
-            name: backend.view(self._memory[name], fed.view) if fed.view else self._memory[name]
+            name: backend.device.view(self._memory[name], fed.view)
+            if fed.view
+            else self._memory[name]
             for name, fed in self._fed.items()
         }
 
@@ -34,7 +33,7 @@ class Loaded:
         """Write another probe into the same tensors."""
         self.probe, self._fed = probe, probe.feed(self._guarded)
         for name, fed in self._fed.items():
-            self._backend.overwrite(self._memory[name], fed.memory)
+            self._backend.device.overwrite(self._memory[name], fed.memory)
 
     def digest(self) -> str:
         """Of all that was uploaded."""
@@ -45,7 +44,7 @@ class Loaded:
         return [
             name
             for name, fed in self._fed.items()
-            if not same_bits(self._backend.download(self._memory[name]), fed.memory)
+            if not same_bits(self._backend.device.download(self._memory[name]), fed.memory)
         ]
 
 
@@ -64,42 +63,40 @@ class Caller:
     """Tells the supervisor that the worker has not hung."""
     derives: bool = True
     """Whether a check may make calls of other sizes than its case's."""
+    observe: Callable[[Probe, list[Fault]], None] = lambda probe, faults: None
+    """Is told of each judged call, and of what was wrong with it."""
 
     def call(self, loaded: Loaded, training: bool = True) -> Result:
         backend, case = self.backend, loaded.probe.case
         self.beat()
-        if isinstance(case, Gemm) and training and case.gradients:
-            backend.poison(_sizes(case, case.outputs[:1]))
+        if not case.quantizes and training and case.gradients:
+            backend.device.poison(_sizes(case, case.outputs[:1]))
             with poisoned_heap():
                 y, gradients = backend.backward(case, loaded.tensors)
             self.beat()
-            tensors = {"y": y, **self._launch(gradients, _sizes(case, case.outputs[1:]))}
+            found = [y, *self._launch(gradients, _sizes(case, case.outputs[1:]))]
         else:
-            call = inference(backend, case, loaded.tensors)
-            tensors = dict(self._launch(call, _sizes(case, case.outputs[:1])))
+            launch = backend.forward(case, loaded.tensors)
+            result = self._launch(launch, _sizes(case, case.outputs[:1]))
+            found = list(result) if case.quantizes else [result]
+        tensors = dict(zip(case.outputs, found, strict=False))
         arrays = {
-            name: None if tensor is None else backend.download(tensor)
+            name: None if tensor is None else backend.device.download(tensor)
             for name, tensor in tensors.items()
         }
         self.beat()
         return Result(tensors, arrays, loaded.changed())
 
-    def _launch(self, call: Call, sizes: list[int]) -> Tensors:
-        self.backend.poison(sizes)
+    def _launch(self, launch: Launch, sizes: list[int]) -> Any:
+        self.backend.device.poison(sizes)
         with poisoned_heap():
-            return call()
-
-
-def inference(backend: Backend, case: Case, tensors: Tensors) -> Call:
-    if isinstance(case, Quantize):
-        return backend.quantize(case, tensors)
-    assert isinstance(case, Gemm)
-    return backend.forward(case, tensors)
+            return launch()
 
 
 def _sizes(case: Case, outputs: tuple[str, ...]) -> list[int]:
     """The bytes of these outputs."""
-    if not isinstance(case, Gemm):
-        return [case.elements // 2, case.elements // 16]
+    if case.quantizes:
+        format = case.block_format
+        return [case.elements * format.element.bits // 8, case.elements // format.block]
     size = case.dtype.info.itemsize
     return [math.prod(case.shape(name)) * size for name in outputs]

@@ -2,17 +2,13 @@
 
 from gemmwatch.checks.caller import Caller
 from gemmwatch.checks.product import GemmCheck
-from gemmwatch.checks.quantizer import check_quantize
+from gemmwatch.checks.quantizer import QuantizerCheck
 from gemmwatch.checks.recipe import RecipeCheck
-from gemmwatch.ops.cases import Case, Gemm, Linear, Quantize, Recipe
-from gemmwatch.records.record import Record
+from gemmwatch.ops.cases import Case, Recipe
 
 
-def check(caller: Caller, case: Case) -> Record:
-    """The faults and facts of one case; the caller of this fills in the id and the status."""
-    if isinstance(case, Quantize):
-        return check_quantize(caller, case)
-    if isinstance(case, Linear) and case.recipe is not Recipe.NONE:
-        return RecipeCheck(caller, case).run()
-    assert isinstance(case, Gemm)
-    return GemmCheck(caller, case).run()
+def check_of(caller: Caller, case: Case) -> GemmCheck | QuantizerCheck:
+    """Its `run` gives the faults and the facts; the caller fills in the id and the status."""
+    if case.quantizes:
+        return QuantizerCheck(caller, case)
+    return (GemmCheck if case.recipe is Recipe.NONE else RecipeCheck)(caller, case)

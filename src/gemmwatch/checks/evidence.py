@@ -9,9 +9,10 @@ from itertools import groupby
 import numpy as np
 
 from gemmwatch.ops.cases import Case
+from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.product import MAP_CELLS, Tally, cell_of
 from gemmwatch.records.metrics import LARGEST_ERROR
-from gemmwatch.records.record import Deviation, Fault, Kind
+from gemmwatch.records.record import CallPattern, Claim, Deviation, Fault, Kind
 
 _MOST_RANGES = 3
 
@@ -60,26 +61,45 @@ class Evidence:
         return tuple(sorted(counted, key=lambda fault: fault.kind is Kind.PRECISION))
 
 
-def fault(output: str, kind: Kind, probe: str, way: str, detail: str) -> Fault:
-    return Fault(output, kind, probe, way, detail, 1, 1)
+def fault(
+    output: str,
+    kind: Kind,
+    probe: ProbeKind,
+    way: CallPattern,
+    detail: str,
+    claim: Claim = Claim.VALUES,
+) -> Fault:
+    return Fault(output, kind, probe, way, detail, 1, 1, claim=claim)
 
 
 def wrong_values(
-    case: Case, output: str, shape: tuple[int, ...], kind: Kind, probe: str, way: str, tally: Tally
+    case: Case,
+    output: str,
+    shape: tuple[int, ...],
+    kind: Kind,
+    probe: ProbeKind,
+    way: CallPattern,
+    tally: Tally,
 ) -> Fault:
     found = fault(output, kind, probe, way, _locate(case, output, tally))
     sizes = (_deviation(probe, tally),)
+    assert tally.example
     return replace(
-        found, wrong_elements=tally.wrong, map=_map(output, shape, tally), deviations=sizes
+        found,
+        wrong_elements=tally.wrong,
+        map=_map(output, shape, tally),
+        deviations=sizes,
+        got_nan=math.isnan(tally.example.got),
+        in_empty_groups=_in_empty_groups(case, tally),
     )
 
 
-def changed_inputs(names: list[str], probe: str, way: str) -> list[Fault]:
+def changed_inputs(names: list[str], probe: ProbeKind, way: CallPattern) -> list[Fault]:
     detail = "an input, or the memory around it, was changed by the call"
-    return [fault(name, Kind.STRUCTURE, probe, way, detail) for name in names]
+    return [fault(name, Kind.STRUCTURE, probe, way, detail, Claim.UNCHANGED) for name in names]
 
 
-def _deviation(probe: str, tally: Tally) -> Deviation:
+def _deviation(probe: ProbeKind, tally: Tally) -> Deviation:
     first = tally.example
     assert first is not None
     relative = first.got / first.wanted - 1 if first.wanted else math.inf
@@ -102,6 +122,10 @@ def _worst(one: Deviation, other: Deviation) -> Deviation:
     )
 
 
+def _in_empty_groups(case: Case, tally: Tally) -> bool:
+    return case.grouped and all(case.m[group] == 0 for group in tally.groups)
+
+
 def _map(output: str, shape: tuple[int, ...], tally: Tally) -> str:
     height, width = math.prod(shape[:-1]), shape[-1]
     wrong = np.zeros((MAP_CELLS, MAP_CELLS), np.int64)
@@ -119,8 +143,8 @@ def _locate(case: Case, output: str, tally: Tally) -> str:
     assert first is not None
     places, index = [], [first.row, first.column]
     if case.grouped:
-        empty = all(case.m[group] == 0 for group in tally.groups)
-        places.append(_ranges("empty group" if empty else "group", tally.groups))
+        noun = "empty group" if _in_empty_groups(case, tally) else "group"
+        places.append(_ranges(noun, tally.groups))
         index = [first.group, *index] if output == "dw" else index
     if output == "db":
         index = index[1:]

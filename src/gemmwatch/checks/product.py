@@ -6,24 +6,24 @@ from dataclasses import replace
 import numpy as np
 
 from gemmwatch.checks.batches import check_batches
-from gemmwatch.checks.caller import FRESH, GUARDED, REPEATED, UPDATED, Caller, Loaded, Result
+from gemmwatch.checks.caller import Caller, Loaded, Result
 from gemmwatch.checks.evidence import Evidence, changed_inputs, fault, wrong_values
-from gemmwatch.ops.cases import NVFP4, Gemm
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import gaussian_seed_of, seed_of
 from gemmwatch.ops.layouts import REPEATING
-from gemmwatch.ops.probe import Probe
+from gemmwatch.ops.probe import Probe, ProbeKind
 from gemmwatch.ops.products import products
 from gemmwatch.ops.real_probes import RealProbes, operand_limits
 from gemmwatch.oracle.contract import Bound, Contract
-from gemmwatch.oracle.exact import verify_exact
+from gemmwatch.oracle.exact import exact_product, verify_exact
 from gemmwatch.oracle.fingerprints import fingerprint
 from gemmwatch.oracle.formats import Array, Dtype, same_bits
-from gemmwatch.oracle.product import Tally
-from gemmwatch.oracle.real import rms_excess, verify_real
+from gemmwatch.oracle.product import Expected, Tally
+from gemmwatch.oracle.real import expect_real, rms_excess, verify_real
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.metrics import LARGEST_ERROR
-from gemmwatch.records.record import Fault, Fingerprint, Kind, Record, Status
+from gemmwatch.records.record import CallPattern, Claim, Fault, Fingerprint, Kind, Record, Status
 
 _ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add nothing
 _CONFIRMATIONS = 2  # repeats that must fail too before a failure counts as lost precision
@@ -31,7 +31,7 @@ _RANGE_PROBES_BELOW = 1 << 22  # elements; range and NaN handling is probed on s
 
 
 class GemmCheck:
-    def __init__(self, caller: Caller, case: Gemm) -> None:
+    def __init__(self, caller: Caller, case: Case) -> None:
         self._caller, self._backend, self._case = caller, caller.backend, case
         self._rng = Rng(seed_of(case))
         self._evidence = Evidence()
@@ -55,9 +55,37 @@ class GemmCheck:
         evidence = self._evidence
         return replace(facts, faults=evidence.faults(), calls=evidence.calls, errors=self._errors)
 
+    def exact_probe(self) -> Probe:
+        return self._narrow.next()
+
+    def gaussian_probe(self) -> Probe:
+        """The one that is fingerprinted."""
+        contract = self._contracts[self._case.outputs[0]]
+        return RealProbes(self._case, contract, Rng(gaussian_seed_of(self._case))).gaussian()
+
+    def expected(self, probe: Probe, output: str, strict: bool = False) -> Expected:
+        """What `output` may be on this probe, by the bound that the check itself applies."""
+        bound = self._bound(output)
+        bound = replace(bound, equal_terms=bound.equal_terms or probe.repeats)
+        bound = replace(bound, contract=bound.contract.strict()) if strict else bound
+        return self._expected(probe, output, None if output in probe.exact else bound)
+
+    def _expected(self, probe: Probe, output: str, bound: Bound | None) -> Expected:
+        shape, element = self._case.shape(output), self._case.dtype.info
+        wanted, allowed = np.zeros(shape), np.full(shape, np.nan)
+        places = np.arange(wanted.size).reshape(shape)
+        for product in products(self._case, probe.values, output, places):
+            found: tuple[Array, Array | int]
+            if bound:
+                found = expect_real(product, bound, probe.terms.get(output), probe.finite)
+            else:
+                found = element.round(exact_product(product.a, product.b, product.bias)), 0
+            wanted.flat[product.got], allowed.flat[product.got] = found
+        return Expected(wanted, allowed)
+
     def _bound(self, output: str) -> Bound:
         case = self._case
-        late = isinstance(case, NVFP4) and case.global_scale
+        late = case.global_scale
         return Bound(case.dtype.info, self._contracts[output], late, case.has_equal_terms(output))
 
     def _load(self, probe: Probe, guarded: bool = False) -> Loaded:
@@ -67,17 +95,17 @@ class GemmCheck:
         case = self._case
         loaded = self._load(self._exact.next())
         if case.gradients:
-            self._call(loaded, "before any backward pass", training=False)
-        self._call(loaded, FRESH)
+            self._call(loaded, CallPattern.BEFORE_BACKWARD, training=False)
+        self._call(loaded, CallPattern.FRESH)
         if case.gradients:
-            self._call(loaded, "after a backward pass", training=False)
+            self._call(loaded, CallPattern.AFTER_BACKWARD, training=False)
         # No other tensors come between, as they could evict a stale copy of the last weight.
         loaded.update(self._exact.next())
         if case.gradients:
-            self._call(loaded, UPDATED, training=False)
-        earlier = self._call(loaded, UPDATED)
+            self._call(loaded, CallPattern.UPDATED, training=False)
+        earlier = self._call(loaded, CallPattern.UPDATED)
         kept = _copies(earlier)
-        self._call(self._load(self._exact.next(), guarded=True), GUARDED)
+        self._call(self._load(self._exact.next(), guarded=True), CallPattern.GUARDED)
         self._require_kept(earlier, kept)
         del earlier, kept
 
@@ -88,29 +116,30 @@ class GemmCheck:
             if self._evidence.failed_calls >= enough:
                 break
             loaded = self._load(self._exact.next())
-            self._call(loaded, FRESH)
+            self._call(loaded, CallPattern.FRESH)
             if 2 * index < case.calls:
-                self._call(loaded, REPEATED)
+                self._call(loaded, CallPattern.REPEATED)
 
     def _require_kept(self, earlier: Result, kept: dict[str, Array]) -> None:
         detail = "a later call changed the result that this one had returned"
         for name, array in kept.items():
-            if not same_bits(self._backend.download(earlier.tensors[name]), array):
-                self._evidence.add(fault(name, Kind.STRUCTURE, "exact", FRESH, detail))
+            if not same_bits(self._backend.device.download(earlier.tensors[name]), array):
+                self._evidence.add(
+                    fault(
+                        name, Kind.STRUCTURE, ProbeKind.EXACT, CallPattern.FRESH, detail, Claim.KEPT
+                    )
+                )
 
     def _call_real(self) -> Record:
         """Look for lost precision, and return the facts of `_call_gaussian`."""
-        rng = Rng(gaussian_seed_of(self._case))
-        probes = RealProbes(self._case, self._contracts[self._case.outputs[0]], rng)
-        facts = self._call_gaussian(probes.gaussian())
-        self._call_real_probes(FRESH)
-        if switch := self._backend.strict(self._case):
+        facts = self._call_gaussian(self.gaussian_probe())
+        self._call_real_probes(CallPattern.FRESH)
+        if strict := self._backend.device.strict(self._case.dtype):
             self._contracts = {name: each.strict() for name, each in self._contracts.items()}
-            with switch:
-                self._call_real_probes("with reduced-precision reductions turned off")
+            strict(lambda: self._call_real_probes(CallPattern.STRICT))()
         return facts
 
-    def _call_real_probes(self, way: str) -> None:
+    def _call_real_probes(self, way: CallPattern) -> None:
         case, contracts = self._case, self._contracts
         probes = RealProbes(case, contracts[case.outputs[0]], self._rng)
         self._call(self._load(probes.same_sign()), way)
@@ -127,15 +156,15 @@ class GemmCheck:
         self._contracts = contracts
         self._call_each(probes.non_finite(), way)
 
-    def _call_each(self, probes: Iterable[Probe], way: str) -> None:
+    def _call_each(self, probes: Iterable[Probe], way: CallPattern) -> None:
         for probe in probes:
             self._call(self._load(probe), way)
 
     def _call_gaussian(self, probe: Probe) -> Record:
         """A record of the facts: the bits, and whether they depend on the call or the batch."""
         loaded = self._load(probe)
-        first = self._defined(_copies(self._call(loaded, FRESH)))
-        again = self._defined(self._call(loaded, REPEATED).arrays)
+        first = self._defined(_copies(self._call(loaded, CallPattern.FRESH)))
+        again = self._defined(self._call(loaded, CallPattern.REPEATED).arrays)
         varying = tuple(
             name for name in first if name not in again or not same_bits(first[name], again[name])
         )
@@ -158,7 +187,7 @@ class GemmCheck:
             if array is not None
         }
 
-    def _call(self, loaded: Loaded, way: str, training: bool = True) -> Result:
+    def _call(self, loaded: Loaded, way: CallPattern, training: bool = True) -> Result:
         """Make a call and judge it.
 
         Lost precision is a property of the inputs, so it shows again on the same ones. A failure
@@ -179,50 +208,55 @@ class GemmCheck:
             self._evidence.add(replace(found, kind=Kind.STRUCTURE) if unsteady else found)
         return result
 
-    def _judged_call(self, loaded: Loaded, way: str, training: bool) -> tuple[Result, list[Fault]]:
+    def _judged_call(
+        self, loaded: Loaded, way: CallPattern, training: bool
+    ) -> tuple[Result, list[Fault]]:
         probe = loaded.probe
         result = self._caller.call(loaded, training)
         arrays = {name: got for name, got in result.arrays.items() if name in self._contracts}
         judged = (self._judge(probe, way, name, got) for name, got in arrays.items())
         wrong = [found for found in judged if found]
-        wrong += changed_inputs(result.changed_inputs, probe.name, way)
+        wrong += changed_inputs(result.changed_inputs, probe.kind, way)
         self._evidence.count(arrays, wrong)
+        self._caller.observe(probe, wrong)
         return result, wrong
 
-    def _judge(self, probe: Probe, way: str, output: str, got: Array | None) -> Fault | None:
+    def _judge(
+        self, probe: Probe, way: CallPattern, output: str, got: Array | None
+    ) -> Fault | None:
         shape, storage = self._case.shape(output), self._case.dtype.info.storage
         if got is None or (got.shape, got.dtype) != (shape, storage):
             found = "is missing" if got is None else f"is {got.dtype} of shape {got.shape}"
             detail = f"{output} {found}, wanted {storage} of shape {shape}"
-            return fault(output, Kind.STRUCTURE, probe.name, way, detail)
+            return fault(output, Kind.STRUCTURE, probe.kind, way, detail, Claim.FORM)
         return self._verify(probe, way, output, got)
 
-    def _verify(self, probe: Probe, way: str, output: str, got: Array) -> Fault | None:
+    def _verify(self, probe: Probe, way: CallPattern, output: str, got: Array) -> Fault | None:
         """Judge the values of an output that has the right shape and dtype."""
         case, bound = self._case, self._bound(output)
         tally, exact = Tally(), output in probe.exact
         for product in products(case, probe.values, output, got):
             if exact:
-                verify_exact(product, bound.format, self._rng, tally)
+                verify_exact(product, bound.element, self._rng, tally)
             else:
                 terms = probe.terms.get(output)
                 verify_real(product, bound, terms, probe.finite, self._rng, tally)
-        if probe.name == "Gaussian" and tally.judged:
+        if probe.kind is ProbeKind.GAUSSIAN and tally.judged:
             error = tally.error if np.isfinite(tally.error) else LARGEST_ERROR
             self._errors.setdefault(output, float(f"{min(error, LARGEST_ERROR):.4g}"))
 
         if tally.wrong:
             short = exact and self._exact.rounds == self._narrow.rounds
             kind = Kind.STRUCTURE if short else Kind.PRECISION
-            return wrong_values(case, output, got.shape, kind, probe.name, way, tally)
+            return wrong_values(case, output, got.shape, kind, probe.kind, way, tally)
         independent = not {*REPEATING} & {*case.layouts.values()}
-        if probe.name == "Gaussian" and independent:
+        if probe.kind is ProbeKind.GAUSSIAN and independent:
             limit = rms_excess(tally, bound, case.terms(output))
             if limit is not None:
                 detail = (
                     f"RMS error {tally.error:.1f} times that of rounding; {limit:.1f} is allowed"
                 )
-                return fault(output, Kind.PRECISION, probe.name, way, detail)
+                return fault(output, Kind.PRECISION, probe.kind, way, detail)
         return None
 
 

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from gemmwatch.errors import TooLarge
-from gemmwatch.ops.cases import Case, Gemm
+from gemmwatch.ops.cases import Case
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -75,7 +75,7 @@ def address_space_left(pid: int) -> float:
 def require_memory(case: Case, available: float, on_device: bool = False) -> None:
     """Refuse a case that would not fit in the host's memory, or in a device's own."""
     size = case.dtype.info.itemsize
-    if isinstance(case, Gemm):
+    if not case.quantizes:
         # The library holds operands, poison and temporaries. The oracle holds float32 operands,
         # their upload and their read-back. A backward pass doubles both.
         per_element = (3 * size if on_device else 4 * size + 4) * (2 if case.gradients else 1)

@@ -5,14 +5,14 @@ of rows. Given dy, its gradients are dx = dy·w, dw = dyᵀ·x and db = Σ dy.
 """
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from typing import Any
 
-from gemmwatch.errors import CannotRun
+from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.layouts import REPEATING, Layout
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.nvfp4 import BLOCK
+from gemmwatch.oracle.formats import BLOCK_FORMATS, BlockFormat, Dtype, Format
 from gemmwatch.words import Word
 
 OUTPUTS = ("y", "dx", "dw", "db", "scales", "codes")
@@ -55,72 +55,126 @@ class Form(Word):
 
 
 class Operands(Word):
-    """Which operands of an NVFP4 product are quantised."""
+    """Which operands of a product are quantised."""
 
+    NONE = ""
     W = "w"
     XW = "xw"
 
 
+@dataclass(frozen=True)
+class Op:
+    name: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    """With `required`, the fields of a case that apply, each list in the order of an id."""
+    grouped: bool | None = False
+    """None if its cases may be grouped or not."""
+    format: BlockFormat | None = None
+    quantizes: bool = False
+    """Whether it turns x into `format`, and computes no product."""
+
+
+_PRODUCT = ("m", "n", "k", "dtype")
+_OPTIONS = ("calls", "dy", "grad", "time", "w", "x")
+
+
+def ops_of(format: BlockFormat) -> dict[str, Op]:
+    """The product of given codes and scales, and the quantiser."""
+    optional = tuple(sorted((*_OPTIONS, "global_scale")))
+    product = Op(format.name, (*_PRODUCT, "quantized"), optional, grouped=None, format=format)
+    given, optional = ("m", "k", "dtype"), ("calls", "global_scale", "x")
+    quantizer = Op(f"{format.name}_quantize", given, optional, format=format, quantizes=True)
+    return {op.name: op for op in (product, quantizer)}
+
+
+OPS = {
+    "linear": Op("linear", _PRODUCT, ("bias", *sorted((*_OPTIONS, "b", "recipe")))),
+    "grouped_mm": Op(
+        "grouped_mm", _PRODUCT, (*sorted((*_OPTIONS, "form", "shuffled", "spare")),), grouped=True
+    ),
+} | {name: op for format in BLOCK_FORMATS.values() for name, op in ops_of(format).items()}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Case:
-    op: ClassVar[str]
-    grouped: ClassVar[bool] = False
-    """Whether `m` lists group sizes rather than leading dimensions."""
+    """A field that does not apply to its op keeps its default."""
 
+    op: str
     m: tuple[int, ...]
+    """The leading dimensions of x, or if the case is `grouped`, the sizes of its groups."""
+    n: int = 0
     k: int
     dtype: Dtype
+    grouped: bool = False
+    quantized: Operands = Operands.NONE
+    global_scale: bool = False
+    bias: bool = False
     x: Layout = Layout.CONTIGUOUS
+    w: Layout = Layout.CONTIGUOUS
+    b: Layout = Layout.CONTIGUOUS
+    dy: Layout = Layout.CONTIGUOUS
+    grad: Grad = Grad.ALL
+    time: Pass = Pass.FORWARD
+    recipe: Recipe = Recipe.NONE
+    form: Form = Form.FORWARD
+    spare: int = 0
+    """Rows past the last group. They hold NaN, and their own outputs are undefined."""
+    shuffled: bool = False
+    """Rows reach the kernel in no order, each with its group's index."""
     calls: int = 0
     """The least number of exact calls, to catch a fault that strikes only now and then."""
 
     def __post_init__(self) -> None:
-        _require(min(self.k, self.calls, *self.m) >= 0, "sizes cannot be negative")
+        _require(
+            min(self.n, self.k, self.spare, self.calls, *self.m) >= 0, "sizes cannot be negative"
+        )
         _require(self.calls <= MAX_CALLS, f"calls can be at most {MAX_CALLS}")
-        _require(bool(self.m) or not self.grouped, "m needs at least one group")
-        if not self.grouped:
-            deep = f"m can have at most {MAX_DIMENSIONS} dimensions"
-            _require(len(self.m) <= MAX_DIMENSIONS, deep)
+        if self.grouped:
+            _require(bool(self.m), "m needs at least one group")
+        else:
+            _require(
+                len(self.m) <= MAX_DIMENSIONS, f"m can have at most {MAX_DIMENSIONS} dimensions"
+            )
             wide = f"the dimensions of m can multiply to at most {MAX_ROWS:.0e}"
             _require(math.prod(filter(None, self.m)) <= MAX_ROWS, wide)
+        if self.quantizes:
+            _require(bool(self.m), "m needs at least one dimension")
+        _require(Layout.SCALAR not in (self.x, self.w), "only dy can be scalar; try broadcast")
+        _require(self.time is Pass.FORWARD or bool(self.gradients), "time=backward needs gradients")
+        _require(self.bias or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")
+        _require(self.form is Form.FORWARD or not self.shuffled, "form=wgrad cannot be shuffled")
+        repeated = [name for name in self.quantized if getattr(self, name) is Layout.BROADCAST]
+        _require(not repeated, "a quantised operand cannot be broadcast")
+        if (format := OPS[self.op].format) and self.k % format.block:
+            nearest = max(round(self.k / format.block), 1) * format.block
+            name = format.name.upper()
+            raise CannotRun(f"{name} needs k to be a multiple of {format.block}, such as {nearest}")
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """Those that apply to its op, in the order of an id."""
+        return OPS[self.op].required + OPS[self.op].optional
+
+    @property
+    def quantizes(self) -> bool:
+        return OPS[self.op].quantizes
+
+    @property
+    def block_format(self) -> BlockFormat:
+        """Of its quantised operands, or of a quantiser's result. Other cases have none."""
+        format = OPS[self.op].format
+        assert format
+        return format
+
+    def format(self, name: str) -> Format:
+        """Of an operand or a result."""
+        in_blocks = name in self.quantized or (self.quantizes and name == "y")
+        return self.block_format if in_blocks else self.dtype.info
 
     @cached_property
     def rows(self) -> int:
-        return sum(self.m) if self.grouped else math.prod(self.m)
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        raise NotImplementedError
-
-    @property
-    def elements(self) -> int:
-        """Of the operands and results of a forward call."""
-        return self.rows * self.k
-
-    @property
-    def flops(self) -> int:
-        """Of the timed call."""
-        return 0
-
-    @property
-    def bytes_moved(self) -> int:
-        """By the timed call, at the least: each operand read and each result written once."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, kw_only=True)
-class Gemm(Case):
-    n: int
-    w: Layout = Layout.CONTIGUOUS
-    dy: Layout = Layout.CONTIGUOUS
-    grad: Grad = Grad.ALL
-    time: Pass = Pass.FORWARD
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require(self.n >= 0, "sizes cannot be negative")
-        _require(Layout.SCALAR not in (self.x, self.w), "only dy can be scalar; try broadcast")
-        _require(self.time is Pass.FORWARD or bool(self.gradients), "time=backward needs gradients")
+        return sum(self.m) + self.spare if self.grouped else math.prod(self.m)
 
     @property
     def groups(self) -> tuple[int, ...]:
@@ -129,12 +183,16 @@ class Gemm(Case):
     @cached_property
     def layouts(self) -> dict[str, Layout]:
         """Of each operand that the case has."""
-        return {"x": self.x, "w": self.w} | ({"dy": self.dy} if self.gradients else {})
+        wgrad = self.form is Form.WGRAD
+        has = {"x": True, "w": not (self.quantizes or wgrad), "dy": wgrad or self.gradients}
+        return {name: getattr(self, name) for name in (*has, "b") if has.get(name, self.bias)}
 
     @property
     def trainable(self) -> tuple[str, ...]:
         """The operands that can have a gradient."""
-        return ("x", "w")
+        if self.quantizes or self.form is Form.WGRAD:
+            return ()
+        return tuple(name for name in ("xwb" if self.bias else "xw") if name not in self.quantized)
 
     @cached_property
     def gradients(self) -> tuple[str, ...]:
@@ -142,20 +200,25 @@ class Gemm(Case):
         wanted = {Grad.ALL: "xwb", Grad.NONE: "", Grad.X: "x", Grad.W: "wb"}[self.grad]
         return tuple(name for name in self.trainable if name in wanted)
 
-    @property
+    @cached_property
     def outputs(self) -> tuple[str, ...]:
-        return ("y", *(f"d{name}" for name in self.gradients))
+        if self.quantizes:
+            return ("scales", "codes")
+        return ("dw",) if self.form is Form.WGRAD else ("y", *(f"d{n}" for n in self.gradients))
 
     def shape(self, name: str) -> tuple[int, ...]:
-        """Of an operand or output, as the library sees it."""
+        """Of an operand or output, as the library sees it. Codes count as if unpacked."""
         leading = (self.rows,) if self.grouped else self.m
         stacked = (len(self.m),) if self.grouped else ()
+        if name == "scales":
+            return (*leading, self.k // self.block_format.block)
         return {
             "x": (*leading, self.k),
+            "codes": (*leading, self.k),
             "w": (*stacked, self.n, self.k),
             "b": (self.n,),
             "y": (*leading, self.n),
-        }[name[-1]]
+        }[name.removeprefix("d")]
 
     def terms(self, output: str) -> int:
         """The length of the longest sum in an output."""
@@ -169,6 +232,7 @@ class Gemm(Case):
 
     @property
     def elements(self) -> int:
+        """The number of values in the operands and the result of a forward call."""
         return self.rows * (self.k + self.n) + len(self.groups) * self.n * self.k
 
     @property
@@ -177,123 +241,39 @@ class Gemm(Case):
 
     @property
     def flops(self) -> int:
+        """Floating-point operations in the timed call."""
         return 2 * sum(self.groups) * self.n * self.k * self._timed_products
 
-    def _element_bytes(self, name: str) -> float:
-        return self.dtype.info.itemsize
-
     @property
     def bytes_moved(self) -> int:
+        """The least that the timed call moves: each operand read and each result written once."""
         busy = sum(size > 0 for size in self.groups)
-        sizes = {"x": self.rows * self.k, "w": busy * self.n * self.k, "y": self.rows * self.n}
-        once = sum(size * self._element_bytes(name) for name, size in sizes.items())
-        return int(once * self._timed_products)
+        result = self.rows * (self.k if self.quantizes else self.n)
+        sizes = {"x": self.rows * self.k, "w": busy * self.n * self.k, "y": result}
+        bits = sum(size * self.format(name).bits for name, size in sizes.items())
+        return int(bits / 8 * self._timed_products)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Linear(Gemm):
-    op = "linear"
-
-    bias: bool = False
-    b: Layout = Layout.CONTIGUOUS
-    recipe: Recipe = Recipe.NONE
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require(self.bias or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")
-
-    @cached_property
-    def layouts(self) -> dict[str, Layout]:
-        return super().layouts | ({"b": self.b} if self.bias else {})
-
-    @property
-    def trainable(self) -> tuple[str, ...]:
-        return ("x", "w", "b") if self.bias else ("x", "w")
+DEFAULTS = {field.name: field.default for field in fields(Case)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class GroupedMM(Gemm):
-    op = "grouped_mm"
-    grouped = True
-
-    form: Form = Form.FORWARD
-    spare: int = 0
-    """Rows past the last group. They hold NaN, and their own outputs are undefined."""
-    shuffled: bool = False
-    """Rows reach the kernel in no order, each with its group's index."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require(self.spare >= 0, "sizes cannot be negative")
-        _require(self.form is Form.FORWARD or not self.shuffled, "form=wgrad cannot be shuffled")
-
-    @cached_property
-    def rows(self) -> int:
-        return sum(self.m) + self.spare
-
-    @cached_property
-    def layouts(self) -> dict[str, Layout]:
-        return {"x": self.x, "dy": self.dy} if self.form is Form.WGRAD else super().layouts
-
-    @property
-    def trainable(self) -> tuple[str, ...]:
-        return () if self.form is Form.WGRAD else ("x", "w")
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("dw",) if self.form is Form.WGRAD else super().outputs
+def make_case(op: Op, grouped: bool, **given: Any) -> Case:
+    """Refuses a field that the op does not have, and the lack of one that it needs."""
+    if strays := [name for name in given if name not in op.required + op.optional]:
+        raise unknown(f"field of {op.name}", strays[0], op.required + op.optional)
+    if missing := [name for name in op.required if name not in given]:
+        needs = ", ".join(op.required)
+        raise CannotRun(f"it lacks {' and '.join(missing)}; {op.name} needs {needs}")
+    return Case(op=op.name, grouped=grouped, **given)
 
 
-_QUANTIZED_BYTES = 1 / 2 + 1 / BLOCK
+def _maker(op: str, grouped: bool = False) -> Callable[..., Case]:
+    return partial(make_case, OPS[op], grouped)
 
 
-@dataclass(frozen=True, kw_only=True)
-class NVFP4(Gemm):
-    """The product of given codes and scales. Only an unquantised x has a gradient."""
-
-    op = "nvfp4"
-
-    quantized: Operands
-    global_scale: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require_blocks(self.k)
-        repeated = [name for name in self.quantized if self.layouts[name] is Layout.BROADCAST]
-        _require(not repeated, "a quantised operand cannot be broadcast")
-
-    @property
-    def trainable(self) -> tuple[str, ...]:
-        return ("x",) if self.quantized is Operands.W else ()
-
-    def _element_bytes(self, name: str) -> float:
-        return _QUANTIZED_BYTES if name in self.quantized else super()._element_bytes(name)
-
-
-@dataclass(frozen=True, kw_only=True)
-class GroupedNVFP4(NVFP4):
-    grouped = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class Quantize(Case):
-    op = "nvfp4_quantize"
-
-    global_scale: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _require_blocks(self.k)
-        _require(bool(self.m), "m needs at least one dimension")
-        _require(self.x is not Layout.SCALAR, "x cannot be scalar; try broadcast")
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("scales", "codes")
-
-    @property
-    def bytes_moved(self) -> int:
-        return int(self.elements * (self.dtype.info.itemsize + _QUANTIZED_BYTES))
+Linear, GroupedMM = _maker("linear"), _maker("grouped_mm", grouped=True)
+NVFP4, GroupedNVFP4 = _maker("nvfp4"), _maker("nvfp4", grouped=True)
+Quantize = _maker("nvfp4_quantize")
 
 
 @dataclass(frozen=True)
@@ -309,8 +289,6 @@ class Sequence:
 
 Subject = Case | Sequence
 
-OPS: dict[str, type[Case]] = {kind.op: kind for kind in (Linear, GroupedMM, NVFP4, Quantize)}
-
 
 def steps_of(subject: Subject) -> tuple[Case, ...]:
     return subject.steps if isinstance(subject, Sequence) else (subject,)
@@ -319,8 +297,3 @@ def steps_of(subject: Subject) -> tuple[Case, ...]:
 def _require(condition: bool, problem: str) -> None:
     if not condition:
         raise CannotRun(problem)
-
-
-def _require_blocks(k: int) -> None:
-    nearest = max(round(k / BLOCK), 1) * BLOCK
-    _require(k % BLOCK == 0, f"NVFP4 needs k to be a multiple of {BLOCK}, such as {nearest}")

@@ -2,25 +2,22 @@
 
 import numpy as np
 
-from gemmwatch.ops.cases import NVFP4, Gemm, Operands
+from gemmwatch.ops.cases import Case, Operands
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
-from gemmwatch.ops.probe import Operand, Probe
-from gemmwatch.oracle import nvfp4
+from gemmwatch.ops.probe import Operand, Probe, ProbeKind
+from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.exact import exact_terms
-from gemmwatch.oracle.formats import Array, Format
-from gemmwatch.oracle.nvfp4 import Quantized
+from gemmwatch.oracle.formats import Array, BlockFormat, ElementType
 from gemmwatch.oracle.rng import Rng, Shape
 
 _LARGEST_BIAS = 4
-_ONE, _TWO, _SIX = (np.uint8(code) for code in (2, 4, 7))  # as E2M1 codes
-_SCALE_OF_ONE, _DOUBLING = 56, 8  # as E4M3 codes
 
-# The terms of an NVFP4 probe have a mean square of 1.4 (w) or 2.9 (xw) rather than 1.
+# The terms of a quantised probe have a mean square of 1.4 (w) or 2.9 (xw) rather than 1.
 _TERM_WEIGHT = {Operands.W: 2, Operands.XW: 4}
 
 
-def operand_shapes(case: Gemm) -> dict[str, Shape]:
+def operand_shapes(case: Case) -> dict[str, Shape]:
     shapes = {
         "x": (case.rows, case.k),
         "w": (len(case.groups), case.n, case.k),
@@ -31,17 +28,17 @@ def operand_shapes(case: Gemm) -> dict[str, Shape]:
 
 
 class ExactProbes:
-    """Probes whose partial sums stay exact in `format`; any `rounds` in a row cover every term.
+    """Probes whose partial sums stay exact in `element`; any `rounds` in a row cover every term.
 
     A mask on w shortens y and dx, and one on dy shortens dw and db. With both masks on, some
     terms of dx are never seen, so further rounds leave dy whole. A dy with stride 0 cannot hold a
     mask, so x takes it, and the further rounds are for y.
     """
 
-    def __init__(self, case: Gemm, format: Format, rng: Rng) -> None:
+    def __init__(self, case: Case, element: ElementType, rng: Rng) -> None:
         self._case, self._rng, self._made = case, rng, 0
-        terms = exact_terms(format)
-        if isinstance(case, NVFP4):
+        terms = exact_terms(element)
+        if case.quantized:
             terms //= _TERM_WEIGHT[case.quantized]
 
         def period(*outputs: str) -> int:
@@ -60,7 +57,7 @@ class ExactProbes:
         self._exact = frozenset(
             name
             for name in case.outputs
-            if repeated.get(name) not in REPEATING or case.terms(name) <= 1 << format.precision
+            if repeated.get(name) not in REPEATING or case.terms(name) <= 1 << element.precision
         )
 
     def next(self) -> Probe:
@@ -68,7 +65,7 @@ class ExactProbes:
         phase = self._made % self.rounds
         self._made += 1
         shapes = operand_shapes(case)
-        operands = _quantized(case, shapes, rng) if isinstance(case, NVFP4) else {}
+        operands = _quantized(case, shapes, rng) if case.quantized else {}
         for name in [name for name in shapes if name not in operands]:
             operands[name] = signs = rng.signs(shapes[name])
             if name == "b":
@@ -80,39 +77,42 @@ class ExactProbes:
             exact -= {"dw", "db"}
         elif "dy" in operands:
             mask(operands[self._masked], self._dy_period, phase)
-        return Probe("exact", case, operands, exact)
+        return Probe(ProbeKind.EXACT, case, operands, exact)
 
 
-def _quantized(case: NVFP4, shapes: dict[str, Shape], rng: Rng) -> dict[str, Operand]:
+def _quantized(case: Case, shapes: dict[str, Shape], rng: Rng) -> dict[str, Operand]:
     """Codes of ±1 under power-of-two scales.
 
     Each block of k has its own power, which w carries and x cancels. So a scale from the wrong
     block shows, although the terms stay small. One block in eight is doubled besides, so that a
     scale from the wrong row shows too.
     """
-    powers = rng.below(3, (case.k // nvfp4.BLOCK,))
+    format = case.block_format
+    element, scale = format.element, format.scale
+    powers = rng.below(3, (case.k // format.block,))
 
     def scales(shape: Shape, exponents: Array) -> Array:
-        doubled = rng.nibbles((*shape[:-1], len(powers))) < 2
-        codes: Array = (_SCALE_OF_ONE + _DOUBLING * exponents).astype(np.uint8)
-        return codes + doubled * np.uint8(_DOUBLING)
+        doubled = rng.bytes_below(16, (*shape[:-1], len(powers))) < 2
+        codes: Array = (scale.code(1) + scale.binade * exponents).astype(np.uint8)
+        return codes + doubled * np.uint8(scale.binade)
 
-    def codes(shape: Shape, magnitude: np.uint8) -> Array:
-        return rng.nibbles(shape) & nvfp4.SIGN | magnitude
+    def codes(shape: Shape, magnitude: float) -> Array:
+        return rng.codes(element, shape) & element.sign | np.uint8(element.code(magnitude))
 
     w_global, x_global = (2.0, 4.0) if case.global_scale else (None, None)
-    w = Quantized(codes(shapes["w"], _ONE), scales(shapes["w"], powers), w_global)
+    w = Quantized(format, codes(shapes["w"], 1), scales(shapes["w"], powers), w_global)
     if case.quantized is Operands.W:
         x = rng.signs(shapes["x"])
-        x *= np.repeat(np.ldexp(np.float32(1), -powers), nvfp4.BLOCK)
+        x *= np.repeat(np.ldexp(np.float32(1), -powers), format.block)
         return {"x": x, "w": w}
-    x_codes = codes(shapes["x"], _TWO)
-    fill_range(x_codes, rng)
-    return {"x": Quantized(x_codes, scales(shapes["x"], -powers - 1), x_global), "w": w}
+    x_codes = codes(shapes["x"], 2)
+    fill_range(x_codes, format, rng)
+    return {"x": Quantized(format, x_codes, scales(shapes["x"], -powers - 1), x_global), "w": w}
 
 
-def fill_range(codes: Array, rng: Rng) -> None:
-    """Put a ±6 in every block, so that quantising the decoded values gives them back."""
-    flat = codes.reshape(-1)
-    starts = np.arange(0, flat.size, nvfp4.BLOCK)
-    flat[starts + rng.nibbles(starts.shape)] |= _SIX
+def fill_range(codes: Array, format: BlockFormat, rng: Rng) -> None:
+    """Put the largest magnitude in every block, so that quantising the values gives them back."""
+    flat, element = codes.reshape(-1), format.element
+    places = np.arange(0, flat.size, format.block)
+    places += rng.bytes_below(format.block, places.shape)
+    flat[places] = flat[places] & element.sign | np.uint8(element.code(element.largest))

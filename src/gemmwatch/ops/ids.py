@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import MISSING, Field, fields
+from dataclasses import fields
 from itertools import groupby
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import (
+    DEFAULTS,
     MAX_DIMENSIONS,
-    NVFP4,
     OPS,
     Case,
-    GroupedNVFP4,
     Sequence,
     Subject,
+    make_case,
     steps_of,
 )
 
@@ -24,7 +24,7 @@ MAX_STEPS = 10_000  # enough to replay a whole sweep several times over
 MAX_CASES = 100_000  # of a file, steps included; the controller keeps about 10 kB for each
 _SHOWN_LETTERS = 300
 _LONG_RUN = 17  # equal groups from which an id says 64of8 rather than 8+8+...
-_FIRST = ("m", "n", "k", "dtype", "quantized", "bias")
+_TYPES: dict[str, Any] = {field.name: field.type for field in fields(Case)}
 _SPELLINGS = {
     "float32": "fp32",
     "bfloat16": "bf16",
@@ -47,11 +47,11 @@ def format_id(subject: Subject) -> str:
 def id_fields(case: Case) -> dict[str, str]:
     """The fields that differ from their defaults, as they are written."""
     written = {}
-    for name, field in _FIELDS[type(case)].items():
+    for name in case.fields:
         value = getattr(case, name)
         if name == "m":
             written[name] = _format_groups(case) if case.grouped else _format_dimensions(case)
-        elif value != field.default:
+        elif name in OPS[case.op].required or value != DEFAULTS[name]:
             written[name] = str(int(value) if isinstance(value, bool) else value)
     return written
 
@@ -132,21 +132,12 @@ def last_case(id: str) -> Case:
     return steps_of(parse_id(id))[-1]
 
 
-def _in_order(kind: type[Case]) -> dict[str, Field[Any]]:
-    by_name = {field.name: field for field in fields(kind)}
-    order = [*(name for name in _FIRST if name in by_name), *sorted(by_name.keys() - {*_FIRST})]
-    return {name: by_name[name] for name in order}
-
-
-_FIELDS = {kind: _in_order(kind) for kind in (*OPS.values(), GroupedNVFP4)}
-
-
 def _format_dimensions(case: Case) -> str:
     return "x".join(map(str, case.m)) or "vector"
 
 
 def _format_groups(case: Case) -> str:
-    if isinstance(case, GroupedNVFP4) and len(case.m) == 1:
+    if OPS[case.op].grouped is None and len(case.m) == 1:
         return f"1of{case.m[0]}"  # a bare size would read as the dense product
     runs = ((size, len(list(run))) for size, run in groupby(case.m))
     return "+".join(
@@ -167,28 +158,26 @@ def _parse_case(text: str) -> Case:
         name, equals, value = (part.strip() for part in item.partition("="))
         if not equals:
             raise CannotRun(f"{name!r} should be name=value, as in {_EXAMPLE}")
-        if name not in _FIELDS[kind]:
-            raise unknown(f"field of {op}", name, _FIELDS[kind])
+        if name not in kind.required + kind.optional:
+            raise unknown(f"field of {op}", name, kind.required + kind.optional)
         if name in given:
             raise CannotRun(f"{name} is given twice")
         given[name] = _SPELLINGS.get(value.removeprefix("torch."), value)
-    required = [name for name, field in _FIELDS[kind].items() if field.default is MISSING]
-    if missing := [name for name in required if name not in given]:
-        raise CannotRun(f"it lacks {' and '.join(missing)}; {op} needs {', '.join(required)}")
-    rows = given.pop("m")
-    if kind is NVFP4 and re.search(r"\+|of", rows):
-        kind = GroupedNVFP4
-    values = {name: _parse_value(_FIELDS[kind][name], value) for name, value in given.items()}
-    return kind(m=_parse_groups(rows) if kind.grouped else _parse_dimensions(rows), **values)
+    rows = given.pop("m", None)
+    grouped = bool(re.search(r"\+|of", rows or "")) if kind.grouped is None else kind.grouped
+    values = {name: _parse_value(name, value) for name, value in given.items()}
+    if rows is not None:
+        values["m"] = _parse_groups(rows) if grouped else _parse_dimensions(rows)
+    return make_case(kind, grouped, **values)
 
 
-def _parse_value(field: Field[Any], text: str) -> Any:
-    if field.type is int:
-        return _parse_count(text, f"{field.name} should be a whole number, not {text!r}")
-    kind: Any = field.type
-    choices = {"0": False, "1": True} if kind is bool else {str(item): item for item in kind}
+def _parse_value(name: str, text: str) -> Any:
+    kind = _TYPES[name]
+    if kind is int:
+        return _parse_count(text, f"{name} should be a whole number, not {text!r}")
+    choices = {"0": False, "1": True} if kind is bool else {str(it): it for it in kind if it}
     if text not in choices:
-        raise unknown(f"value of {field.name}", text, choices)
+        raise unknown(f"value of {name}", text, choices)
     return choices[text]
 
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from gemmwatch.ops.probe import Operand
-from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.nvfp4 import Quantized
+from gemmwatch.oracle.blocks import Quantized
 
 
 def period_for(length: int, terms: int) -> int:
@@ -24,8 +23,8 @@ def mask(operand: Operand, period: int, phase: int) -> None:
         return
     line = np.zeros(height + width, array.dtype)
     if isinstance(operand, Quantized):
-        line[...] = nvfp4.SIGN
-        line[phase % period :: period] = 0xF
+        line[...] = operand.format.element.sign
+        line[phase % period :: period] = 0xFF
         array &= np.lib.stride_tricks.as_strided(line, (height, width), line.strides * 2)
     else:
         line[phase % period :: period] = 1

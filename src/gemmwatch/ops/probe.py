@@ -5,20 +5,35 @@ from functools import cached_property
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case, Gemm, GroupedMM
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import REPEATING, Layout, Placed, place, repeat_as, view_of
-from gemmwatch.oracle import nvfp4
+from gemmwatch.oracle.blocks import Quantized, pack
 from gemmwatch.oracle.formats import Array
-from gemmwatch.oracle.nvfp4 import Quantized
+from gemmwatch.words import Word
 
 Operand = Array | Quantized
+
+
+class ProbeKind(Word):
+    """What a probe's operands are made to show. docs/verdicts.md describes each."""
+
+    EXACT = "exact"
+    GAUSSIAN = "Gaussian"
+    SAME_SIGN = "same-sign"
+    SPARSE = "sparse"
+    WIDE = "wide-range"
+    EVERY_SCALE = "every-scale"
+    NON_FINITE = "NaN and infinity"
+    MIDPOINT = "midpoint"
+    OFF_GRID = "off-grid"
+    BETWEEN_CODES = "between-codes"
 
 
 @dataclass(frozen=True)
 class Probe:
     """Operands by name: x is (rows, k), w is (groups, n, k), b is (n,) and dy is (rows, n)."""
 
-    name: str
+    kind: ProbeKind
     case: Case
     operands: dict[str, Operand]
     exact: frozenset[str] = frozenset()
@@ -27,12 +42,10 @@ class Probe:
     """By output, a limit on the non-zero terms in each sum."""
     finite: bool = True
     """Whether every result is far from overflow."""
+    repeats: bool = False
+    """Whether values recur, so that the roundings of a sum do not vary at random."""
     global_scale: float | None = None
     """The one that a quantiser is told to use."""
-
-    @cached_property
-    def _layouts(self) -> dict[str, Layout]:
-        return self.case.layouts if isinstance(self.case, Gemm) else {"x": self.case.x}
 
     @cached_property
     def values(self) -> dict[str, Array]:
@@ -40,11 +53,9 @@ class Probe:
         values = {}
         for name, operand in self.operands.items():
             decoded = operand.decode() if isinstance(operand, Quantized) else operand
-            values[name] = repeat_as(self._layouts[name], decoded)
-            spare = self.case.spare if isinstance(self.case, GroupedMM) else 0
-            repeats = self._layouts[name] in REPEATING
-            if spare and name in ("x", "dy") and not repeats:
-                values[name][-spare:] = np.nan
+            values[name] = repeat_as(self.case.layouts[name], decoded)
+            if self.case.spare and name in ("x", "dy") and self.case.layouts[name] not in REPEATING:
+                values[name][-self.case.spare :] = np.nan
         return values
 
     def feed(self, guarded: bool = False) -> dict[str, Placed]:
@@ -56,16 +67,15 @@ class Probe:
         case, fed = self.case, {}
 
         def add(key: str, name: str, array: Array) -> None:
-            leading = case.shape(name)[:-1] if isinstance(case, Gemm) else case.m
-            array = array.reshape(*leading, array.shape[-1])
-            layout = self._layouts[name]
+            array = array.reshape(*case.shape(name)[:-1], array.shape[-1])
+            layout = self.case.layouts[name]
             plain = layout is Layout.CONTIGUOUS
             view = None if plain else view_of(layout, array.shape, repeats_rows=name != "b")
             fed[key] = place(array, view, guarded)
 
         for name, operand in self.operands.items():
             if isinstance(operand, Quantized):
-                add(f"{name}_codes", name, nvfp4.pack(operand.codes))
+                add(f"{name}_codes", name, pack(operand.codes, operand.format.element))
                 add(f"{name}_scales", name, operand.scales)
                 if operand.global_scale is not None:
                     fed[f"{name}_global"] = Placed(np.array(operand.global_scale, np.float32))

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gemmwatch.ops.cases import Gemm
+from gemmwatch.ops.cases import Case
 from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.product import ORIGIN, Product
 
@@ -38,7 +38,7 @@ def _buckets(groups: tuple[int, ...]) -> list[_Bucket]:
     return [_Bucket(int(sizes[found[0]]), found, starts[found]) for found in members]
 
 
-def products(case: Gemm, values: dict[str, Array], output: str, got: Array) -> Iterator[Product]:
+def products(case: Case, values: dict[str, Array], output: str, got: Array) -> Iterator[Product]:
     """The claims that `got` makes about the operands in `values`."""
     if output == "db":
         ones = np.ones((1, 1, case.rows), np.float32)

@@ -1,62 +1,59 @@
 """Real-valued probes. Each is built to expose one way of losing precision."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwatch.ops.cases import NVFP4, Gemm
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import fill_range, operand_shapes
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
-from gemmwatch.ops.probe import Operand, Probe
-from gemmwatch.oracle import nvfp4
+from gemmwatch.ops.probe import Operand, Probe, ProbeKind
+from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.oracle.nvfp4 import Quantized
 from gemmwatch.oracle.rng import Rng, Shape
 
 _SPARSE_TERMS = 16
-_MODERATE_SCALES = range(32, 56)  # E4M3 codes from 1/8 to just under 1
-_ALL_SCALES = range(127)
-
-# A kernel may sum a block before it applies the scale, and 16 codes of 6 must not overflow fp32.
-_TOP_BESIDE_CODES = 119
 
 # Global scales of two significant bits keep decoded values exact in the half formats.
 GLOBAL_SCALES = {"x": 1.5, "w": 0.375}
 _FP32_GLOBAL_SCALE = float(np.float32(0.3719))
 
 
-def exponent_range(case: Gemm, contract: Contract) -> tuple[int, int]:
+def exponent_range(case: Case, contract: Contract) -> tuple[int, int]:
     """The lowest and the highest exponent that an operand may have."""
-    format = case.dtype.info
-    subnormal_bits = 0 if contract.flushes else format.precision - 2
-    top = format.max_exponent
-    return format.min_exponent - subnormal_bits, (
-        min(top, _TOP_BESIDE_CODES) if isinstance(case, NVFP4) else top
-    )
+    element = case.dtype.info
+    subnormal_bits = 0 if contract.flushes else element.precision - 2
+    top = element.max_exponent
+    if case.quantized:
+        # A kernel may sum a block before it applies the scale, and that must not overflow fp32.
+        block_sum = case.block_format.block * case.block_format.element.largest
+        top = min(top, Dtype.FP32.info.max_exponent - math.ceil(math.log2(block_sum)) - 1)
+    return element.min_exponent - subnormal_bits, top
 
 
-def operand_limits(case: Gemm, contract: Contract) -> tuple[int, int, float]:
+def operand_limits(case: Case, contract: Contract) -> tuple[int, int, float]:
     """The lowest and the highest exponent of an operand, and its largest magnitude.
 
     Anything larger could round to infinity in the bits that the contract keeps.
     """
-    format = case.dtype.info
-    bits = min(contract.operand_bits, format.precision)
-    return *exponent_range(case, contract), (2 - 2.0 ** (1 - bits)) * 2.0**format.max_exponent
+    element = case.dtype.info
+    bits = min(contract.operand_bits, element.precision)
+    return *exponent_range(case, contract), (2 - 2.0 ** (1 - bits)) * 2.0**element.max_exponent
 
 
 class RealProbes:
-    def __init__(self, case: Gemm, contract: Contract, rng: Rng) -> None:
+    def __init__(self, case: Case, contract: Contract, rng: Rng) -> None:
         self._case, self._rng, self._shapes = case, rng, operand_shapes(case)
         low, high, self._largest = operand_limits(case, contract)
         self._range = low, high
-        self._quantized = str(case.quantized) if isinstance(case, NVFP4) else ""
+        self._quantized = case.quantized
 
     def gaussian(self) -> Probe:
         """What models feed. It gives the error that history tracks, and the timed inputs."""
-        return Probe("Gaussian", self._case, self._operands())
+        return Probe(ProbeKind.GAUSSIAN, self._case, self._operands())
 
     def same_sign(self) -> Probe:
         """Totals far above their terms, which a narrow accumulator stops adding."""
@@ -67,11 +64,11 @@ class RealProbes:
         shrink = 2.0 ** -max(1, longest.bit_length() - 10) if case.dtype is Dtype.FP16 else 0.5
         for name, operand in operands.items():
             if isinstance(operand, Quantized):
-                np.bitwise_and(operand.codes, ~nvfp4.SIGN, out=operand.codes)
+                np.bitwise_and(operand.codes, ~operand.format.element.sign, out=operand.codes)
             else:
                 np.abs(operand, out=operand)
                 operand *= 0.5 if name in ("w", "b") else max(shrink, 2.0**-14)
-        return Probe("same-sign", case, operands, finite=False)
+        return Probe(ProbeKind.SAME_SIGN, case, operands, finite=False)
 
     def sparse(self) -> Iterator[Probe]:
         """Few non-zero terms, spread over the whole contraction.
@@ -89,17 +86,19 @@ class RealProbes:
             mask(operands[name], period, self._rng.index(period))
             if case.layouts[name] in REPEATING:
                 outputs = [output for output in outputs if output == "y"]
-            yield Probe("sparse", case, operands, terms=dict.fromkeys(outputs, _SPARSE_TERMS))
+            yield Probe(
+                ProbeKind.SPARSE, case, operands, terms=dict.fromkeys(outputs, _SPARSE_TERMS)
+            )
 
     def wide(self) -> Iterator[Probe]:
-        """Every exponent of the dtype in each operand and result, and every NVFP4 scale.
+        """Every exponent of the dtype in each operand and result, and every block scale.
 
         Where x is large its partner is small, so that one product stays moderate while the other
         two span the range. The bias spans it too, and shows in the rows of y that are no larger.
         """
         case, largest = self._case, self._largest
         if self._quantized:
-            yield Probe("every-scale", case, self._operands(scales=_ALL_SCALES), finite=False)
+            yield Probe(ProbeKind.EVERY_SCALE, case, self._operands(every_scale=True), finite=False)
         for partner, shape in (("dy", (case.rows, 1)), ("w", (1, case.k))):
             if "x" in self._quantized or partner in self._quantized:
                 continue
@@ -113,7 +112,7 @@ class RealProbes:
                 if isinstance(operand, np.ndarray):
                     operand *= np.ldexp(np.float32(1), np.clip(wanted, *self._range))
                     operands[name] = case.dtype.info.round(np.clip(operand, -largest, largest))
-            yield Probe("wide-range", case, operands, finite=False)
+            yield Probe(ProbeKind.WIDE, case, operands, finite=False)
 
     def non_finite(self) -> Iterator[Probe]:
         """A NaN and an infinity, which must reach their own results and no others.
@@ -141,7 +140,7 @@ class RealProbes:
                     flat[self._rng.index(flat.size)] = np.inf * self._rng.signs((1,))[0]
                     flat[-1 - self._rng.index(array.shape[-1])] = np.nan
             if plain.keys() & names:
-                yield Probe("NaN and infinity", self._case, operands, finite=False)
+                yield Probe(ProbeKind.NON_FINITE, self._case, operands, finite=False)
 
     def _exponents(self, shape: Shape) -> Array:
         """Over the whole range, with a tenth at each end of it."""
@@ -152,24 +151,28 @@ class RealProbes:
         return exponents
 
     def _operands(
-        self, significands: bool = False, scales: range = _MODERATE_SCALES
+        self, significands: bool = False, every_scale: bool = False
     ) -> dict[str, Operand]:
         draw = self._rng.significands if significands else self._rng.gaussian
         return {
-            name: self._codes(name, scales)
+            name: self._codes(name, every_scale)
             if name in self._quantized
             else draw(self._case.dtype, shape)
             for name, shape in self._shapes.items()
         }
 
-    def _codes(self, name: str, scales: range) -> Quantized:
+    def _codes(self, name: str, every_scale: bool) -> Quantized:
         case, shape = self._case, self._shapes[name]
-        codes = self._rng.nibbles(shape)
+        format, scale = case.block_format, case.block_format.scale
+        scales = (
+            range(len(scale.magnitudes)) if every_scale else range(scale.code(1 / 8), scale.code(1))
+        )
+        codes = self._rng.codes(format.element, shape)
         if name == "x":
-            fill_range(codes, self._rng)
-        drawn = self._rng.below(len(scales), (*shape[:-1], shape[-1] // nvfp4.BLOCK))
+            fill_range(codes, format, self._rng)
+        drawn = self._rng.below(len(scales), (*shape[:-1], shape[-1] // format.block))
         global_scale = None
-        if isinstance(case, NVFP4) and case.global_scale:
+        if case.global_scale:
             precise = name == "w" and case.dtype is Dtype.FP32
             global_scale = _FP32_GLOBAL_SCALE if precise else GLOBAL_SCALES[name]
-        return Quantized(codes, (drawn + scales.start).astype(np.uint8), global_scale)
+        return Quantized(format, codes, (drawn + scales.start).astype(np.uint8), global_scale)

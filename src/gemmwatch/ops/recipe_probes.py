@@ -13,17 +13,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gemmwatch.ops.cases import Linear, Recipe
+from gemmwatch.ops.cases import Case, Recipe
 from gemmwatch.ops.exact_probes import ExactProbes, operand_shapes
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
-from gemmwatch.ops.probe import Operand, Probe
-from gemmwatch.oracle import nvfp4
-from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.oracle.nvfp4 import BLOCK, LARGEST_CODE
+from gemmwatch.ops.probe import Operand, Probe, ProbeKind
+from gemmwatch.oracle.blocks import in_blocks
+from gemmwatch.oracle.formats import BLOCK_FORMATS, Array, Dtype
 from gemmwatch.oracle.rng import Rng, Shape
 from gemmwatch.oracle.stochastic import Noise
 
+_NVFP4 = BLOCK_FORMATS["nvfp4"]
+BLOCK, LARGEST_CODE = _NVFP4.block, _NVFP4.element.largest
 _NORMAL_BINADES = 14  # 448 / 2^13 and 240 / 2^13 are both normal E4M3 values
 _WIDEST_GAP = 2 / LARGEST_CODE  # from code 4 to code 6, over a block's largest magnitude
 _OFF_GRID = 4.875  # nearer to 4 than to 6, so that rounding down and to nearest are both biased
@@ -42,7 +43,7 @@ class RecipeProbe(Probe):
     """What the quantiser must make of the operands, if it changes them."""
 
 
-def noisy_outputs(case: Linear) -> list[str]:
+def noisy_outputs(case: Case) -> list[str]:
     stochastic = case.recipe is Recipe.NVFP4_DEFAULT
     return [name for name in ("dx", "dw") if stochastic and name in case.outputs]
 
@@ -50,7 +51,7 @@ def noisy_outputs(case: Linear) -> list[str]:
 class RecipeExactProbes(ExactProbes):
     """±1 and 0 survive along any axis. To survive a Hadamard transform too, they must be sparse."""
 
-    def __init__(self, case: Linear, rng: Rng) -> None:
+    def __init__(self, case: Case, rng: Rng) -> None:
         super().__init__(case, Dtype.BF16.info, rng)
         self._noisy = noisy_outputs(case)
 
@@ -68,28 +69,28 @@ class RecipeExactProbes(ExactProbes):
         if "dx" in self._noisy:
             terms = min(np.count_nonzero(values[name], axis=1).max() for name in ("dy", "w"))
             noise["dx"] = Noise(int(terms), _WIDEST_GAP, on_grid=True)
-        return RecipeProbe(probe.name, case, dict(values), probe.exact, noise=noise)
+        return RecipeProbe(probe.kind, case, dict(values), probe.exact, noise=noise)
 
 
 class RecipeProbes:
     """Real values: in each 16x16 tile, codes under one scale, with a ±6 in each row and column."""
 
-    def __init__(self, case: Linear, rng: Rng) -> None:
+    def __init__(self, case: Case, rng: Rng) -> None:
         self._case, self._rng, self._shapes = case, rng, operand_shapes(case)
 
     def gaussian(self) -> Probe:
-        return RecipeProbe("Gaussian", self._case, dict(self._operands()))
+        return RecipeProbe(ProbeKind.GAUSSIAN, self._case, dict(self._operands()))
 
     def same_sign(self) -> Probe:
         operands = {name: np.abs(operand) for name, operand in self._operands().items()}
-        return RecipeProbe("same-sign", self._case, dict(operands))
+        return RecipeProbe(ProbeKind.SAME_SIGN, self._case, dict(operands))
 
     def wide(self) -> Probe:
         """The normal range of the block scales, under global scales that are far apart."""
         operands = self._operands(_NORMAL_BINADES)
         for name in operands.keys() - {"b"}:
             operands[name] *= {"x": 2.0**20, "w": 2.0**-20, "dy": 2.0**-10}[name]
-        return RecipeProbe("wide-range", self._case, dict(operands))
+        return RecipeProbe(ProbeKind.WIDE, self._case, dict(operands))
 
     def nudged(self) -> Probe:
         """Values beside their codes, which show a layer that rounds wrongly or not at all."""
@@ -97,12 +98,12 @@ class RecipeProbes:
         operands: dict[str, Operand] = dict(rounded)
         for name, values in rounded.items():
             if name != "b" and case.layouts[name] not in REPEATING:
-                magnitudes = nvfp4.blocks(np.abs(values))
+                magnitudes = in_blocks(np.abs(values), _NVFP4)
                 inner = (magnitudes < magnitudes.max(axis=-1, keepdims=True)).reshape(values.shape)
                 factors = 1 + inner * self._rng.signs(values.shape) * _NUDGE
                 operands[name] = case.dtype.info.round(values * factors)
-        name = "off-grid"
-        return RecipeProbe(name, case, operands, rounded=Probe(name, case, dict(rounded)))
+        kind = ProbeKind.OFF_GRID
+        return RecipeProbe(kind, case, operands, rounded=Probe(kind, case, dict(rounded)))
 
     def pairs(self) -> Iterator[Probe]:
         """For a noisy dx, sums of two terms, whose worst noise is less than one term.
@@ -116,7 +117,7 @@ class RecipeProbes:
         for phase in range(0, period, BLOCK):
             operands = {name: self._rng.signs(shape) for name, shape in self._shapes.items()}
             mask(operands["dy"], period, phase)
-            yield RecipeProbe("exact", case, dict(operands), frozenset(noise), noise=noise)
+            yield RecipeProbe(ProbeKind.EXACT, case, dict(operands), frozenset(noise), noise=noise)
 
     def between_codes(self) -> Iterator[RecipeProbe]:
         """For each noisy output, a dy between two codes, whose rounding errors all add up.
@@ -138,7 +139,7 @@ class RecipeProbes:
                 operands["dy"][...] = (places == small) * (LARGEST_CODE - _OFF_GRID) / 2
                 operands["dy"] += (places == large) * (LARGEST_CODE + _OFF_GRID) / 2
                 noise = Noise(case.rows, _WIDEST_GAP * LARGEST_CODE * _ROTATED**2, on_grid=False)
-            yield RecipeProbe("between-codes", case, dict(operands), noise={output: noise})
+            yield RecipeProbe(ProbeKind.BETWEEN_CODES, case, dict(operands), noise={output: noise})
 
     def _operands(self, binades: int = 3) -> dict[str, Array]:
         # A quantised GEMM takes its bias in bf16, whatever the layer's dtype.
@@ -156,7 +157,7 @@ class RecipeProbes:
         scale = np.float32((1 + rng.index(steps) / steps) / 2)
         if case.layouts[name] in REPEATING:
             return rng.signs(shape) * scale  # down a repeated column, each value is the largest
-        codes = nvfp4.CODE_VALUES.take(nvfp4.encode_codes(2 * rng.gaussian(case.dtype, shape)))
+        codes = _NVFP4.element.nearest(2 * rng.gaussian(case.dtype, shape))
         codes = np.where(self._peaks(name), np.copysign(np.float32(LARGEST_CODE), codes), codes)
         drawn = rng.below(binades, (shape[-2] // BLOCK, shape[-1] // BLOCK)).astype(np.int32)
         scales = np.ldexp(scale, -drawn).repeat(BLOCK, axis=0).repeat(BLOCK, axis=1)
@@ -174,6 +175,6 @@ class RecipeProbes:
 def _one_per_block(shape: Shape, rng: Rng) -> Array:
     """A mask that keeps one element of each 16 down a column."""
     height, width = shape
-    places = rng.nibbles((height // BLOCK, 1, width))
+    places = rng.bytes_below(BLOCK, (height // BLOCK, 1, width))
     kept: Array = places == np.arange(BLOCK, dtype=np.uint8)[:, None]
     return kept.reshape(shape)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gemmwatch.oracle.formats import Array, Dtype, Format
+from gemmwatch.oracle.formats import Array, Dtype, ElementType
 
 _FP32 = Dtype.FP32.info
 
@@ -59,7 +59,7 @@ class Contract:
 class Bound:
     """The error that `contract` allows in one kind of result."""
 
-    format: Format
+    element: ElementType
     contract: Contract
     scaled_late: bool = False
     """A global scale may be applied after the product has been rounded."""
@@ -68,7 +68,7 @@ class Bound:
 
     def partials(self, terms: int) -> int:
         """Rounded partial sums in a sum of `terms`; no kernel splits finer than 16 terms."""
-        if self.format.precision == _FP32.precision:
+        if self.element.precision == _FP32.precision:
             return 0
         if self.contract.narrow_accumulator:
             return terms
@@ -88,34 +88,34 @@ class Bound:
         additions = 2 * terms if self.contract.truncates else self._effective(terms)
         per_peak = additions * _FP32.unit
         per_mass = _OTHER_ROUNDINGS * _FP32.unit
-        if self.contract.operand_bits < self.format.precision:
+        if self.contract.operand_bits < self.element.precision:
             per_mass += (1 + 2.0 ** (1 - self.contract.operand_bits)) ** 2 - 1
         underflow = (terms + 1) * _FP32.smallest_normal
         if self.contract.flushes:
-            underflow += self.format.smallest_normal
+            underflow += self.element.smallest_normal
         else:
             underflow *= 2 * _FP32.unit
         if partials := self.partials(terms):
-            per_mass += self.format.unit
+            per_mass += self.element.unit
             # A narrow total soon outgrows its terms, and then all its roundings go one way.
             one_way = self.contract.narrow_accumulator
-            per_peak += (partials if one_way else self._effective(partials - 1)) * self.format.unit
-            underflow += partials * self.format.smallest_normal * self.format.unit
+            per_peak += (partials if one_way else self._effective(partials - 1)) * self.element.unit
+            underflow += partials * self.element.smallest_normal * self.element.unit
 
         error: Array = peak * per_peak + mass * per_mass + underflow
         if self.scaled_late:
             # Among subnormals that rounding is absolute, and the probes' scales only shrink it.
-            error += self.format.unit * (np.abs(product) + error + self.format.smallest_normal)
+            error += self.element.unit * (np.abs(product) + error + self.element.smallest_normal)
         if bias is not None:
-            error += self.format.half_ulp(np.abs(product) + error)
-        error += self.format.half_ulp(magnitude + error)
+            error += self.element.half_ulp(np.abs(product) + error)
+        error += self.element.half_ulp(magnitude + error)
         return error
 
     def may_overflow(self, reach: Array, mass: Array) -> Array:
         """Where a legal kernel may leave the finite range; `reach` bounds the rounded values."""
-        holder = self.format if self.contract.rounds_partials else _FP32
+        holder = self.element if self.contract.rounds_partials else _FP32
         room = _SMALLEST_GLOBAL_SCALE if self.scaled_late else 1
-        risky: Array = (reach >= room * self.format.largest) | (mass >= room * holder.largest / 2)
+        risky: Array = (reach >= room * self.element.largest) | (mass >= room * holder.largest / 2)
         return risky
 
     def allowed_rms(self, terms: int) -> float:
@@ -128,7 +128,7 @@ class Bound:
         all of that, so with them there is no limit.
         """
         partials = self.partials(terms)
-        whole = self.contract.operand_bits >= self.format.precision
+        whole = self.contract.operand_bits >= self.element.precision
         return 1.5 * math.sqrt(partials / 2 + 3) if partials and whole else math.inf
 
     def _effective(self, roundings: int) -> float:

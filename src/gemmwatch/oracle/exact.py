@@ -3,7 +3,7 @@
 import numpy as np
 
 from gemmwatch.oracle.contract import SIGMAS
-from gemmwatch.oracle.formats import Array, Format
+from gemmwatch.oracle.formats import Array, ElementType
 from gemmwatch.oracle.product import Product, Tally
 from gemmwatch.oracle.rng import Rng
 
@@ -16,13 +16,13 @@ _CHUNK = 1 << 18  # elements of the result per pass, so that the passes share th
 _DIRECT_BELOW = 48  # a side this short makes the product itself as cheap as the check
 
 
-def exact_terms(format: Format) -> int:
-    """How many random ±1 terms have every partial sum exact in `format`: 1,024 for bf16."""
-    deviation = (1 << format.precision) // SIGMAS
+def exact_terms(element: ElementType) -> int:
+    """How many random ±1 terms have every partial sum exact in `element`: 1,024 for bf16."""
+    deviation = (1 << element.precision) // SIGMAS
     return deviation * deviation
 
 
-def verify_exact(product: Product, format: Format, rng: Rng, tally: Tally) -> None:
+def verify_exact(product: Product, element: ElementType, rng: Rng, tally: Tally) -> None:
     """Tally every element that differs from the exact product, in O(n²) when none does."""
     a, b, bias = product.a, product.b, product.bias
     entries, height, width = product.got.shape
@@ -41,14 +41,19 @@ def verify_exact(product: Product, format: Format, rng: Rng, tally: Tally) -> No
         got = product.got[:, start : start + step].astype(np.float32, copy=False)
         if not direct and _agrees(got, weights, left @ folded + folded_bias):
             continue
-        wanted = left @ b if a.shape[2] != 1 else left * b  # NumPy's outer product is slow
-        if bias is not None:
-            wanted += bias
+        wanted = exact_product(left, b, bias)
         if not np.array_equal(got, wanted):
             # A sum beyond 8 sigma is the probe's doing: it may be rounded.
-            wanted = format.round(wanted)
+            wanted = element.round(wanted)
             rows = np.arange(start, start + got.shape[1])
             tally.add(product, rows, np.arange(width), got != wanted, wanted)
+
+
+def exact_product(a: Array, b: Array, bias: Array | None) -> Array:
+    wanted: Array = a @ b if a.shape[2] != 1 else a * b  # NumPy's outer product is slow
+    if bias is not None:
+        wanted += bias
+    return wanted
 
 
 def _agrees(got: Array, weights: Array, expected: Array) -> bool:

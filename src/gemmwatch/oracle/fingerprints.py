@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from gemmwatch.oracle.formats import Array, Format
+from gemmwatch.oracle.formats import Array, ElementType
 
 # Raise it when digests or samples change: old and new fingerprints then refuse to be compared.
 _VERSION = 1
@@ -30,10 +30,10 @@ def fingerprint(output: Array) -> str:
     return f"{digest([bits])} {base64.b64encode(sampled.tobytes()).decode()}"
 
 
-def sample_of(text: str, format: Format) -> Array:
+def sample_of(text: str, element: ElementType) -> Array:
     """The elements in a fingerprint, as float64."""
     raw = base64.b64decode(text.partition(" ")[2], validate=True)
-    return np.frombuffer(raw, format.storage).astype(np.float64)
+    return np.frombuffer(raw, element.storage).astype(np.float64)
 
 
 @lru_cache(maxsize=1024)
@@ -48,14 +48,14 @@ def sampled_places(size: int, itemsize: int) -> Array:
     return places
 
 
-def ulps_apart(first: Array, second: Array, typical: Array, format: Format) -> Array:
+def ulps_apart(first: Array, second: Array, typical: Array, element: ElementType) -> Array:
     """Distances in the spacing at each value, or at its `typical` size if that is larger.
 
     A sum that cancels keeps the error of its partial sums, which in the spacing at the result
     itself could be millions of ULPs.
     """
     size = np.maximum(np.maximum(np.abs(first), np.abs(second)), typical)
-    apart: Array = np.abs(first - second) / (2 * format.half_ulp(size))
+    apart: Array = np.abs(first - second) / (2 * element.half_ulp(size))
     return apart
 
 

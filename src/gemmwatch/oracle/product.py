@@ -29,6 +29,15 @@ class Product(Slab):
 
 
 @dataclass(frozen=True)
+class Expected:
+    """The legal values of one output."""
+
+    wanted: Array
+    allowed: Array
+    """The largest legal error, or NaN where any value is. For integers, the bits that count."""
+
+
+@dataclass(frozen=True)
 class Example:
     group: int
     row: int

@@ -1,9 +1,12 @@
 """Verify a real-valued product against float64 and a derived bound."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gemmwatch.oracle.contract import Bound
 from gemmwatch.oracle.deviation import worst_error
+from gemmwatch.oracle.exact import exact_product
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.oracle.product import Product, Tally
 from gemmwatch.oracle.rng import Rng
@@ -40,12 +43,9 @@ def verify_real(
         bias = None if bias is None else bias[columns]
 
     a, b, got = a.astype(np.float64), b.astype(np.float64), got.astype(np.float64)
-    multiply = np.multiply if length == 1 else np.matmul
-    plain = multiply(a, b)
-    if not finite:
-        _restore_nan(plain, a, b)
+    plain = _product(a, b, finite)
     wanted = plain if bias is None else plain + bias
-    error, rounding = np.abs(got - wanted), bound.format.half_ulp(np.abs(wanted))
+    error, rounding = np.abs(got - wanted), bound.element.half_ulp(np.abs(wanted))
     tally.judged += entries * len(rows) * len(columns)
     if finite:
         tally.squared_error += float(np.vdot(error, error))
@@ -54,24 +54,64 @@ def verify_real(
     if length > _TIE_TERMS and (rounding - error >= 0).all():
         return
 
-    mass = multiply(np.abs(a, out=a), np.abs(b, out=b))
-    if terms and bound.partials(length):
-        # The bound counts one partial sum to 16 terms, but scattered terms may each have their own.
-        terms *= 16
-    allowed = bound.allowed(plain, mass, bias, min(length, terms or length))
-    good = error < allowed  # false wherever either side is NaN or infinite
-    if length <= _TIE_TERMS and bias is None:
-        misrounded = _misrounded_ties(got, wanted, error, bound)
-        good[misrounded], allowed[misrounded] = False, 0
+    rounded, allowed, may_overflow = _limits(a, b, bias, plain, bound, terms)
+    good = (error < allowed) | (got == rounded)  # false wherever either side is NaN
     if not good.all():
-        reach = np.maximum(np.abs(plain), np.abs(wanted)) + allowed
-        total = mass if bias is None else mass + np.abs(bias)
-        overflowed = bound.may_overflow(reach, total) & ~np.isfinite(got)
+        overflowed = may_overflow() & ~np.isfinite(got)
         may_be_nan = np.isnan(wanted) | bool(bound.contract.nan_for_infinity)
         propagated = (np.isnan(got) & may_be_nan) | (got == wanted)
         good |= np.where(np.isfinite(wanted), overflowed, propagated)
         tally.add(product, rows, columns, ~good, wanted, allowed)
-        tally.worst = max(tally.worst, worst_error(a, b, got, wanted, ~good, bound.format))
+        tally.worst = max(tally.worst, worst_error(a, b, got, wanted, ~good, bound.element))
+
+
+def expect_real(
+    product: Product, bound: Bound, terms: int | None, finite: bool
+) -> tuple[Array, Array]:
+    """What `verify_real` accepts of every element: a value, and how far from it; NaN if any is."""
+    a, b = product.a.astype(np.float64), product.b.astype(np.float64)
+    wanted, allowed, may_overflow = _limits(
+        a, b, product.bias, _product(a, b, finite), bound, terms
+    )
+    special = ~np.isfinite(wanted)
+    free = np.where(
+        special, np.isinf(wanted) & bool(bound.contract.nan_for_infinity), may_overflow()
+    )
+    return wanted, np.where(free, np.nan, np.where(special, 0, allowed))
+
+
+def _product(a: Array, b: Array, finite: bool) -> Array:
+    plain = exact_product(a, b, None)
+    if not finite:
+        _restore_nan(plain, a, b)
+    return plain
+
+
+def _limits(
+    a: Array, b: Array, bias: Array | None, plain: Array, bound: Bound, terms: int | None
+) -> tuple[Array, Array, Callable[[], Array]]:
+    """The wanted values, their allowed errors, and where they may overflow, which is seldom asked.
+
+    This leaves the magnitudes in `a` and `b`.
+    """
+    length, wanted = a.shape[2], plain if bias is None else plain + bias
+    mass = exact_product(np.abs(a, out=a), np.abs(b, out=b), None)
+    if terms and bound.partials(length):
+        # The bound counts one partial sum to 16 terms, but scattered terms may each have their own.
+        terms *= 16
+    allowed = bound.allowed(plain, mass, bias, min(length, terms or length))
+
+    def may_overflow() -> Array:
+        reach = np.maximum(np.abs(plain), np.abs(wanted)) + allowed
+        return bound.may_overflow(reach, mass if bias is None else mass + np.abs(bias))
+
+    if length <= _TIE_TERMS and bias is None and (ties := _ties(wanted, bound)).any():
+        return (
+            np.where(ties, bound.element.round(wanted), wanted),
+            np.where(ties, 0, allowed),
+            may_overflow,
+        )
+    return wanted, allowed, may_overflow
 
 
 def rms_excess(tally: Tally, bound: Bound, terms: int) -> float | None:
@@ -87,20 +127,19 @@ def _restore_nan(plain: Array, a: Array, b: Array) -> None:
         plain[np.isnan(a[:, :, term, None] * b[:, None, term])] = np.nan
 
 
-def _misrounded_ties(got: Array, wanted: Array, error: Array, bound: Bound) -> Array:
-    """Where a sum of at most two terms lies midway between two results, and took the odd one.
+def _ties(wanted: Array, bound: Bound) -> Array:
+    """Where a sum of at most two terms lies midway between two results, and must take the even one.
 
     fp32 holds a product of two half-precision values exactly, and a midpoint too. So the only
     rounding is the last, whatever the order and the adder, unless a term is near fp32's underflow.
     """
-    format, contract, single = bound.format, bound.contract, Dtype.FP32.info
+    element, contract, single = bound.element, bound.contract, Dtype.FP32.info
     rounds_once = not (contract.rounds_partials or bound.scaled_late)
-    if not rounds_once or 2 * format.precision > min(single.precision, 2 * contract.operand_bits):
-        return np.zeros(got.shape, bool)
-    size = np.abs(wanted)
-    ties: Array = (error == format.half_ulp(size)) & np.isfinite(error)
+    if not rounds_once or 2 * element.precision > min(single.precision, 2 * contract.operand_bits):
+        return np.zeros(wanted.shape, bool)
+    size, error = np.abs(wanted), np.abs(element.round(wanted) - wanted)
+    ties: Array = (error == element.half_ulp(size)) & np.isfinite(error)
     ties &= size >= single.smallest_normal / single.unit
-    ties[ties] = got[ties] != format.round(wanted[ties])
     return ties
 
 

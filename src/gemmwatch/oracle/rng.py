@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from gemmwatch.oracle.formats import Array, Dtype
+from gemmwatch.oracle.formats import Array, CodeType, Dtype
 
 Shape = tuple[int, ...]
 
@@ -38,9 +38,16 @@ class Rng:
     def index(self, limit: int) -> int:
         return int(self._stream.random_raw()) % limit
 
-    def nibbles(self, shape: Shape) -> Array:
-        """Bytes from 0 to 15."""
-        return (self._words(math.prod(shape), 1) & np.uint8(15)).reshape(shape)
+    def bytes_below(self, limit: int, shape: Shape) -> Array:
+        """Bytes from 0 to `limit` - 1, where `limit` is a power of two."""
+        return (self._words(math.prod(shape), 1) & np.uint8(limit - 1)).reshape(shape)
+
+    def codes(self, element: CodeType, shape: Shape) -> Array:
+        """Of either sign and any finite magnitude."""
+        codes, largest = self.bytes_below(1 << element.bits, shape), len(element.magnitudes) - 1
+        if element.nan_codes:
+            codes = np.minimum(codes & ~element.sign, largest) | codes & element.sign
+        return codes
 
     def signs(self, shape: Shape) -> Array:
         """+1 or -1, as float32."""

@@ -192,9 +192,8 @@ def _verdict(outcome: Outcome) -> Text:
         parts.append(f"recorded on {outcome.recorded_on}, not measured now")
     elif outcome.reused:
         share = "all" if outcome.reused == len(records) else f"{outcome.reused:,}"
-        parts.append(
-            f"{share} already recorded on {outcome.recorded_on}, {outcome.spot_checked:,} checked again now"
-        )
+        parts.append(f"{share} already recorded on {outcome.recorded_on}")
+        parts.append(f"{outcome.spot_checked:,} checked again now")
     parts += [
         f"{BACKENDS[name].framework} is installed too, but was not checked (--backend {name})"
         for name in outcome.unchecked

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
+from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.words import Word
 
 
@@ -19,6 +20,37 @@ class Kind(Word):
     """Terms are missing, misplaced or invented, or the result changes from call to call."""
     PRECISION = "precision"
     """Small integers come out right, but other values lose more than the contract allows."""
+
+
+class Claim(Word):
+    """What must hold of an output or an input, and did not."""
+
+    VALUES = "values"
+    FORM = "shape and dtype"
+    KEPT = "a later call leaves it alone"
+    UNCHANGED = "the call leaves this input alone"
+
+
+class CallPattern(Word):
+    """How a call was made."""
+
+    FRESH = "on fresh tensors"
+    REPEATED = "repeated on the same tensors"
+    GUARDED = "between NaN guard bands"
+    UPDATED = "after an in-place update"
+    BEFORE_BACKWARD = "before any backward pass"
+    AFTER_BACKWARD = "after a backward pass"
+    STRICT = "with reduced-precision reductions turned off"
+    AVERAGED = "in the mean of many calls"
+
+
+class Crash(Word):
+    """How a crashed case ended."""
+
+    RAISED = "raised"
+    DIED = "died"
+    """Its process was killed by a signal, or exited."""
+    HUNG = "hung"
 
 
 class Role(Word):
@@ -44,7 +76,7 @@ class Scale(Word):
 class Deviation:
     """How far an output was off on one probe, in the worst of its calls."""
 
-    probe: str
+    probe: ProbeKind
     share: float = 0.0
     """The wrong elements, over those that were judged."""
     rms: float = 0.0
@@ -61,9 +93,8 @@ class Fault:
 
     output: str
     kind: Kind
-    probe: str
-    way: str
-    """How that call was made."""
+    probe: ProbeKind
+    way: CallPattern
     detail: str
     """How many elements, where they lie, and what one of them holds."""
     failed_calls: int
@@ -77,13 +108,46 @@ class Fault:
     Each digit stands for an even share of the output, whose groups are stacked. It is 0 if no
     wrong element was found there, and otherwise the wrong ninths, rounded up.
     """
+    claim: Claim = Claim.VALUES
+    got_nan: bool = False
+    """Whether the first wrong element is NaN, as poisoned memory is."""
+    in_empty_groups: bool = False
+    """Whether all the wrong elements belong to groups without rows."""
     deviations: tuple[Deviation, ...] = ()
     """Of lost precision, its size on each probe that showed it."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Fault":
-        deviations = tuple(Deviation(**each) for each in data.get("deviations", ()))
-        return cls(**{**data, "kind": Kind(data["kind"]), "deviations": deviations})
+        data = {**_fault_fields_in(data["detail"]), **data}
+        typed = {
+            "kind": Kind(data["kind"]),
+            "probe": ProbeKind(data["probe"]),
+            "way": CallPattern(re.sub(r"\d+", "many", data["way"])),
+            "claim": Claim(data["claim"]),
+            "deviations": tuple(
+                Deviation(**{**each, "probe": ProbeKind(each["probe"])})
+                for each in data.get("deviations", ())
+            ),
+        }
+        return cls(**{**data, **typed})
+
+
+def _fault_fields_in(detail: str) -> dict[str, object]:
+    """Version 0.1 said these only in words."""
+    claims = {"a later call": Claim.KEPT, "an input": Claim.UNCHANGED}
+    claim = next((each for start, each in claims.items() if detail.startswith(start)), Claim.VALUES)
+    return {
+        "claim": Claim.FORM if " of shape (" in detail else claim,
+        "got_nan": " is nan, " in detail,
+        "in_empty_groups": "in empty group" in detail,
+    }
+
+
+def _crash_in(reason: str) -> Crash:
+    """Version 0.1 said this only in words."""
+    if reason.startswith("hung"):
+        return Crash.HUNG
+    return Crash.DIED if reason.startswith(("killed", "exited", "closed")) else Crash.RAISED
 
 
 @dataclass(frozen=True)
@@ -169,6 +233,7 @@ class Record:
     """Whether that patch has had no effect on any case so far in its worker."""
     reason: str = ""
     """Why the case crashed or is unsupported."""
+    crash: Crash | None = None
     infra: bool = False
     """Whether the machine caused that, as by a kill or a lack of memory, and not the build."""
     stderr: str = ""
@@ -221,10 +286,14 @@ class Record:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Record":
+        crashed = data["status"] == Status.CRASHED
         timing, cliff = data.get("timing"), data.get("cliff")
         batches, fingerprint = data.get("batches"), data.get("fingerprint")
         typed = {
             "status": Status(data["status"]),
+            "crash": Crash(data.get("crash") or _crash_in(data.get("reason", "")))
+            if crashed
+            else None,
             "role": Role(data.get("role", Role.CHECKED)),
             "faults": tuple(map(Fault.from_json, data.get("faults", ()))),
             "timing": timing and Timing.from_json(timing),

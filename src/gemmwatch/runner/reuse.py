@@ -9,10 +9,9 @@ from itertools import zip_longest
 from gemmwatch.journal.storage import Entry, Run
 from gemmwatch.ops.cases import Case
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Key, Record, Role
+from gemmwatch.records.record import Crash, Key, Record, Role
 from gemmwatch.records.severity import symptom
 from gemmwatch.runner.session import Session
-from gemmwatch.runner.worker import HUNG
 from gemmwatch.suite.jobs import Job
 
 _SPOT_SECONDS = 1  # with a worker's start and its digests, a run with nothing new stays under 5 s
@@ -100,7 +99,7 @@ def _sample(jobs: Sequence[Job], records: dict[Key, Record]) -> list[tuple[Job, 
         if (record := records.get(job.key)) and record.patch == job.patch and not record.infra:
             case = job.subject if isinstance(job.subject, Case) else job.subject.steps[-1]
             size = (case.flops // 2 + case.elements) * (1 + case.calls // 10)
-            slow = size > _SPOT_SIZE or case is not job.subject or record.reason.startswith(HUNG)
+            slow = size > _SPOT_SIZE or case is not job.subject or record.crash is Crash.HUNG
             groups[slow, record.failed, case.op, case.dtype, record.status].append(
                 (size if slow else -size, job, record)
             )

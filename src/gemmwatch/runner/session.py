@@ -8,15 +8,15 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import TracebackType
+from typing import Any
 
-from gemmwatch.backends.traits import Traits
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Kind, Platform, Record, Role, Status
-from gemmwatch.runner.worker import HUNG, Greeting, Worker, WorkerDied
+from gemmwatch.records.record import Crash, Kind, Platform, Record, Role, Status
+from gemmwatch.runner.worker import Greeting, Worker, WorkerDied
 from gemmwatch.suite.jobs import Job
 
 # A call may take this long, plus its time at a rate below that of the slowest real kernel seen
@@ -137,13 +137,14 @@ class Session:
         self._ready(job, fresh or isinstance(job.subject, Sequence))
         return self._run(job, derive)
 
-    def traits(self, job: Job) -> Traits:
+    def ask(self, job: Job, request: dict[str, Any]) -> dict[str, Any]:
+        """A request of the worker's protocol about the job's case. It may raise `WorkerDied`."""
         self._ready(job, fresh=False)
-        return Traits.from_json(self._worker.ask({"traits": job.id}, _HANG_SECONDS)["traits"])
+        return self._worker.ask(request, self._patience(job))
 
     def expect_hangs(self) -> None:
         """Wait less for each, here and in siblings."""
-        self._confirmed[(HUNG,)] += 1
+        self._confirmed[(Crash.HUNG,)] += 1
 
     def load(self, job: Job, instead: tuple[Case, ...] = ()) -> "Stopwatch | None":
         """Get the case ready for sampling; None if the library lacks it.
@@ -184,9 +185,9 @@ class Session:
         if not record.failed or is_infra_failure(record):
             return record
         # Which outputs lose precision depends on the case, and not on what ran before it.
-        manner = (Kind.PRECISION,) if record.imprecise else record.symptom
+        manner = (Kind.PRECISION,) if record.imprecise else (str(record.crash), *record.symptom)
         symptom = (job.patch, job.subject.op, *manner)
-        hung = record.reason.startswith(HUNG)
+        hung = record.crash is Crash.HUNG
         if not earlier and not (hung and not self._confirmed[symptom]):
             return self._alone(job, record)
         if self._confirmed[symptom] >= _RETRIES_PER_SYMPTOM:
@@ -218,7 +219,7 @@ class Session:
 
     def _alone(self, job: Job, record: Record) -> Record:
         """A crash may have come from the batches of other sizes whose bits the check compares."""
-        if record.status is Status.CRASHED and not record.reason.startswith(HUNG):
+        if record.crash in (Crash.RAISED, Crash.DIED):
             symptom = (job.patch, job.subject.op, *record.symptom)
             if symptom not in self._derived:
                 self._refresh()
@@ -286,6 +287,6 @@ class Session:
             + (len(case.m) * _GROUP_SECONDS if case.grouped else 0)
             for case in steps_of(job.subject)
         )
-        hangs = any(symptom[-1].startswith(HUNG) for symptom in list(self._confirmed))
+        hangs = any(Crash.HUNG in symptom for symptom in list(self._confirmed))
         base = _KNOWN_HANG_SECONDS if hangs else _HANG_SECONDS
         return self._timeout or min(base + slowest, _LONGEST_HANG_SECONDS)

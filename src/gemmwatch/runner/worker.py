@@ -18,10 +18,8 @@ from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.records.infra import SENT, tells_of_exhaustion
-from gemmwatch.records.record import Platform, Record, Status, Timing
+from gemmwatch.records.record import Crash, Platform, Record, Status, Timing
 from gemmwatch.suite.workarounds import Workaround
-
-HUNG = "hung"
 
 _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
@@ -33,20 +31,33 @@ _LEAST_ADDRESS_SPACE = 512e6
 _KEPT_BYTES = 1 << 13
 _KEPT_LINES = 20
 # Blank lines, carets, and the parts of a crash dump that are about Python or about us.
-_NOISE = re.compile(r'[\s^~]*|Extension modules:.*|  File ".*/worker/\w+\.py", line \d+ in .*')
+_NOISE = re.compile(
+    r'[\s^~]*|Extension modules:.*|  File ".*/(worker|checks)/\w+\.py", line \d+ in .*'
+)
 
 
+@dataclass
 class WorkerDied(Exception):
-    """The worker died or fell silent."""
+    """The worker died, fell silent, or raised outside a check."""
 
-    stderr = ""
-    infra = False
+    reason: str
+    crash: Crash = Crash.DIED
+    stderr: str = ""
+    infra: bool = False
     """Whether the machine is the likely cause."""
+
+    def __str__(self) -> str:
+        return self.reason
 
     def amend(self, record: Record) -> Record:
         reason = scrub(str(self))
         return replace(
-            record, status=Status.CRASHED, reason=reason, infra=self.infra, stderr=self.stderr
+            record,
+            status=Status.CRASHED,
+            reason=reason,
+            crash=self.crash,
+            infra=self.infra,
+            stderr=self.stderr,
         )
 
 
@@ -122,7 +133,7 @@ class Worker:
             self._send(request)
             message = self._receive(timeout)
             if "crash" in message:
-                raise WorkerDied(message["crash"])
+                raise WorkerDied(message["crash"], Crash.RAISED)
             return message
         except WorkerDied as lost:
             failure = self._explained(lost)
@@ -154,7 +165,7 @@ class Worker:
             return lost.amend(Record(id, Status.CRASHED))
         record = Record.from_json(message["record"])
         if record.status is Status.CRASHED:
-            record = self._explained(WorkerDied(record.reason)).amend(record)
+            record = self._explained(WorkerDied(record.reason, Crash.RAISED)).amend(record)
         if record.status is Status.UNSUPPORTED:
             record = replace(record, reason=scrub(record.reason))
         else:
@@ -211,9 +222,9 @@ class Worker:
         infra = sent or tells_of_exhaustion(str(lost)) or tells_of_exhaustion(last_words)
         if self._address_space < _LEAST_ADDRESS_SPACE:
             left = f"{self._address_space / 1e6:.0f} MB"
-            lost, infra = WorkerDied(f"{lost}, with only {left} of memory left under ulimit"), True
-        lost.stderr, lost.infra = stderr, infra
-        return lost
+            lost.reason += f", with only {left} of memory left under ulimit"
+            infra = True
+        return replace(lost, stderr=stderr, infra=infra)
 
     def _send(self, request: dict[str, Any]) -> None:
         try:
@@ -251,7 +262,7 @@ class Worker:
             elif silent >= timeout:
                 self._child.process.send_signal(signal.SIGABRT)  # makes it print its stack
                 self._cause_of_death(seconds=2)
-                raise WorkerDied(f"{HUNG}: no call finished in {timeout:.0f} s")
+                raise WorkerDied(f"hung: no call finished in {timeout:.0f} s", Crash.HUNG)
 
     def _read_output(self) -> None:
         chunk = os.read(self._printed, 1 << 16)

@@ -2,8 +2,9 @@
 
 import math
 
-from gemmwatch.ops.cases import Gemm
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import REPEATING
+from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.contract import SIGMAS
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Deviation
@@ -15,14 +16,14 @@ _OTHER_ROUNDINGS = 3
 _ALPHA = 1e-6
 
 
-def rounding_explains(case: Gemm, output: str, found: Deviation, dtype: Dtype, depth: int) -> bool:
+def rounding_explains(case: Case, output: str, found: Deviation, dtype: Dtype, depth: int) -> bool:
     """Whether rounding to `dtype` can err so, if a term passes through `depth` rounded additions.
 
     Running totals hold half of the final sum on average, or half of its variance if signs are
     random. So the additions count as depth/2 roundings of the result.
     """
     roundings, unit = depth / 2 + _OTHER_ROUNDINGS, dtype.info.unit
-    if found.probe == "same-sign":
+    if found.probe is ProbeKind.SAME_SIGN:
         # Nothing cancels, so the worst case holds for each element. An addition at most doubles
         # its term or drops it, which bounds the error of the longest sums too.
         return found.worst <= min(roundings * unit, 1 + _OTHER_ROUNDINGS * unit)
@@ -32,10 +33,12 @@ def rounding_explains(case: Gemm, output: str, found: Deviation, dtype: Dtype, d
         return False
     typical = growth * unit / case.dtype.info.unit
     spread = _spread(_independent_elements(case, output))
-    return found.probe not in ("Gaussian", "sparse") or found.rms <= typical * spread
+    return (
+        found.probe not in (ProbeKind.GAUSSIAN, ProbeKind.SPARSE) or found.rms <= typical * spread
+    )
 
 
-def _independent_elements(case: Gemm, output: str) -> int:
+def _independent_elements(case: Case, output: str) -> int:
     *rows, columns = case.shape(output)
     repeats = {name for name, layout in case.layouts.items() if layout in REPEATING}
     if case.has_equal_terms(output) or "w" in repeats:

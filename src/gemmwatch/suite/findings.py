@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gemmwatch.ops.cases import Case, Gemm, steps_of
+from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.records.record import Deviation, Fault, Platform, Record, Status
 from gemmwatch.suite.reports import Report
 
@@ -96,14 +97,14 @@ def _sized(record: Record, fault: Fault, steps: Sequence[Case]) -> Fault:
     """With the last step's Gaussian error, which is the only size that older records hold."""
     if fault.step < len(steps) - 1 or fault.output not in record.errors:
         return fault
-    gaussian = Deviation("Gaussian", rms=record.errors[fault.output])
+    gaussian = Deviation(ProbeKind.GAUSSIAN, rms=record.errors[fault.output])
     return replace(fault, deviations=(*fault.deviations, gaussian))
 
 
 def _forward_only(record: Record, fault: Fault, steps: Sequence[Case]) -> bool:
     fresh = record.alone or len(steps) > 1
     ran = steps[: fault.step if fault.way == "before any backward pass" else fault.step + 1]
-    return bool(fresh) and not any(isinstance(case, Gemm) and case.gradients for case in ran)
+    return bool(fresh) and not any(case.gradients for case in ran)
 
 
 def _accounting(record: Record, reports: list[Report]) -> tuple[Report, ...]:

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from gemmwatch.backends.base import Backend, Call, Tensors
+from gemmwatch.backends.backend import Backend
+from gemmwatch.backends.device import Launch
 from gemmwatch.devices.cores import move_to, others_off
 from gemmwatch.devices.heap import stir_heap
 from gemmwatch.ops.cases import Case
@@ -44,13 +45,12 @@ class Sampler:
                 call()
         elif number > 1:  # a short call would feel what the other worker evicted
             call()
-        return self._backend.time(call, number)
+        return self._backend.device.time(call, number)
 
 
-def _in_turn(calls: list[Call]) -> Call:
-    def loop() -> Tensors:
+def _in_turn(calls: list[Launch]) -> Launch:
+    def loop() -> None:
         for call in calls:
             call()
-        return {}
 
     return loop if len(calls) > 1 else calls[0]

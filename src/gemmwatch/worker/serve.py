@@ -8,7 +8,9 @@ with a {"beat"} now and then while it works. An exception outside a check gives 
     {"turn"}                   {"timing"}              time it for a turn; null if it needs more
     {"patch"}                  {}                      apply a workaround
     {"installation"}           {"packages", "system"}  digests of its files, and of these imports
-    {"traits"}                 {"traits"}              what the adapter knows of a case
+    {"portable"}               {"portable"}            whether no right build may refuse a case
+    {"transcribe", "wanted"}   {"found"}               the lines that repeat a call of it, or with
+                                                       "neighbours", whether plainer calls are right
     {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
     {"sample", "slot", ...}    {"seconds"}             time that many calls of them, from a "core";
                                                        with "anew", on their next copy
@@ -29,17 +31,18 @@ from typing import Any
 
 import numpy as np
 
-from gemmwatch.backends.base import Backend, declining
+from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Caller
-from gemmwatch.checks.checking import check
+from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.first_product import first_product
+from gemmwatch.checks.transcript import Wanted, neighbours, transcribe
 from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun, TooLarge, Unsupported
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import last_case, parse_id
-from gemmwatch.records.record import Record, Status, Timing, to_json
+from gemmwatch.records.record import Crash, Record, Status, Timing, to_json
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
@@ -83,15 +86,15 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
 
 
 def _greeting(backend: Backend) -> dict[str, Any]:
-    platform = backend.describe()
+    platform = backend.device.describe()
     try:
         product = first_product(backend)
     except Exception as error:
         raise CannotRun(
-            f"{backend.name} finds {platform.device}, but cannot run a product on it: "
+            f"{backend.device.name} finds {platform.device}, but cannot run a product on it: "
             f"{_summary(error)}"
         ) from error
-    own = BACKENDS[backend.name].framework
+    own = BACKENDS[backend.device.name].framework
     # The last backend of a framework is the one that needs no GPU.
     others = {
         adapter.framework: name
@@ -116,12 +119,17 @@ class RequestHandler:
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "patch" in request:
-            self._patch = apply_patch(Path(request["patch"]), self._backend.describe)
+            self._patch = apply_patch(Path(request["patch"]), self._backend.device.describe)
             return {}
         if "installation" in request:
             return installation(request["installation"])
-        if "traits" in request:
-            return {"traits": to_json(self._backend.traits(last_case(request["traits"])))}
+        if "portable" in request:
+            case = last_case(request["portable"])
+            return {"portable": self._backend.kernel(case).is_portable(case)}
+        if "transcribe" in request:
+            caller, wanted = Caller(self._backend, self._beat, False), Wanted(**request["wanted"])
+            work = neighbours if request["neighbours"] else transcribe
+            return {"found": work(caller, last_case(request["transcribe"]), wanted)}
         if "load" in request:
             return {"number": self._load([*map(last_case, request["load"])], request["slot"])}
         if "sample" in request:
@@ -138,7 +146,7 @@ class RequestHandler:
         self._samplers.pop(slot, None)
         try:
             _require(self._backend, cases)
-            with declining(self._backend, cases[0]):
+            with self._backend.declining(cases[0]):
                 self._samplers[slot] = Sampler(self._backend, cases, self._beat)
         except Unsupported:
             return 0
@@ -162,16 +170,17 @@ def measure(
 ) -> tuple[Record, bool]:
     """The record of a case or a sequence, and whether it has left the worker unfit."""
     steps, patch = steps_of(parse_id(id)), patch or Patch()
-    record = Record(id, Status.OK, emulated=any(map(backend.emulates, steps)))
+    record = Record(id, Status.OK)
     try:
+        record = replace(record, emulated=any(backend.kernel(case).emulated for case in steps))
         _require(backend, steps)
     except Unsupported as reason:
         return _unsupported(record, reason), False
     try:
         caller = Caller(backend, beat, derive)
         for step, case in enumerate(steps):
-            with declining(backend, case), patch.watched():
-                found = check(caller, replace(case, calls=max(case.calls, calls)))
+            with backend.declining(case), patch.watched():
+                found = check_of(caller, replace(case, calls=max(case.calls, calls))).run()
             faults = (*record.faults, *(replace(fault, step=step) for fault in found.faults))
             total = record.calls + found.calls
             record = replace(found, id=id, faults=faults, calls=total, emulated=record.emulated)
@@ -179,11 +188,11 @@ def measure(
         if record.faults:
             return replace(record, status=Status.WRONG), False
     except Unsupported as reason:
-        return _unsupported(record, reason), not backend.survives_errors()
+        return _unsupported(record, reason), not backend.device.survives_errors()
     except Exception as error:
         traceback.print_exc(limit=-_SHOWN_FRAMES)
-        crashed = replace(record, status=Status.CRASHED, reason=_summary(error))
-        return crashed, not backend.survives_errors()
+        crashed = replace(record, status=Status.CRASHED, crash=Crash.RAISED, reason=_summary(error))
+        return crashed, not backend.device.survives_errors()
     return record, False
 
 

@@ -5,10 +5,11 @@ import statistics
 import time
 from collections.abc import Callable
 
-from gemmwatch.backends.base import Backend, Call
-from gemmwatch.checks.caller import Loaded, inference
+from gemmwatch.backends.backend import Backend
+from gemmwatch.backends.device import Launch
+from gemmwatch.checks.caller import Loaded
 from gemmwatch.devices.heap import settle_heap
-from gemmwatch.ops.cases import Case, Gemm, Pass, Quantize
+from gemmwatch.ops.cases import Case, Pass
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.quantize_probes import QuantizeProbes
@@ -30,10 +31,10 @@ class Timer:
         self._backend, self._case, self._beat = backend, case, beat
         self._call = timed_call(backend, timed_probe(backend, case))
         # First, so that any trace a profiler leaves is on every case.
-        self._kernels = backend.kernels(self._call)
-        self._pace = _CPU_PACE if backend.scale is Scale.CPU else _GPU_PACE
+        self._kernels = backend.device.profile(self._call)
+        self._pace = _CPU_PACE if backend.device.scale is Scale.CPU else _GPU_PACE
         self._number, seconds = warm_up(backend, self._call, self._pace.warm, self._pace.sample)
-        self._shares = backend.scale is Scale.CPU and seconds < _QUICK_SECONDS
+        self._shares = backend.device.scale is Scale.CPU and seconds < _QUICK_SECONDS
         self._samples: list[float] = []
         self._starts: list[float] = []
         self._spent = 0.0
@@ -55,8 +56,8 @@ class Timer:
         self._beat()
         if self._shares:
             # After other work, a kernel is 5% slow for a millisecond and 1% for the next.
-            self._backend.time(self._call, max(number, min(number + 1, _REFILLING_CALLS)))
-        self._samples.append(float(f"{self._backend.time(self._call, number):.5g}"))
+            self._backend.device.time(self._call, max(number, min(number + 1, _REFILLING_CALLS)))
+        self._samples.append(float(f"{self._backend.device.time(self._call, number):.5g}"))
         self._spent += time.perf_counter() - start
 
     def _timing(self) -> Timing:
@@ -68,7 +69,7 @@ class Timer:
             median=median,
             low=low,
             high=high,
-            cache=self._backend.cache,
+            cache=self._backend.device.cache,
             tflops=float(f"{self._case.flops / median / 1e12:.4g}"),
             gb_per_s=float(f"{self._case.bytes_moved / median / 1e9:.4g}"),
             kernels=self._kernels,
@@ -77,27 +78,26 @@ class Timer:
 
 def timed_probe(backend: Backend, case: Case) -> Probe:
     rng = Rng(seed_of(case))
-    if isinstance(case, Quantize):
+    if case.quantizes:
         return QuantizeProbes(case, rng).gaussian()
-    assert isinstance(case, Gemm)
-    return RealProbes(case, backend.contract(case), rng).gaussian()
+    return RealProbes(case, backend.contracts(case)[case.outputs[0]], rng).gaussian()
 
 
-def timed_call(backend: Backend, probe: Probe) -> Call:
+def timed_call(backend: Backend, probe: Probe) -> Launch:
     settle_heap()
     case, tensors = probe.case, Loaded(backend, probe).tensors
-    if isinstance(case, Gemm) and case.time is Pass.BACKWARD:
+    if case.time is Pass.BACKWARD:
         return backend.backward(case, tensors)[1]
-    return inference(backend, case, tensors)
+    return backend.forward(case, tensors)
 
 
-def warm_up(backend: Backend, call: Call, seconds: float, sample: float) -> tuple[int, float]:
-    """Call until warm. Gives how many calls last `sample` seconds, and the seconds of one."""
+def warm_up(backend: Backend, call: Launch, seconds: float, sample: float) -> tuple[int, float]:
+    """Launch until warm. Gives how many calls last `sample` seconds, and the seconds of one."""
     call()
     number, warm = 1, time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
-        backend.time(call, number)
+        backend.device.time(call, number)
         end = time.perf_counter()
         each = (end - start) / number
         number = math.ceil(sample / each)

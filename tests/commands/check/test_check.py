@@ -86,7 +86,7 @@ def test_fuzzing_prints_a_seed_that_repeats_its_cases(gemmwatch):
         (["--json", "missing/out.json"], "cannot write"),
         (["--json", "out", "--junit", "./out"], "another output"),
         (["linear:m=1000000,n=1000000,k=1000000,dtype=fp32"], "GB of memory"),
-        (["--backend", "mlx", "--op", "nvfp4", CASE], "nothing was measured"),
+        (["--backend", "mlx", "--op", "nvfp4", CASE], "--op would leave out"),
     ],
 )
 def test_bad_input_is_exit_2_and_one_line_with_the_fix(gemmwatch, arguments, hint):

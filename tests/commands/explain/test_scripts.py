@@ -22,7 +22,7 @@ from gemmwatch.commands.explain.script.plan import WRONG, Claim, Inputs, Plan, R
 from gemmwatch.commands.explain.script.tolerance import Tolerance
 from gemmwatch.commands.explain.script.writing import has_matmul_neighbour, write
 from gemmwatch.commands.explain.symptom import Symptom
-from gemmwatch.ops.cases import Gemm, steps_of
+from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.oracle.contract import Bound, Contract
 from gemmwatch.oracle.formats import Dtype
@@ -64,7 +64,7 @@ def plans(backend, id):
         yield from (replace(base, way=way) for way in Way)
         if has_matmul_neighbour(base):
             yield replace(base, route=Route.MATMUL)
-        if isinstance(case, Gemm):
+        if not case.quantizes:
             yield from (replace(base, claim=claim) for claim in (Claim.FORM, Claim.KEPT))
     yield replace(base, route=Route.ROUND_TRIP)
     yield replace(base, claim=Claim.RETURNS, symptom=Symptom(crash="hung"))

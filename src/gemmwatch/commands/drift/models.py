@@ -15,7 +15,6 @@ from gemmwatch.commands.drift.checkpoint import WEIGHTS, Checkpoint, digest, pub
 from gemmwatch.commands.drift.recording import Engine, Token
 from gemmwatch.commands.drift.spelling import one_line, speller
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import Linear
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.words import printable
 
@@ -105,13 +104,13 @@ def load_model(
     checkpoint: Checkpoint, dtype: Dtype, backend_name: str | None
 ) -> tuple[Engine, Callable[[], Feed]]:
     """What runs it, and the function that starts a new text."""
-    backend = open_backend(backend_name)
-    library, platform = _LIBRARIES[BACKENDS[backend.name].framework], backend.describe()
+    device = open_backend(backend_name).device
+    library, platform = _LIBRARIES[BACKENDS[device.name].framework], device.describe()
     description = (
         f"{library.module} {version(library.module)}, {platform.package} {platform.version} "
-        f"on {platform.device} ({backend.name})"
+        f"on {platform.device} ({device.name})"
     )
-    tf32 = backend.contract(Linear(m=(1,), n=1, k=1, dtype=dtype)).operand_bits < 24
+    tf32 = device.contract(dtype).operand_bits < 24
     adapter = import_module(f"gemmwatch.backends.{library.adapter}")
     engine = Engine(description, dtype, tf32=tf32 and dtype is Dtype.FP32)
-    return engine, adapter.load(checkpoint, dtype, backend)
+    return engine, adapter.load(checkpoint, dtype, device)

@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from gemmwatch.backends.traits import Traits
+from gemmwatch.checks.transcript import Wanted
 from gemmwatch.commands.explain.symptom import Symptom
-from gemmwatch.ops.cases import Case, Gemm
-from gemmwatch.oracle.nvfp4 import BLOCK
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.ids import format_id
 from gemmwatch.records.record import Record, Status
 from gemmwatch.runner.session import Session
 from gemmwatch.runner.worker import WorkerDied
@@ -26,8 +27,7 @@ _REPEATED_ELEMENTS = 1 << 26  # over all the calls of one trial; a few seconds
 
 
 def is_tiny(case: Case) -> bool:
-    blocks = (case.elements // BLOCK,)
-    shapes = map(case.shape, case.outputs) if isinstance(case, Gemm) else [blocks]
+    shapes = map(case.shape, case.outputs)
     return min(map(math.prod, shapes)) < _TINY_OUTPUT and case.elements < _TINY_ELEMENTS
 
 
@@ -66,11 +66,25 @@ class Bench:
         self._session.close()
         self._spare.close()
 
-    def traits(self, case: Case) -> Traits:
+    def is_portable(self, case: Case) -> bool:
+        """Whether no right build may refuse the case for its alignment."""
+        request = {"portable": format_id(case)}
         try:
-            return self._ready(fresh=False).traits(Job(case))
+            return bool(self._ready(fresh=False).ask(Job(case), request)["portable"])
         except WorkerDied:  # an earlier case had damaged the worker
-            return self._ready(fresh=True).traits(Job(case))
+            return bool(self._ready(fresh=True).ask(Job(case), request)["portable"])
+
+    def transcribe(
+        self, steps: Steps, wanted: Wanted, effort: Effort | None = None, neighbours: bool = False
+    ) -> Any:
+        """What checks/transcript.py makes of the last step, once the earlier ones have run."""
+        *causes, case = steps
+        session = self._ready(fresh=bool(effort and (causes or effort.fresh)))
+        for cause in causes:
+            session.trial(Job(cause), derive=False)
+        job = Job(replace(case, calls=effort.calls_for(case) if effort else 0))
+        request = {"transcribe": job.id, "wanted": asdict(wanted), "neighbours": neighbours}
+        return session.ask(job, request)["found"]
 
     def run(
         self,

@@ -8,9 +8,8 @@ import math
 import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
-from gemmwatch.checks.caller import GUARDED
 from gemmwatch.commands.explain.bench import Bench, Effort, Steps, is_tiny
 from gemmwatch.commands.explain.boundary import Boundary, challenge, map_boundary
 from gemmwatch.commands.explain.factors import forward_only
@@ -18,9 +17,8 @@ from gemmwatch.commands.explain.shrinking import roomy, shrink
 from gemmwatch.commands.explain.sighting import Sighting
 from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Gemm, Grad
-from gemmwatch.records.record import Kind, Record
-from gemmwatch.runner.worker import HUNG
+from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad
+from gemmwatch.records.record import CallPattern, Crash, Kind, Record
 from gemmwatch.stats.minimizing import Oracle, shortest
 
 _CALIBRATIONS = 5
@@ -67,7 +65,7 @@ class Search:
         self._bench, self._sighting, self._end = bench, sighting, time.monotonic() + seconds
         self._symptom, self._effort = Symptom.of(sighting.record), sighting.effort
         self._needs_gradients = False
-        if self._symptom.crash == HUNG:
+        if self._symptom.crash is Crash.HUNG:
             bench.expect_hangs()
 
     def run(self) -> Diagnosis:
@@ -99,7 +97,7 @@ class Search:
         record = self._bench.seen(minimal, self._effort)
         if not (record and self._symptom.shown_by(record)):
             minimal, record = self._sighting.steps, self._sighting.record
-        trained = any(isinstance(case, Gemm) and case.gradients for case in minimal[:-1])
+        trained = any(case.gradients for case in minimal[:-1])
         return Diagnosis(
             self._symptom,
             self._sighting,
@@ -132,7 +130,7 @@ class Search:
     def _as_one_case(self, steps: Steps) -> Steps:
         """If all that the earlier steps give is a backward pass, the case can make its own."""
         case = steps[-1]
-        if len(steps) > 1 and isinstance(case, Gemm) and case.trainable and not case.gradients:
+        if len(steps) > 1 and case.trainable and not case.gradients:
             alone = (replace(case, grad=Grad.ALL),)
             if self._needs_earlier_gradients(steps) and self._afresh(alone):
                 return alone
@@ -156,7 +154,7 @@ class Search:
     def _oracle(self, steps: Steps) -> Oracle[Case]:
         """For changes to the last step. They stay cheap, and within what a right build takes."""
         own, bench, output = steps[-1], self._bench, self._symptom.output
-        portable = bench.traits(own).portable
+        portable = bench.is_portable(own)
         elements, flops = max(_CHEAP_ELEMENTS, 4 * own.elements), max(_CHEAP_FLOPS, 4 * own.flops)
 
         def fails(case: Case) -> bool | None:
@@ -166,7 +164,7 @@ class Search:
                 return None
             if self._needs_gradients and case == forward_only(case):
                 return None
-            if portable and not bench.traits(case).portable:
+            if portable and not bench.is_portable(case):
                 return None
             return bench.ask(_moved(steps, case), self._symptom, self._effort)
 
@@ -176,13 +174,13 @@ class Search:
         return _moved(steps, shrink(steps[-1], self._oracle(steps)))
 
     def _with_shrunk_cause(self, steps: Steps, place: int) -> Steps:
-        portable = self._bench.traits(steps[place]).portable
+        portable = self._bench.is_portable(steps[place])
 
         def around(cause: Case) -> Steps:
             return (*steps[:place], cause, *steps[place + 1 :])
 
         def fails(cause: Case) -> bool | None:
-            usable = not portable or self._bench.traits(cause).portable
+            usable = not portable or self._bench.is_portable(cause)
             return self._afresh(around(cause)) if usable else None
 
         plain = replace(steps[place], calls=0)
@@ -246,7 +244,7 @@ class Search:
         """
         record = self._bench.seen(steps, self._effort) or self._sighting.record
         fault = self._symptom.fault_in(record)
-        once = fault and fault.failed_calls <= FEW_CALLS and fault.way != GUARDED
+        once = fault and fault.failed_calls <= FEW_CALLS and fault.way is not CallPattern.GUARDED
         return self._symptom.kind is Kind.PRECISION or bool(once and not self._effort.calls)
 
     def _confirmed(self, minimal: Steps, boundary: Boundary) -> bool:
@@ -276,7 +274,7 @@ class Search:
 
 def _names(case: Case) -> set[str]:
     """Of all that a fault can blame."""
-    return {*case.outputs, *(case.layouts if isinstance(case, Gemm) else ())}
+    return {*case.outputs, *case.layouts}
 
 
 def _then_forward(steps: Steps) -> Steps:
@@ -286,12 +284,12 @@ def _then_forward(steps: Steps) -> Steps:
 def _moved(steps: Steps, case: Case) -> Steps:
     """`case` in place of the last step. Earlier steps follow it in what they shared with that."""
     own = steps[-1]
-    names = [item.name for item in fields(own) if item.name not in ("grad", "calls")]
+    names = [name for name in own.fields if name not in ("grad", "calls")]
     changed = [name for name in names if getattr(own, name) != getattr(case, name)]
 
     def follow(cause: Case) -> Case:
         for name in changed:
-            if getattr(cause, name, None) == getattr(own, name):
+            if name in cause.fields and getattr(cause, name) == getattr(own, name):
                 with suppress(CannotRun):
                     cause = replace(cause, **{name: getattr(case, name)})
         return cause

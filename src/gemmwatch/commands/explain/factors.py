@@ -1,14 +1,14 @@
 """The things about a case that can be changed one at a time."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from math import prod
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Case, Gemm, Grad, GroupedMM
+from gemmwatch.ops.cases import Case, Grad
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.stats.minimizing import Oracle
 from gemmwatch.words import Word
@@ -68,7 +68,7 @@ def sizes(case: Case) -> list[Factor]:
             Factor(name, case.m[axis], partial(_put_dimension, axis))
             for axis, name in enumerate(names)
         ]
-    named = [name for name in "nk" if hasattr(case, name)]
+    named = [name for name in "nk" if name in case.fields]
     return found + [
         Factor(name.upper(), getattr(case, name), partial(_put, name)) for name in named
     ]
@@ -82,18 +82,18 @@ def choices(case: Case) -> list[Factor]:
     else:
         rank = len(case.m) + 1
         found = [Factor(RANK, rank, _put_rank, tuple(sorted({*_RANKS, rank})), 2)]
-    for name in case.layouts if isinstance(case, Gemm) else ["x"]:
+    for name in case.layouts:
         put = partial(_put, name)
         layouts = tuple(Layout)
         found.append(Factor(f"layout of {name}", getattr(case, name), put, layouts, layouts[0]))
-    if isinstance(case, GroupedMM):
+    if case.op == "grouped_mm":
         spares = (0, case.spare or _SPARE_ROWS)
         found.append(Factor("spare", case.spare, partial(_put, "spare"), spares, 0))
-    for name in filter({item.name for item in fields(case)}.__contains__, _OPTIONS):
+    for name in filter(case.fields.__contains__, _OPTIONS):
         value = getattr(case, name)
         kind: Any = type(value)
-        values: tuple[Any, ...] = (False, True) if kind is bool else tuple(kind)
-        if name != "grad" or (isinstance(case, Gemm) and case.trainable):
+        values: tuple[Any, ...] = (False, True) if kind is bool else tuple(filter(None, kind))
+        if name != "grad" or (case.trainable):
             plain = next((each for each in values if each in (False, "none")), None)
             found.append(Factor(name, value, partial(_put, name), values, plain))
     return found
@@ -125,7 +125,7 @@ def multiplied(factors: list[Factor]) -> Factor:
 
 
 def forward_only(case: Case) -> Case:
-    return _put("grad", case, Grad.NONE) if isinstance(case, Gemm) and case.gradients else case
+    return _put("grad", case, Grad.NONE) if case.gradients else case
 
 
 def _put(name: str, case: Case, value: Any) -> Case:

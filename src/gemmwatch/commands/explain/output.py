@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gemmwatch.commands.explain import wording as words
 from gemmwatch.commands.explain.explanation import Explanation, Passed, id_of
-from gemmwatch.commands.explain.script.writing import with_docstring
+from gemmwatch.commands.explain.script import with_docstring
 from gemmwatch.output.markdown import fenced, plain, table
 from gemmwatch.output.wording import count, failure_lines
 from gemmwatch.privacy import scrub
@@ -14,6 +14,7 @@ from gemmwatch.records.record import Kind, Platform, Record
 SCRIPT, REPORT = "repro.py", "report.md"
 _SHOWN_EXCEPTIONS = 4
 _SHOWN_STEPS = 8
+_LONGEST_SCRIPT = 50_000  # characters; an issue on GitHub holds 65,536
 _NOTABLE_ERROR = 1.5
 
 
@@ -112,18 +113,21 @@ def _boundary(explanation: Explanation) -> list[str]:
 
 def _script(explanation: Explanation) -> list[str]:
     reproduction = explanation.reproduction
+    text = script(explanation).rstrip()
     printed = "\n".join(ran.last_line for ran in reproduction.shown[:1])
     return [
         f"`python {SCRIPT}` was run on this build, and "
         f"{plain(scrub(words.script_verdict(reproduction)))}.",
-        fenced(script(explanation).rstrip(), "python"),
+        fenced(text, "python")
+        if len(text) < _LONGEST_SCRIPT
+        else f"It is too long to paste; attach {SCRIPT}.",
         fenced(scrub(printed)) if printed else "",
     ]
 
 
 def _neighbours(explanation: Explanation) -> list[str]:
     symptom = explanation.diagnosis.symptom
-    rows = words.neighbours(explanation.reproduction)
+    rows = list(explanation.reproduction.neighbours)
     rows += [
         (f"{workaround.summary} ({workaround.name})", words.effect(symptom, record))
         for workaround, record in explanation.workarounds
@@ -177,10 +181,7 @@ def summary(explanation: Explanation, folder: Path) -> str:
         ("boundary", words.random_check(found)),
         *(("", other) for other in words.others(found)),
         ("no effect", words.indifferent(found)),
-        *(
-            ("neighbour", f"{what}: {how}")
-            for what, how in words.neighbours(explanation.reproduction)
-        ),
+        *(("neighbour", f"{what}: {how}") for what, how in explanation.reproduction.neighbours),
         *(
             ("workaround", f"{workaround.name} {words.effect(found.symptom, record)}")
             for workaround, record in explanation.workarounds

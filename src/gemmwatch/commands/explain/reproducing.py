@@ -1,4 +1,4 @@
-"""Find a script that shows the failure, by running it, and try its neighbours."""
+"""Find a script that shows the failure, by running it, and try plainer calls on its operands."""
 
 import re
 import subprocess
@@ -8,25 +8,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmwatch.builds.interpreters import Target
-from gemmwatch.checks import caller
+from gemmwatch.checks.transcript import Transcript, Wanted
 from gemmwatch.commands.explain.bench import Bench, Steps
 from gemmwatch.commands.explain.diagnosis import FEW_CALLS, Diagnosis
-from gemmwatch.commands.explain.script.plan import WRONG, Inputs, Plan, Route, Way, claim_of
-from gemmwatch.commands.explain.script.writing import SIGNAL, has_matmul_neighbour, write
-from gemmwatch.commands.explain.symptom import crash_of
-from gemmwatch.ops.cases import Gemm, Linear, Recipe
+from gemmwatch.commands.explain.script import SIGNAL, WRONG, Loop, Plan, write
+from gemmwatch.commands.explain.symptom import Symptom, cause_of
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
-from gemmwatch.records.record import Fault, Kind, Platform, Scale
-from gemmwatch.runner.worker import HUNG
+from gemmwatch.records.record import CallPattern, Claim, Crash, Fault, Kind, Platform, Scale
+from gemmwatch.runner.worker import WorkerDied
 from gemmwatch.words import Word
 
-_CALLS, _PRECISION_CALLS = 50, 500
+_CALLS = 50
+_MOST_ELEMENTS = 1 << 27  # over all calls of a script; some seconds
 _RUNS = 2  # that must all show the failure for a script to be taken at once
 _MOST_SCRIPTS = 16
 _HANG_SECONDS = 20
 _RUN_SECONDS = 600
-_WAYS = {caller.GUARDED: Way.GUARDED, caller.UPDATED: Way.UPDATED, caller.REPEATED: Way.REPEATED}
+_PERIODIC_FROM = 4096  # elements; more random ones would take over 10 kB of a script
+_NEIGHBOURS = {
+    "matmul": "the same product through a plain matrix multiplication",
+    "round_trip": "a round trip of the data",
+}
 
 
 class Ending(Word):
@@ -43,10 +46,10 @@ class Ran:
 
 @dataclass(frozen=True)
 class Reproduction:
-    plan: Plan
     script: str
     runs: tuple[Ran, ...]
-    neighbours: tuple[tuple[Route, Ran], ...] = ()
+    neighbours: tuple[tuple[str, str], ...] = ()
+    """What else was tried on the same operands, and what it gave."""
 
     @property
     def shown(self) -> list[Ran]:
@@ -56,78 +59,88 @@ class Reproduction:
 def reproduce(bench: Bench, target: Target, platform: Platform, found: Diagnosis) -> Reproduction:
     """The plainest script that shows the failure each time, or else the best that was tried."""
     tried: dict[str, Reproduction] = {}
-    for plan in _plans(bench, platform, found):
-        if (script := write(plan)) not in tried and len(tried) < _MOST_SCRIPTS:
-            runs = [_run(target, plan)]
+    for script in _scripts(bench, platform, found):
+        if script not in tried:
+            runs = [_run(target, script, found.symptom)]
             while len(runs) < _RUNS and runs[-1].ending is Ending.SHOWN:
-                runs.append(_run(target, plan))
-            tried[script] = Reproduction(plan, script, tuple(runs))
-            if len(tried[script].shown) == _RUNS:
+                runs.append(_run(target, script, found.symptom))
+            tried[script] = Reproduction(script, tuple(runs))
+            if len(tried[script].shown) == _RUNS or len(tried) == _MOST_SCRIPTS:
                 break
     best = max(tried.values(), key=lambda each: len(each.shown))
-    # A script that misses the failure would miss it through another call too.
-    routes = [Route.MATMUL] if best.shown and has_matmul_neighbour(best.plan) else []
-    neighbours = (replace(best.plan, route=route) for route in [*routes, Route.ROUND_TRIP])
-    return replace(best, neighbours=tuple((plan.route, _run(target, plan)) for plan in neighbours))
+    return replace(best, neighbours=_neighbours(bench, found))
 
 
-def _plans(bench: Bench, platform: Platform, found: Diagnosis) -> Iterator[Plan]:
+def _scripts(bench: Bench, platform: Platform, found: Diagnosis) -> Iterator[str]:
     symptom, effort = found.symptom, found.effort
-    fault = symptom.fault_in(found.record)
-    signalled = symptom.crash.startswith(("killed", "exited")) or bench.killed
-    precision = symptom.kind is Kind.PRECISION
+    fault, hangs = symptom.fault_in(found.record), symptom.crash is Crash.HUNG
+    dies = not hangs and (symptom.crash is Crash.DIED or bench.killed)
     base = Plan(
-        platform.backend,
-        (),
-        (),
-        symptom,
-        claim_of(found.minimal[-1], fault),
-        calls=max(_PRECISION_CALLS if precision else _CALLS, effort.calls),
-        strict=bool(fault and "turned off" in fault.way),
+        symptom.output,
+        fault.claim if fault else Claim.VALUES,
         glibc_heap=platform.scale is Scale.CPU and "glibc" in platform.os,
-        processes=2 * effort.tries
-        if effort.tries > 1
-        else int(signalled and symptom.crash != HUNG),
-        hang_seconds=_HANG_SECONDS if symptom.crash == HUNG else 0,
+        processes=2 * effort.tries if effort.tries > 1 else int(dies),
+        hang_seconds=_HANG_SECONDS if hangs else 0,
     )
-    first_way, *other_ways = _ways(fault, at_random=effort.calls > 0)
-    first_inputs, *other_inputs = _inputs(found.minimal, fault)
-    rewayed = [(way, first_inputs) for way in other_ways]
-    redrawn = [(first_way, inputs) for inputs in other_inputs]
     subjects = [found.minimal, found.roomy, found.origin]
-    for way, inputs in [(first_way, first_inputs), *(redrawn if precision else rewayed + redrawn)]:
-        for steps in subjects:
-            traits = tuple(map(bench.traits, steps))
-            yield replace(base, steps=steps, traits=traits, way=way, inputs=inputs)
+    for loop, wanted in _variants(fault, at_random=effort.calls > 0):
+        for steps in dict.fromkeys(subjects):
+            elements = steps[-1].elements
+            calls = min(max(_CALLS, effort.calls), max(_MOST_ELEMENTS // max(elements, 1), 3))
+            for periodic in (True, False) if elements > _PERIODIC_FROM else (False,):
+                transcripts = _transcripts(bench, steps, replace(wanted, periodic=periodic), found)
+                yield write(replace(base, loop=loop, calls=calls), transcripts)
         subjects = subjects[:2]
 
 
-def _ways(fault: Fault | None, at_random: bool) -> list[Way]:
-    """The way in which the failure first showed says little if it strikes often or at random."""
-    first = Way.FRESH
-    if fault and fault.way in _WAYS and fault.failed_calls <= FEW_CALLS and not at_random:
-        first = _WAYS[fault.way]
-    elif fault and " is nan, " in fault.detail and fault.kind is Kind.STRUCTURE:
-        first = Way.POISONED
-    return list(dict.fromkeys([first, Way.FRESH, Way.POISONED, Way.GUARDED, Way.UPDATED, *Way]))
+def _variants(fault: Fault | None, at_random: bool) -> list[tuple[Loop, Wanted]]:
+    """How the failure first showed comes first, unless it strikes often or at random."""
+    wanted, first = _wanted(fault), []
+    guarded = Loop.FRESH, replace(wanted, guarded=True)
+    if fault and fault.failed_calls <= FEW_CALLS and not at_random:
+        loops = {CallPattern.UPDATED: Loop.UPDATED, CallPattern.REPEATED: Loop.REPEATED}
+        first = [(loops[fault.way], wanted)] if fault.way in loops else []
+        first += [guarded] if fault.way is CallPattern.GUARDED else []
+    if fault and fault.got_nan and fault.kind is Kind.STRUCTURE:
+        first.append((Loop.POISONED, wanted))
+    others = [(loop, wanted) for loop in Loop]
+    gaussian = Loop.FRESH, replace(wanted, failing="", gaussian=True)
+    return list(dict.fromkeys([*first, *others[:1], guarded, *others, gaussian]))
 
 
-def _inputs(steps: Steps, fault: Fault | None) -> list[Inputs]:
-    case = steps[-1]
-    if isinstance(case, Linear) and case.recipe is not Recipe.NONE:
-        return [Inputs.EXACT]  # no others survive its quantiser
-    own = [inputs for inputs in Inputs if fault and inputs == fault.probe]
-    if not fault or fault.kind is Kind.STRUCTURE:
-        return list(dict.fromkeys([Inputs.EXACT, *own, Inputs.GAUSSIAN]))
-    usual = [Inputs.SAME_SIGN, Inputs.SPARSE, Inputs.WIDE] if isinstance(case, Gemm) else []
-    return list(dict.fromkeys([*own, *usual, Inputs.GAUSSIAN]))
+def _wanted(fault: Fault | None) -> Wanted:
+    if fault is None:
+        return Wanted()
+    return Wanted(fault.output, fault.probe, strict=fault.way is CallPattern.STRICT)
 
 
-def _run(target: Target, plan: Plan) -> Ran:
+def _transcripts(bench: Bench, steps: Steps, wanted: Wanted, found: Diagnosis) -> list[Transcript]:
+    causes = [
+        bench.transcribe((case,), Wanted(periodic=case.elements > _PERIODIC_FROM))
+        for case in steps[:-1]
+    ]
+    try:
+        last = bench.transcribe(steps, wanted, found.effort)
+    except WorkerDied:  # the fault also ends processes, so the script takes operands untried
+        last = bench.transcribe(steps[-1:], replace(wanted, failing=""))
+    return [Transcript(**each) for each in (*causes, last)]
+
+
+def _neighbours(bench: Bench, found: Diagnosis) -> tuple[tuple[str, str], ...]:
+    wanted = _wanted(found.symptom.fault_in(found.record))
+    try:
+        right = bench.transcribe(found.minimal, wanted, found.effort, neighbours=True)
+    except WorkerDied as died:
+        return ((" or ".join(_NEIGHBOURS.values()), f"crashes too: {died}"),)
+    answers = ((_NEIGHBOURS[name], right[name]) for name in _NEIGHBOURS if name in right)
+    return tuple((what, "right" if is_right else "wrong too") for what, is_right in answers)
+
+
+def _run(target: Target, text: str, symptom: Symptom) -> Ran:
     """As a maintainer would: in an empty folder, with nothing of ours."""
     with tempfile.TemporaryDirectory() as folder:
         script, log = Path(folder, "repro.py"), Path(folder, "log")
-        script.write_text(write(plan), encoding="utf-8")
+        script.write_text(text, encoding="utf-8")
         with log.open("wb") as output:
             command = [str(target.python), str(script)]
             child = Child(command, env=target.variables, cwd=folder, stdout=output, stderr=output)
@@ -138,21 +151,21 @@ def _run(target: Target, plan: Plan) -> Ran:
         finally:
             child.kill()
         lines = scrub(log.read_text(encoding="utf-8", errors="replace")).splitlines()
-    return _ending(plan, status, lines)
+    return _ending(symptom, status, lines)
 
 
-def _ending(plan: Plan, status: int, lines: list[str]) -> Ran:
+def _ending(symptom: Symptom, status: int, lines: list[str]) -> Ran:
     """Exit 1 alone proves nothing, since any error in the script gives that."""
     if status == 0:
         return Ran(Ending.RIGHT, "")
     for line in reversed(lines):
         if killed := re.fullmatch(rf"{SIGNAL} (\d+)", line):
-            reason = f"killed by {signal_name(int(killed[1]))}"
-        elif line.startswith("Timeout ("):
-            reason = HUNG
+            crash, reason = Crash.DIED, f"killed by {signal_name(int(killed[1]))}"
+        elif line.startswith("Timeout ("):  # faulthandler's
+            crash, reason = Crash.HUNG, "hung"
         else:  # a traceback gives an exception's module, and a record does not
-            reason = re.sub(r"^[\w.<>]+\.(?=\w+:)", "", line)
-        crash = plan.symptom.crash
-        if status == 1 and (crash_of(reason) == crash if crash else line.startswith(WRONG)):
+            crash, reason = Crash.RAISED, re.sub(r"^[\w.<>]+\.(?=\w+:)", "", line)
+        same = cause_of(crash, reason) == symptom.cause if symptom.crash else line.startswith(WRONG)
+        if status == 1 and same:
             return Ran(Ending.SHOWN, reason)
     return Ran(Ending.OTHER, lines[-1] if lines else f"exit status {status}")

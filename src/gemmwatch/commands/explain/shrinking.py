@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from gemmwatch.commands.explain.factors import RANK, Factor, attempt, choices, sizes, tied, vary
-from gemmwatch.ops.cases import Case, Gemm, Grad
+from gemmwatch.ops.cases import Case, Grad
 from gemmwatch.stats.minimizing import Oracle, fewest, shortest, smallest
 
 _CAPS = (16, 128, 1024)
@@ -54,7 +54,7 @@ def _plainer(case: Case, fails: Oracle[Case]) -> Case:
         wanted = [] if factor.plain in (None, factor.value) else [factor.plain]
         if factor.name == RANK and factor.value > 2:
             wanted = list(range(2, factor.value))
-        elif factor.value is Grad.ALL and isinstance(case, Gemm) and len(case.gradients) > 1:
+        elif factor.value is Grad.ALL and not case.quantizes and len(case.gradients) > 1:
             wanted += [Grad.X, Grad.W]
         plainer = (vary(case, [(factor, value)]) for value in wanted)
         case = next((each for each in plainer if each and fails(each)), case)

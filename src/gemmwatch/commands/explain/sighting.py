@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gemmwatch.commands.explain.bench import Bench, Effort, Steps
 from gemmwatch.commands.explain.shrinking import capped
-from gemmwatch.ops.cases import REPEATED_CALLS, Gemm, Pass
+from gemmwatch.ops.cases import REPEATED_CALLS, Pass
 from gemmwatch.records.record import Record, Status
 
 # Enough to see a fault in one call of 150, or in one process of two, 99 times in 100.
@@ -27,9 +27,7 @@ class Sighting:
 
 def sight(bench: Bench, steps: Steps) -> Sighting | Record:
     """The last step that fails, after those before it; or else the record of the last step."""
-    steps = tuple(
-        replace(case, time=Pass.FORWARD) if isinstance(case, Gemm) else case for case in steps
-    )
+    steps = tuple(replace(case, time=Pass.FORWARD) for case in steps)
     for look, effort in enumerate(_FIRST_LOOKS):
         hurried = look == 0 and len(steps) == 1 and any(capped(steps[0]))
         started = time.monotonic()

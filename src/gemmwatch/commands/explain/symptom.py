@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gemmwatch.records.record import Fault, Kind, Record, Status
-from gemmwatch.runner.worker import HUNG
+from gemmwatch.records.record import Crash, Fault, Kind, Record, Status
 
 _MEMORY = "killed by SIGSEGV, SIGBUS or SIGABRT"  # which of them ends a damaged heap is chance
 
@@ -13,13 +12,15 @@ _MEMORY = "killed by SIGSEGV, SIGBUS or SIGABRT"  # which of them ends a damaged
 class Symptom:
     output: str = ""
     kind: Kind | None = None
-    crash: str = ""
+    crash: Crash | None = None
+    cause: str = ""
+    """What two crashes must share to be the same one."""
 
     @classmethod
     def of(cls, record: Record) -> "Symptom":
         """Of a failed record; wrong structure comes first there."""
-        if record.status is Status.CRASHED:
-            return cls(crash=crash_of(record.reason))
+        if record.crash:
+            return cls(crash=record.crash, cause=cause_of(record.crash, record.reason))
         return cls(record.faults[0].output, record.faults[0].kind)
 
     def fault_in(self, record: Record) -> Fault | None:
@@ -28,7 +29,7 @@ class Symptom:
 
     def shown_by(self, record: Record) -> bool:
         if self.crash:
-            return record.status is Status.CRASHED and crash_of(record.reason) == self.crash
+            return bool(record.crash) and Symptom.of(record) == self
         return self.fault_in(record) is not None
 
     def judge(self, record: Record) -> bool | None:
@@ -44,10 +45,10 @@ class Symptom:
         return (same_output or record.status is Status.CRASHED) and not self.shown_by(record)
 
 
-def crash_of(reason: str) -> str:
+def cause_of(crash: Crash, reason: str) -> str:
     """Without the sizes that a message names."""
-    if reason.startswith(HUNG):
-        return HUNG
+    if crash is Crash.HUNG:
+        return crash
     if re.match(r"killed by SIG(SEGV|BUS|ABRT)", reason):
         return _MEMORY
     return re.sub(r"\d+(?:(?:, ?|x)\d+)*,?", "N", reason)

@@ -9,19 +9,18 @@ from gemmwatch.commands.explain.explanation import Explanation, id_of
 from gemmwatch.commands.explain.factors import EMPTY, RANK, Empty
 from gemmwatch.commands.explain.history import Span
 from gemmwatch.commands.explain.reproducing import Ending, Reproduction
-from gemmwatch.commands.explain.script.plan import Claim, Inputs, claim_of
 from gemmwatch.commands.explain.sizes import SizeRule
 from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.journal.storage import Run
+from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.output.wording import confounded, count
-from gemmwatch.records.record import Kind, Record, Status
-from gemmwatch.runner.worker import HUNG
+from gemmwatch.records.record import Claim, Crash, Kind, Record, Status
 
 _LISTED = 8
 _AN_EMPTY_GROUP = "an empty group"
-_IMPRECISE: dict[str, str] = {
-    Inputs.NON_FINITE: "mishandles NaN or infinity",
-    Inputs.WIDE: "is wrong for very large or very small values",
+_IMPRECISE = {
+    ProbeKind.NON_FINITE: "mishandles NaN or infinity",
+    ProbeKind.WIDE: "is wrong for very large or very small values",
 }
 _SWITCHES = {
     "bias": ("no bias", "a bias"),
@@ -41,7 +40,7 @@ def headline(found: Diagnosis) -> str:
         subject += f" after {count(len(found.minimal) - 1, 'earlier case')}"
     elif found.in_training:
         subject += " when gradients are asked for"
-    if " of an empty group" in subject:
+    if (fault := found.symptom.fault_in(found.record)) and fault.in_empty_groups:
         needs = [each for each in needs if each != _AN_EMPTY_GROUP]
     partly = " (boundary only partly known)" * bool(found.boundary.exceptions or found.cut_short)
     return (f"{subject}, with {'; '.join(needs)}" if needs else subject) + partly
@@ -59,26 +58,23 @@ def _failure(found: Diagnosis) -> str:
         dtype = next(each for each in found.boundary.conditions if each.factor.name == "dtype")
         what = f"the {need(dtype) + ' ' if dtype.matters else ''}forward pass"
     if fault is None:
-        killed = found.record.reason.startswith(("killed", "exited"))
+        killed = symptom.crash is Crash.DIED
         cause = found.record.reason if killed else found.record.reason.partition(":")[0]
-        if symptom.crash == HUNG:
+        if symptom.crash is Crash.HUNG:
             return f"{what} hangs"
         return f"{what} crashes ({cause})" if killed else f"{what} raises {cause}"
-    if "in empty group" in fault.detail:
+    if fault.in_empty_groups:
         what += " of an empty group"
-    verb = "are wrong" if what in ("codes", "scales") else "is wrong"
-    if symptom.kind is Kind.PRECISION and verb == "is wrong":
-        verb = _IMPRECISE.get(fault.probe, "loses precision")
-    elif symptom.kind is Kind.PRECISION:
-        verb = "are rounded wrongly"
+    imprecise = symptom.kind is Kind.PRECISION
+    if found.minimal[-1].quantizes:
+        verb = "are rounded wrongly" if imprecise else "are wrong"
+    else:
+        verb = _IMPRECISE.get(fault.probe, "loses precision") if imprecise else "is wrong"
     return {
         Claim.UNCHANGED: f"the call writes to its input {what}",
         Claim.KEPT: f"a later call overwrites {what}",
         Claim.FORM: f"{what} is missing or has the wrong shape or dtype",
-    }.get(
-        claim_of(found.minimal[-1], fault),
-        f"{what} {verb}",
-    )
+    }.get(fault.claim, f"{what} {verb}")
 
 
 def need(condition: Condition) -> str:
@@ -218,13 +214,6 @@ def script_verdict(reproduction: Reproduction) -> str:
     if runs[0].ending is Ending.OTHER:
         return f"it did NOT show the failure, and ended with: {runs[0].last_line}"
     return "it did NOT show the failure; use the gemmwatch command to see it"
-
-
-def neighbours(reproduction: Reproduction) -> list[tuple[str, str]]:
-    return [
-        (str(route), f"{ran.ending}: {ran.last_line}" if ran.last_line else str(ran.ending))
-        for route, ran in reproduction.neighbours
-    ]
 
 
 def effect(symptom: Symptom, record: Record) -> str:

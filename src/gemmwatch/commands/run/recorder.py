@@ -11,7 +11,7 @@ from gemmwatch.builds.environments import Environment, prepare
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.journal.storage import Entry, Journal, Point, Run
 from gemmwatch.ops.cases import Subject
-from gemmwatch.records.record import Key, Platform, Record, Role, Status
+from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
 from gemmwatch.records.severity import is_lost
 from gemmwatch.records.versions import Line, line_of
 from gemmwatch.runner.exclusion import exclusive
@@ -146,7 +146,10 @@ class Recorder:
         try:
             return measure_all(session, jobs, self.progress, keep)
         except PatchFailed as error:
-            records = [job.stamp(Record(job.id, Status.CRASHED, reason=str(error))) for job in jobs]
+            records = [
+                job.stamp(Record(job.id, Status.CRASHED, reason=str(error), crash=Crash.RAISED))
+                for job in jobs
+            ]
             for record in records:
                 keep(record)
             return {record.key: record for record in records}

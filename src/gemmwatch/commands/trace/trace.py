@@ -7,7 +7,7 @@ from typing import Any
 from gemmwatch.commands.trace.quota import Quota
 from gemmwatch.commands.trace.strides import Strided, layout_of
 from gemmwatch.errors import CannotRun, Unsupported
-from gemmwatch.ops.cases import Form, Gemm, Grad, GroupedMM, Linear
+from gemmwatch.ops.cases import Case, Form, Grad, GroupedMM, Linear
 from gemmwatch.ops.ids import id_fields
 from gemmwatch.oracle.formats import Dtype
 
@@ -21,7 +21,7 @@ Event = dict[str, Any]
 
 @dataclass(frozen=True)
 class Trace:
-    cases: dict[Gemm, str] = field(default_factory=dict)
+    cases: dict[Case, str] = field(default_factory=dict)
     """In the order first seen; each with how a call differs from it, if one does."""
     left_out: tuple[str, ...] = ()
     versions: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class Trace:
 
 
 def trace_of(events: list[Event]) -> Trace:
-    cases: dict[Gemm, str] = {}
+    cases: dict[Case, str] = {}
     notes, quota = [event["note"] for event in events if "note" in event], Quota()
     for event in _telling(events):
         try:
@@ -69,7 +69,7 @@ def _telling(events: list[Event]) -> list[Event]:
     ]
 
 
-def _case(event: Event) -> tuple[Gemm, list[str]]:
+def _case(event: Event) -> tuple[Case, list[str]]:
     """The nearest case, and how the call differs from it. Raises `Unsupported` if none is near."""
     call, grads = event["call"], event.get("grads", "")
     given = {name: call[name] for name in "xwb"} | {"dy": event.get("dy") if grads else None}
@@ -94,7 +94,7 @@ def _case(event: Event) -> tuple[Gemm, list[str]]:
     return replace(case, **layouts), differences
 
 
-Stated = tuple[Gemm, dict[str, Strided], list[str]]
+Stated = tuple[Case, dict[str, Strided], list[str]]
 """A case without layouts, its operands as the case names them, and how the call differs."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gemmwatch.commands.drift.kernels.sources import Side
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Gemm
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import last_case
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.fingerprints import sample_of, sampled_places, ulps_apart
@@ -108,7 +108,7 @@ def _differences(id: str, prints: dict[str, Fingerprint]) -> dict[str, Differenc
         first, second = (each.outputs.get(name) for each in prints.values())
         if first is None or second is None:
             found[name] = Difference(first == second and not varies, varies)
-        elif isinstance(case, Gemm):
+        elif not case.quantizes:
             try:
                 found[name] = _sampled(case, name, (first, second), varies)
             except (ValueError, AttributeError) as error:
@@ -118,7 +118,7 @@ def _differences(id: str, prints: dict[str, Fingerprint]) -> dict[str, Differenc
     return found
 
 
-def _sampled(case: Gemm, name: str, texts: tuple[str, str], varies: tuple[str, ...]) -> Difference:
+def _sampled(case: Case, name: str, texts: tuple[str, str], varies: tuple[str, ...]) -> Difference:
     first, second = (sample_of(text, case.dtype.info) for text in texts)
     identical = texts[0] == texts[1]
     if first.size != second.size or not (first.size and np.isfinite([first, second]).all()):
@@ -128,7 +128,7 @@ def _sampled(case: Gemm, name: str, texts: tuple[str, str], varies: tuple[str, .
     return Difference(identical, varies, apart.size, int(np.count_nonzero(apart)), ulps)
 
 
-def _typical(case: Gemm, output: str, sample: Array) -> Array:
+def _typical(case: Case, output: str, sample: Array) -> Array:
     """The size of each sampled sum had it not cancelled: √T for T terms of size about 1."""
     if case.dy is Layout.SCALAR and output != "y":  # whose one value may be far from 1
         return np.array(math.sqrt(np.mean(sample**2)))

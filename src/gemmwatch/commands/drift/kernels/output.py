@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from gemmwatch.commands.drift.kernels.comparison import LETTERS, Difference, Drift, Verdict
 from gemmwatch.commands.drift.kernels.sources import Side
-from gemmwatch.ops.cases import Gemm
 from gemmwatch.ops.ids import last_case
 from gemmwatch.output import wording
 from gemmwatch.output.tables import aligned
@@ -216,7 +215,6 @@ def _invariance(side: Side, where: str) -> list[str]:
 
 def _model_likeness(record: Record) -> tuple[bool, int]:
     case = last_case(record.id)
-    assert isinstance(case, Gemm)
     size = min(case.rows, 64) * min(case.n, 64) * min(case.k, 2048)
     return bool(record.batches and record.batches.changes), size
 

@@ -1,0 +1,91 @@
+"""A backend: a device, and the kernels that its library has there."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
+from gemmwatch.backends.kernel import Kernel, wanted_by
+from gemmwatch.devices import machine
+from gemmwatch.errors import Unsupported
+from gemmwatch.ops.cases import OPS, Case
+from gemmwatch.oracle.contract import Contract
+from gemmwatch.oracle.formats import Dtype
+
+
+@dataclass(frozen=True)
+class Backend:
+    device: Device
+    kernels: Sequence[Kernel]
+    matmul: Function
+    """The library's plainest product of two matrices, to set beside a kernel that fails."""
+
+    def kernel(self, case: Case) -> Kernel:
+        for kernel in self.kernels:
+            if kernel.accepts(case):
+                return kernel
+        raise Unsupported(f"{self.device.name} has no kernel for {case.op}")
+
+    def require(self, case: Case) -> None:
+        """Raise `Unsupported` if the build is known, before any call, to lack what `case` needs."""
+        self.kernel(case).require(case)
+        if self.device.memory:
+            machine.require_memory(case, self.device.memory, on_device=True)
+
+    @contextmanager
+    def declining(self, case: Case) -> Iterator[None]:
+        """Turn the library's known refusals of `case` into `Unsupported`."""
+        try:
+            yield
+        except Exception as error:
+            known = self.device.refusals(case.dtype, case.elements)
+            for message, meaning in (known | self.kernel(case).refusals(case)).items():
+                if message in str(error):
+                    raise Unsupported(meaning) from error
+            raise
+
+    def contracts(self, case: Case) -> dict[str, Contract]:
+        """Of each output."""
+        found, kernel = {}, self.kernel(case)
+        for output in case.outputs:
+            gradient = output if case.gradients and output != "y" else ""
+            found[output] = kernel.contract(
+                case, output, self.device.contract(case.dtype, gradient)
+            )
+        # The oracle's own arithmetic then flushes too. fp16's subnormals are normal in fp32.
+        if self.device.user_flushes and case.dtype is not Dtype.FP16:
+            return {name: replace(contract, flushes=True) for name, contract in found.items()}
+        return found
+
+    def constants(self, case: Case) -> dict[str, Any]:
+        """The arguments that depend on the case alone, on the host."""
+        format = OPS[case.op].format
+        common = {
+            "dtype": case.dtype.info.name,
+            "format": format and format.name,
+            "sizes": list(case.groups),
+            "shape": case.shape(case.outputs[0]),
+        }
+        return common | self.kernel(case).constants(case)
+
+    def forward(self, case: Case, tensors: Tensors) -> Launch:
+        function, arguments = self._bound(case, tensors)
+        mode = self.device.inference
+        return self.device.forward(mode(function) if mode else function, arguments)
+
+    def backward(self, case: Case, tensors: Tensors) -> tuple[Tensor, Launch]:
+        return self.device.backward(*self._bound(case, tensors), case.gradients, tensors["dy"])
+
+    def _bound(self, case: Case, tensors: Tensors) -> tuple[Function, dict[str, Any]]:
+        """The kernel's function in its mode, and the arguments for it."""
+        kernel, available = self.kernel(case), dict(tensors)
+        for name, value in self.constants(case).items():
+            available[name] = self.device.upload(value) if isinstance(value, np.ndarray) else value
+        arguments = wanted_by(kernel.function, available)
+        if kernel.prepare and kernel.prepares(available):
+            arguments |= kernel.prepare(**wanted_by(kernel.prepare, available))
+        mode = kernel.mode(case)
+        return mode(kernel.function) if mode else kernel.function, arguments

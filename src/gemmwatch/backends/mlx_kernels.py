@@ -1,0 +1,127 @@
+"""MLX's kernels. Entry points are looked up at each call, so that patches apply."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from gemmwatch.backends import mlx_limits as limits
+from gemmwatch.backends import mlx_metal
+from gemmwatch.backends.device import Tensor
+from gemmwatch.backends.kernel import Kernel
+from gemmwatch.backends.mlx_device import Mlx
+from gemmwatch.backends.mlx_tensors import evaluated
+from gemmwatch.ops.cases import Case, Form, Operands
+from gemmwatch.oracle.contract import Contract
+from gemmwatch.oracle.rng import Rng
+
+Amaxes = dict[str, Tensor] | None
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return mx.matmul(a, b)
+
+
+def linear(x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
+    """As `mlx.nn.Linear` does it."""
+    return mx.matmul(x, w.T) if b is None else mx.addmm(b, x, w.T)
+
+
+def gather_mm(x: Tensor, w: Tensor, ids: Tensor, in_order: bool = True) -> Tensor:
+    rows = mx.expand_dims(x, 1)
+    return mx.gather_mm(rows, w.swapaxes(1, 2), rhs_indices=ids, sorted_indices=in_order).squeeze(1)
+
+
+def shuffled_gather_mm(x: Tensor, w: Tensor, ids: Tensor, order: Tensor, back: Tensor) -> Tensor:
+    return gather_mm(x[order], w, ids, in_order=False)[back]
+
+
+def segmented_mm(x: Tensor, dy: Tensor, segments: Tensor) -> Tensor:
+    return mx.segmented_mm(dy.T, x, segments)
+
+
+def quantized_matmul(x: Tensor, w_codes: Tensor, w_scales: Tensor, format: str) -> Tensor:
+    return mx.quantized_matmul(x, w_codes, w_scales, transpose=True, mode=format)
+
+
+def qqmm(
+    x: Tensor, w_codes: Tensor, w_scales: Tensor, format: str, amaxes: Amaxes = None
+) -> Tensor:
+    return mx.qqmm(x, w_codes, w_scales, mode=format, **amaxes or {})
+
+
+def gather_qmm(
+    x: Tensor, w_codes: Tensor, w_scales: Tensor, ids: Tensor, format: str, amaxes: Amaxes = None
+) -> Tensor:
+    options = {"rhs_indices": ids, "mode": format, "sorted_indices": True, **(amaxes or {})}
+    return mx.gather_qmm(mx.expand_dims(x, 1), w_codes, w_scales, **options).squeeze(1)
+
+
+def gather_qqmm(
+    x: Tensor, w_codes: Tensor, w_scales: Tensor, ids: Tensor, format: str, amaxes: Amaxes = None
+) -> Tensor:
+    options = {"rhs_indices": ids, "mode": format, "sorted_indices": True, **(amaxes or {})}
+    return mx.gather_qqmm(mx.expand_dims(x, 1), w_codes, w_scales, **options).squeeze(1)
+
+
+def quantize(x: Tensor, format: str, amaxes: Amaxes = None) -> tuple[Tensor, Tensor]:
+    codes, scales = mx.quantize(x, mode=format, **amaxes or {})
+    return scales, codes
+
+
+def amax(x_global: Tensor, largest: float) -> Any:
+    """MLX's global scale is the amax itself."""
+    return evaluated({"amaxes": {"global_scale": x_global * largest}})
+
+
+def amax_of_both(x_global: Tensor, w_global: Tensor, largest: float) -> Any:
+    """MLX's global scale is the amax itself."""
+    scales = {"global_scale_x": x_global * largest, "global_scale_w": w_global * largest}
+    return evaluated({"amaxes": scales})
+
+
+def amax_of_each_expert(w_global: Tensor, w_codes: Tensor, largest: float) -> Any:
+    """MLX's global scale is the amax itself."""
+    return evaluated({"amaxes": {"global_scale": mx.repeat(w_global * largest, len(w_codes))}})
+
+
+def kernels(device: Mlx) -> list[Kernel]:
+    def split(case: Case, output: str, usual: Contract) -> Contract:
+        parts = mlx_metal.partials(case, output, device.version, device.architecture)
+        return replace(usual, partials=parts if device.on_metal else 0)
+
+    kernel = partial(
+        Kernel,
+        require=partial(limits.require, device),
+        refusals=limits.refusals,
+        constants=_constants,
+    )
+    both = Operands.XW
+    return [
+        kernel(linear, lambda case: case.op == "linear"),
+        kernel(segmented_mm, lambda case: case.form is Form.WGRAD),
+        kernel(shuffled_gather_mm, lambda case: case.shuffled),
+        kernel(gather_mm, lambda case: case.op == "grouped_mm"),
+        kernel(quantize, lambda case: case.quantizes, prepare=amax),
+        kernel(
+            gather_qqmm, lambda case: case.grouped and case.quantized is both, prepare=amax_of_both
+        ),
+        kernel(gather_qmm, lambda case: case.grouped, prepare=amax_of_each_expert),
+        kernel(qqmm, lambda case: case.quantized is both, prepare=amax_of_both),
+        kernel(quantized_matmul, lambda case: case.quantized is Operands.W, contract=split),
+    ]
+
+
+def _constants(case: Case) -> dict[str, Any]:
+    found: dict[str, Any] = {"largest": case.block_format.largest} if case.global_scale else {}
+    if case.form is Form.WGRAD:
+        ends = np.cumsum(case.m)
+        found["segments"] = np.stack([ends - case.m, ends], axis=1).astype(np.uint32)
+    elif case.grouped:
+        found["ids"] = ids = np.repeat(np.arange(len(case.m), dtype=np.uint32), case.m)
+        if case.shuffled:
+            order = np.argsort(Rng("routing").below(1 << 30, ids.shape), kind="stable")
+            found |= {"ids": ids[order], "order": order, "back": np.argsort(order)}
+    return found

@@ -1,1 +1,0 @@
-"""How a standalone script says what each adapter does. No framework is imported here."""

@@ -1,0 +1,91 @@
+"""What torch does alike on every device."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from gemmwatch.backends import torch_state, torch_tensors
+from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
+from gemmwatch.backends.kernel import bound
+from gemmwatch.backends.process_state import without_customization
+from gemmwatch.oracle.formats import Array, Dtype
+from gemmwatch.records.record import Platform
+
+_BF16 = Dtype.BF16.info.storage
+
+
+class TorchDevice(Device):
+    package = "torch"
+    tensors = torch_tensors
+    word = "int32"
+    type: ClassVar[str]
+    """As torch names it."""
+    capability = 0
+    """The major compute capability, if it is a GPU of NVIDIA's."""
+
+    def __init__(self) -> None:
+        found = torch_state.modes(self.type)
+        self._scopes = torch_state.reset(self.type)
+        if torch_state.modes(self.type) != found:
+            self.reset = partial(torch_state.reset, self.type)
+        super().__init__()
+        self._lossy = torch_state.lossy_settings(self.type)
+        own = without_customization(torch_state.lossy_settings, self.type) if self._lossy else {}
+        # Only these are allowed for: if torch's own default changed, users must hear of it.
+        self._chosen = dict(self._lossy.items() - own.items())
+
+    def _describe(self, device: str, driver: str, flags: dict[str, str]) -> Platform:
+        flags = flags | self._lossy
+        return self._platform(
+            flags | {"deterministic": str(torch.are_deterministic_algorithms_enabled())},
+            version=str(torch.__version__),
+            commit=torch.version.git_version,
+            device=device,
+            driver=driver,
+            threads=torch.get_num_threads(),
+        )
+
+    def survives_errors(self) -> bool:
+        """An error on a GPU can be sticky, and then every later call raises it too."""
+        try:
+            self.synchronize()
+        except RuntimeError:
+            return False
+        return True
+
+    @property
+    def placement(self) -> dict[str, str]:
+        return {"device": self.type}
+
+    def upload(self, array: Array) -> Tensor:
+        source = _as_tensor(array)  # whose strides are 0 if it is empty, unlike a user's tensor
+        return torch.empty(source.shape, dtype=source.dtype, device=self.type).copy_(source)
+
+    def overwrite(self, memory: Tensor, array: Array) -> None:
+        torch_tensors.assign(memory, _as_tensor(array))
+
+    def download(self, tensor: Tensor) -> Array:
+        tensor = tensor.detach().cpu()
+        if tensor.dtype == torch.bfloat16:
+            return np.asarray(tensor.view(torch.int16).numpy()).view(_BF16)
+        return np.asarray(tensor.numpy())
+
+    def poison(self, sizes: list[int]) -> None:
+        # Held together, so that each takes a block of its own.
+        held = [torch.full((size,), 0xFF, dtype=torch.uint8, device=self.type) for size in sizes]
+        held.clear()
+
+    def forward(self, function: Function, arguments: Tensors) -> Launch:
+        for argument in arguments.values():
+            if isinstance(argument, torch.Tensor):
+                argument.requires_grad_(False)  # a backward pass may have come first
+        return bound(function, arguments)
+
+
+def _as_tensor(array: Array) -> Tensor:
+    """torch takes neither bf16 from NumPy nor, before 2.3, uint32."""
+    if array.dtype == _BF16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array.view(np.int32) if array.dtype == np.uint32 else array)

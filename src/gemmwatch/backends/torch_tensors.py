@@ -1,0 +1,37 @@
+"""How a repro script handles torch's tensors. It quotes these functions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from gemmwatch.backends.device import Function, Launch, Tensor, Tensors
+from gemmwatch.oracle.formats import Array
+
+
+def tensor(array: Array, dtype: str, device: str) -> Tensor:
+    empty = torch.empty(array.shape, dtype=getattr(torch, dtype), device=device)
+    return empty.copy_(torch.from_numpy(array))
+
+
+def host(tensor: Tensor) -> Any:
+    return tensor.detach().cpu().double().numpy()
+
+
+def strided(memory: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+    return memory.as_strided(shape, strides, offset)
+
+
+def assign(memory: Tensor, values: Tensor) -> None:
+    with torch.no_grad():
+        memory.copy_(values)
+
+
+def backward(
+    kernel: Function, arguments: Tensors, names: Sequence[str], dy: Tensor
+) -> tuple[Tensor, Launch]:
+    leaves = [arguments[name].requires_grad_() for name in names]
+    y = kernel(**arguments)
+    if not y.requires_grad:
+        return y, lambda: [None] * len(names)
+    return y, lambda: torch.autograd.grad(y, leaves, dy, retain_graph=True, allow_unused=True)

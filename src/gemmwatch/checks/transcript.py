@@ -1,0 +1,308 @@
+"""The lines of Python that repeat one call of a check: its operands, its kernel and its bound."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gemmwatch.backends.backend import Backend
+from gemmwatch.backends.device import Function, Mode
+from gemmwatch.backends.kernel import wanted_by
+from gemmwatch.checks.caller import Caller, Loaded
+from gemmwatch.checks.checking import check_of
+from gemmwatch.checks.quoting import Source, spread
+from gemmwatch.ops.cases import Case, Recipe
+from gemmwatch.ops.layouts import Placed
+from gemmwatch.ops.probe import Operand, Probe
+from gemmwatch.ops.products import products
+from gemmwatch.oracle.blocks import Quantized
+from gemmwatch.oracle.formats import Array, same_bits
+from gemmwatch.oracle.product import Expected
+from gemmwatch.records.record import Fault
+
+_PERIOD = 17  # blocks or 16s of values; odd, so that an index which wraps meets other values
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which call to repeat."""
+
+    output: str = ""
+    """The output or input that is wrong. Without one, the call only has to return."""
+    failing: str = ""
+    """A kind of probe. The check is run, and its first such call with `output` wrong is taken."""
+    gaussian: bool = False
+    """Whether to take the Gaussian probe otherwise, and not an exact one."""
+    periodic: bool = False
+    """Whether to repeat the first values of each operand, so that a large one packs small."""
+    guarded: bool = False
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Variables are named as the kernel's parameters and the case's outputs are."""
+
+    imports: list[str]
+    definitions: dict[str, str]
+    start: list[str]
+    """Undoes the start-up modes that the worker had to undo."""
+    upload: list[str]
+    upload_other: list[str]
+    """Other operands, in the same variables."""
+    update: list[str]
+    """Writes the operands over those others."""
+    poison: list[str]
+    call: list[str]
+    expect: list[str]
+    """Assigns `want` and `allowed`."""
+    got: str
+    """An expression for the values of the output, or for the memory of the input."""
+    right: str
+    """An expression for the elements of `got` that are right."""
+    form: str
+    """An expression that is true if the output has the right shape and dtype."""
+    strictly: str
+    """An expression for the function `main` in the strict mode, if that is wanted."""
+
+
+def transcribe(caller: Caller, case: Case, wanted: Wanted) -> dict[str, Any]:
+    backend, source = caller.backend, Source()
+    device, check, output = backend.device, check_of(caller, case), wanted.output
+    probe, _ = _probe(caller, case, wanted), check.exact_probe()
+    other = check.exact_probe()  # its first exact probe may be `probe`
+    other = _periodic(other) if wanted.periodic else other
+    fed, host = probe.feed(wanted.guarded), source.quote(device.tensors.host)
+    operands = _Operands(backend, case, source, fed)
+    expect, right = [], "(got == want) | np.isnan(got) & np.isnan(want)"
+    got = f"{host}({operands.memory(output or case.outputs[-1])})"
+    if output in case.outputs:
+        expected = check.expected(probe, output, wanted.strict)
+        expect, right = _expectation(expected, source), _rule(expected)
+        if case.quantizes:  # it may give its bytes in words of any width
+            got += f".astype(f'u{{{output}.itemsize}}').ravel().view('uint8')"
+    nan = operands.tensor(
+        np.full(case.shape(output if expect else "x"), np.nan, case.dtype.info.storage)
+    )
+    strict = device.strict(case.dtype) if wanted.strict else None
+    reset = device.reset
+    found = Transcript(
+        imports=[],
+        definitions=source.definitions,
+        start=[f"scopes = {source.call(reset.func, *map(repr, reset.args))}"] if reset else [],
+        upload=operands.upload(fed),
+        upload_other=operands.upload(other.feed(wanted.guarded)),
+        update=operands.update(fed),
+        poison=[f"{host}({nan})  # freed, so that the result may get this memory"],
+        call=operands.call(),
+        expect=expect,
+        got=got,
+        right=right,
+        form=_form(case, output, host),
+        strictly=_wrapped("main", strict, source),
+    )
+    return asdict(replace(found, imports=sorted(source.imports)))
+
+
+def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
+    """Whether the operands survive a round trip, and whether plain products of them are right."""
+    backend, output, check = caller.backend, wanted.output, check_of(caller, case)
+    device, probe = backend.device, _probe(caller, case, wanted)
+    loaded = Loaded(backend, probe, guarded=True)
+    found = {
+        "round_trip": all(
+            same_bits(device.download(loaded.tensors[name]), _window(placed))
+            for name, placed in probe.feed(guarded=True).items()
+        )
+    }
+    output = output if output in case.outputs else case.outputs[0]
+    if case.quantizes:
+        return found
+    if case.quantized and not probe.finite:  # the case's dtype may not hold its decoded values
+        probe = check.gaussian_probe()
+
+    def upload(array: Array) -> Any:
+        return device.upload(array.astype(case.dtype.info.storage, order="C"))
+
+    expected = check.expected(probe, output)
+    got, values = np.zeros(expected.wanted.shape), (getattr(probe, "rounded", None) or probe).values
+    for product in products(case, values, output, np.arange(got.size).reshape(got.shape)):
+        for places, a, b in zip(product.got, product.a, product.b, strict=True):
+            caller.beat()
+            y = backend.matmul(upload(a), upload(b))
+            got.flat[places] = device.download(
+                y if product.bias is None else y + upload(product.bias)
+            )
+    scope = {"np": np, "got": got, "want": expected.wanted, "allowed": expected.allowed}
+    return found | {"matmul": bool(eval(_rule(expected), scope).all())}
+
+
+def _probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
+    failing: list[Probe] = []
+
+    def observe(probe: Probe, faults: list[Fault]) -> None:
+        wrong = any(fault.output == wanted.output for fault in faults)
+        if wrong and probe.kind == wanted.failing and not failing:
+            failing.append(probe)
+
+    if wanted.failing:
+        check_of(replace(caller, observe=observe), case).run()
+    check = check_of(caller, case)
+    probe = (
+        failing[0]
+        if failing
+        else check.gaussian_probe()
+        if wanted.gaussian
+        else check.exact_probe()
+    )
+    return _periodic(probe) if wanted.periodic else probe
+
+
+def _periodic(probe: Probe) -> Probe:
+    """Its sums are then neither short nor exact. A recipe's operands must keep their pattern."""
+
+    def repeated(array: Array, unit: int) -> Array:
+        return np.resize(array.ravel()[: _PERIOD * unit], array.shape)
+
+    def operand(old: Operand) -> Operand:
+        if not isinstance(old, Quantized):
+            return repeated(old, 16)
+        codes = repeated(old.codes, old.format.block)
+        return replace(old, codes=codes, scales=repeated(old.scales, 1))
+
+    if probe.case.recipe is not Recipe.NONE or probe.global_scale:
+        return probe
+    operands = {name: operand(old) for name, old in probe.operands.items()}
+    return replace(
+        probe, operands=operands, exact=frozenset(), terms={}, finite=False, repeats=True
+    )
+
+
+class _Operands:
+    """The variables that the kernel takes."""
+
+    def __init__(
+        self, backend: Backend, case: Case, source: Source, fed: dict[str, Placed]
+    ) -> None:
+        self._backend, self._case, self._source = backend, case, source
+        self._kernel, self._constants = backend.kernel(case), backend.constants(case)
+        self._available = {name: name for name in fed} | {
+            name: name if isinstance(value, np.ndarray) else source.literal(value)
+            for name, value in self._constants.items()
+        }
+        self._functions = [self._kernel.function]
+        if self._kernel.prepare and self._kernel.prepares(self._available):
+            self._functions.append(self._kernel.prepare)
+        self._used = {name for each in self._functions for name in self._arguments(each)} | {"dy"}
+        self._placed = {name for name, placed in fed.items() if placed.view}
+
+    def memory(self, name: str) -> str:
+        return f"{name}_memory" if name in self._placed else name
+
+    def tensor(self, array: Array, spreading: tuple[object, ...] = ()) -> str:
+        device, source = self._backend.device, self._source
+        if array.dtype == np.uint32:
+            array = array.view(device.word)
+        values = source.literal(array if array.dtype.kind in "iu" else array.astype(np.float32))
+        if spreading:
+            values = source.call(spread, values, *map(str, spreading))
+        where = {name: repr(value) for name, value in device.placement.items()}
+        return source.call(device.tensors.tensor, values, repr(array.dtype.name), **where)
+
+    def upload(self, fed: dict[str, Placed]) -> list[str]:
+        arrays = {n: Placed(v) for n, v in self._constants.items() if isinstance(v, np.ndarray)}
+        lines = []
+        for name, placed in (fed | arrays).items():
+            if name in self._used:
+                lines.append(f"{self.memory(name)} = {self._memory_of(placed)}")
+                if view := placed.view:
+                    where = map(str, (view.shape, view.strides, view.offset))
+                    strided = self._backend.device.tensors.strided
+                    lines.append(
+                        f"{name} = {self._source.call(strided, self.memory(name), *where)}"
+                    )
+        return lines
+
+    def update(self, fed: dict[str, Placed]) -> list[str]:
+        assign = self._backend.device.tensors.assign
+        return [
+            self._source.call(assign, self.memory(name), self._memory_of(placed))
+            for name, placed in fed.items()
+            if name in self._used and placed.memory.size
+        ]
+
+    def call(self) -> list[str]:
+        case, source, device = self._case, self._source, self._backend.device
+        function, *prepare = self._functions
+        named = ", ".join(f"{name}={value}" for name, value in self._arguments(function).items())
+        made = [source.call(each, **self._arguments(each)) for each in prepare]
+        arguments = " | ".join([f"dict({named})", *made])
+        kernel = _wrapped(source.quote(function), self._kernel.mode(case), source)
+        if not case.gradients:
+            kernel = _wrapped(kernel, device.inference, source)
+            return [f"{', '.join(case.outputs)} = {kernel}({f'**{arguments}' if made else named})"]
+        names = str(list(case.gradients))
+        backward = source.call(device.tensors.backward, kernel, arguments, names, "dy")
+        return [
+            f"y, gradients = {backward}",
+            f"[{', '.join(case.outputs[1:])}] = gradients()",
+        ]
+
+    def _arguments(self, function: Function) -> dict[str, str]:
+        return wanted_by(function, self._available)
+
+    def _memory_of(self, placed: Placed) -> str:
+        view = placed.view
+        spreading = (placed.memory.size, view.strides, view.offset) if view else ()
+        return self.tensor(_window(placed), spreading)
+
+
+def _window(placed: Placed) -> Array:
+    if not (view := placed.view):
+        return placed.memory
+    steps = [stride * placed.memory.itemsize for stride in view.strides]
+    bits = placed.memory.view(f"u{placed.memory.itemsize}")[view.offset :]
+    return np.lib.stride_tricks.as_strided(bits, view.shape, steps).copy().view(placed.memory.dtype)
+
+
+def _wrapped(function: str, mode: Mode | None, source: Source) -> str:
+    if mode is None:
+        return function
+    return source.call(mode.wrap, function, **{k: repr(v) for k, v in mode.arguments.items()})
+
+
+def _expectation(expected: Expected, source: Source) -> list[str]:
+    allowed, why = expected.allowed, "the bits that every legal quantiser gives"
+    if allowed.dtype.kind == "f":
+        # Rounded up to three digits, which reads better and packs smaller.
+        step = 10.0 ** (np.floor(np.log10(np.where(allowed > 0, allowed, 1))) - 2)
+        allowed = np.array(
+            [float(f"{each:.3g}") for each in (np.ceil(allowed / step) * step).flat]
+        ).reshape(step.shape)
+        why = (
+            "for legal roundings in any order"
+            if allowed.any()
+            else "these sums are exact in any order"
+        )
+    return [
+        f"want = {source.literal(expected.wanted)}",
+        f"allowed = {source.literal(allowed)}  # {why}",
+    ]
+
+
+def _rule(expected: Expected) -> str:
+    if expected.allowed.dtype.kind != "f":
+        return "(got ^ want) & allowed == 0"
+    rules = ["(abs(got - want) <= allowed)"]
+    if not np.isfinite(expected.wanted).all():
+        rules.append("(got == want) | np.isnan(got) & np.isnan(want)")
+    if np.isnan(expected.allowed).any():
+        rules.append("np.isnan(allowed)")
+    return " | ".join(rules)
+
+
+def _form(case: Case, output: str, host: str) -> str:
+    if output not in case.outputs or case.quantizes:
+        return "True"
+    dtype = f"str({output}.dtype).endswith('.{case.dtype.info.name}')"
+    return f"{output} is not None and {host}({output}).shape == {case.shape(output)} and {dtype}"

@@ -1,1 +1,0 @@
-"""Write the standalone script that shows a failure. Nothing here runs it."""
