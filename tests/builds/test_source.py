@@ -10,7 +10,7 @@ from gemmwatch.builds.build import BuildUnavailable
 from gemmwatch.builds.environments import prepare
 from gemmwatch.builds.upstream import upstream_ref
 from gemmwatch.errors import CannotRun
-from gemmwatch.records.versions import Line
+from gemmwatch.records.versions import BuildKind
 from loopback import NIGHTLIES, Upstream, stand_in, write_wheel
 
 CASE = "linear:m=2,n=8,k=8,dtype=fp32"
@@ -147,9 +147,9 @@ def test_refs_of_every_kind_resolve(upstream, catalogue):
 
     moved = upstream.commit()
     build = catalogue("night").resolve("git:main")
-    assert (build.commit, build.depth, build.line) == (moved, 3, Line.COMMIT)
+    assert (build.commit, build.depth, build.kind) == (moved, 3, BuildKind.COMMIT)
     assert catalogue("night").resolve(build.name) == build
-    assert catalogue("night").resolve("git:pr/7").line is Line.LOCAL
+    assert catalogue("night").resolve("git:pr/7").kind is BuildKind.LOCAL
 
 
 def test_a_commit_that_was_seen_needs_no_server(index, upstream, catalogue):

@@ -219,7 +219,7 @@ def test_gaps_are_missed_nights_commits_and_releases_that_others_measured(journa
     for build, machine in (("1.0", "a"), ("1.1", "b"), ("1.2", "a"), ("1.3", "b")):
         add(journal, build, machine=machine)
     found = {
-        (track.machine, str(track.line)): ([each.gap for each in track.snapshots], track.behind)
+        (track.machine, str(track.kind)): ([each.gap for each in track.snapshots], track.behind)
         for track in tracks_of(journal.entries())
     }
     assert found == {
@@ -234,7 +234,7 @@ def test_a_bisections_commits_get_no_row_beside_the_nightlies(journal):
     add(journal, night(0))
     add(journal, "0123456789", wrong(), depth=7, swept=False)
     summaries = [summarise(track, Topics(())) for track in tracks_of(journal.entries())]
-    assert [summary.track.line for summary in tracked(summaries)] == ["nightly"]
+    assert [summary.track.kind for summary in tracked(summaries)] == ["nightly"]
 
 
 def test_a_summary_reads_only_the_newest_builds(journal):

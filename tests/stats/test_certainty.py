@@ -3,7 +3,7 @@ from itertools import islice
 
 import pytest
 
-from gemmwatch.stats.certainty import DOUBT, clean_trials, doubts, lowest_rate
+from gemmwatch.stats.certainty import ALPHA, alphas, clean_trials, lowest_rate
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,11 @@ def test_a_faulty_build_passes_all_its_trials_less_often_than_the_doubt(rate):
     missed = sum(
         math.comb(trials, seen)
         * rate**seen
-        * (1 - rate) ** (trials - seen + clean_trials(seen, trials, DOUBT))
+        * (1 - rate) ** (trials - seen + clean_trials(seen, trials, ALPHA))
         for seen in range(1, trials + 1)
     )
-    assert missed < DOUBT
+    assert missed < ALPHA
 
 
 def test_any_number_of_claims_share_one_doubt():
-    assert 0.999 * DOUBT < sum(islice(doubts(), 5000)) < DOUBT
+    assert 0.999 * ALPHA < sum(islice(alphas(), 5000)) < ALPHA

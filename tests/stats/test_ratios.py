@@ -100,7 +100,7 @@ def scattered(factor):
 
 
 def test_among_more_cases_a_change_needs_more_evidence():
-    few, many = (pooled([scattered(1.05)], doubt) for doubt in (0.01, 0.0001))
+    few, many = (pooled([scattered(1.05)], alpha) for alpha in (0.01, 0.0001))
     assert many.low < few.low < few.high < many.high
     assert (few.speed, many.speed) == (Speed.SLOWER, Speed.UNSURE)
 

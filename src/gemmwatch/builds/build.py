@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.records.versions import Line, Order, date_in, line_of, order_of
+from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of, order_of
 
 
 class BuildUnavailable(CannotRun):
@@ -41,13 +41,13 @@ class Build:
         return cls(str(version) if date_in(version.local or "") else version.public, version)
 
     @property
-    def line(self) -> Line:
-        return line_of(self.name, self.depth)
+    def kind(self) -> BuildKind:
+        return kind_of(self.name, self.depth)
 
     @property
     def day(self) -> date | None:
         """That a nightly is named after."""
-        return date_in(self.name) if self.line is Line.NIGHTLY else None
+        return date_in(self.name) if self.kind is BuildKind.NIGHTLY else None
 
     @property
     def order(self) -> Order:

@@ -17,7 +17,7 @@ from gemmwatch.builds.sources import user_sources
 from gemmwatch.devices.gpus import Device
 from gemmwatch.errors import CannotRun
 from gemmwatch.privacy import without_login
-from gemmwatch.records.versions import SHORT, Line, line_of
+from gemmwatch.records.versions import SHORT, BuildKind, kind_of
 
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?|20\d{6}")
 _STALE_DAYS = 7
@@ -51,12 +51,12 @@ class Catalogue:
             return local.wheel_build(self.host, text)
         if text.startswith("git:") or self.host.from_source or _COMMIT.fullmatch(text):
             return self.repository.resolve(text.removeprefix("git:"))
-        if line_of(text) is Line.LOCAL:
+        if kind_of(text) is BuildKind.LOCAL:
             raise CannotRun(f"no index has {text}; give the wheel's path, or --python PATH")
         if text.lower() == "latest":
             return self.latest()
         if text.lower() == "release":
-            return self.latest(Line.RELEASE)
+            return self.latest(BuildKind.RELEASE)
         if _DATE.fullmatch(text):
             return self._of_day(self._day(text))
         try:
@@ -75,12 +75,12 @@ class Catalogue:
         is_latest = (text or self.host.default).strip().lower() == "latest"
         if not (is_latest and build.day and (date.today() - build.day).days > _STALE_DAYS):
             return ""
-        index = without_login(self.index_of(Line.NIGHTLY)) or "the index"
+        index = without_login(self.index_of(BuildKind.NIGHTLY)) or "the index"
         return f"The latest nightly at {index} is from {build.day}; has that channel been retired?"
 
     def find(self, build: Build) -> Build:
         """The build as its index lists it, or once did."""
-        line = build.line
+        line = build.kind
         for known in self.known(line):
             if build.version in (known.version, Version(known.name)):
                 return known
@@ -98,8 +98,8 @@ class Catalogue:
         """Oldest first, with both ends. Nightlies that the index now hides are among them."""
         if first.commit and last.commit:
             return self.repository.between(first, last)
-        if first.line is not last.line or first.line is Line.LOCAL:
-            kinds = ["commit" if end.commit else end.line for end in (first, last)]
+        if first.kind is not last.kind or first.kind is BuildKind.LOCAL:
+            kinds = ["commit" if end.commit else end.kind for end in (first, last)]
             raise CannotRun(
                 f"{first.name} is a {kinds[0]} build and {last.name} a {kinds[1]} build; "
                 "a range joins two releases, two nightlies or two commits"
@@ -107,7 +107,7 @@ class Catalogue:
         if first.order > last.order:
             raise _backwards(first.name, last.name)
         first, last = self.find(first), self.find(last)
-        builds = self._regular(first.line)
+        builds = self._regular(first.kind)
         inside = [build for build in builds if first.order < build.order < last.order]
         return [first] if first == last else [first, *inside, last]
 
@@ -131,11 +131,11 @@ class Catalogue:
         if first > last:
             raise _backwards(start, end)
         self._require_unexpired(first, f"the start of {text}")
-        nightlies = self._regular(Line.NIGHTLY)
+        nightlies = self._regular(BuildKind.NIGHTLY)
         inside = [build for build in nightlies if build.day and first <= build.day <= last]
         return inside or [self._of_day(first)]
 
-    def listed(self, line: Line) -> list[Build]:
+    def listed(self, line: BuildKind) -> list[Build]:
         """What the index of a line of history shows now, oldest first."""
         from gemmwatch.builds.listing import list_builds  # its HTTP stack takes 0.3 s to import
 
@@ -147,32 +147,34 @@ class Catalogue:
             sources = user_sources().only(index) if index else user_sources()
             self._listings[index] = builds = list_builds(host, sources, advice)
             if index and index == host.nightlies:
-                remember(host, [build for build in builds if build.line is Line.NIGHTLY])
+                remember(host, [build for build in builds if build.kind is BuildKind.NIGHTLY])
         return [build for build in self._listings[index] if self._takes(build, line)]
 
-    def known(self, line: Line) -> list[Build]:
+    def known(self, line: BuildKind) -> list[Build]:
         """Those listed, and the nightlies that once were."""
         hidden = {build for build in self._remembered if self._takes(build, line)}
         return sorted({*self.listed(line)} | hidden, key=lambda build: build.order)
 
-    def index_of(self, line: Line) -> str:
+    def index_of(self, line: BuildKind) -> str:
         """Empty for the user's own indexes."""
-        return (self.host.nightlies if line is Line.NIGHTLY else "") or self.host.index
+        return (self.host.nightlies if line is BuildKind.NIGHTLY else "") or self.host.index
 
     @cached_property
     def _remembered(self) -> list[Build]:
         return recall(self.host) if self.host.nightlies else []
 
     @property
-    def _own_line(self) -> Line:
-        if self.host.nightlies or (self.listed(Line.NIGHTLY) and not self.listed(Line.RELEASE)):
-            return Line.NIGHTLY
-        return Line.RELEASE
+    def _own_line(self) -> BuildKind:
+        if self.host.nightlies or (
+            self.listed(BuildKind.NIGHTLY) and not self.listed(BuildKind.RELEASE)
+        ):
+            return BuildKind.NIGHTLY
+        return BuildKind.RELEASE
 
-    def _takes(self, build: Build, line: Line) -> bool:
-        return build.line is line and Version(build.name) >= Version(self.host.oldest)
+    def _takes(self, build: Build, line: BuildKind) -> bool:
+        return build.kind is line and Version(build.name) >= Version(self.host.oldest)
 
-    def _regular(self, line: Line) -> list[Build]:
+    def _regular(self, line: BuildKind) -> list[Build]:
         """As with pip, a yanked build must be named, and so must a pre-release among releases."""
         if not self.listed(line):
             index, what = without_login(self.index_of(line)), f"{line} wheel of {self.host.project}"
@@ -187,16 +189,16 @@ class Catalogue:
         kept = [build for build in builds if not build.yanked] or builds
         return [build for build in kept if not Version(build.name).is_prerelease] or kept
 
-    def latest(self, line: Line | None = None) -> Build:
+    def latest(self, line: BuildKind | None = None) -> Build:
         line = line or self._own_line
         listed = {*self.listed(line)}
         return max(self._regular(line), key=lambda build: (build in listed, build.order))
 
     def _day(self, text: str) -> date:
-        if self._own_line is not Line.NIGHTLY:
+        if self._own_line is not BuildKind.NIGHTLY:
             raise CannotRun(
                 f"a date names a nightly, and {self.host.name} has none; give a version such as "
-                f"{self.latest(Line.RELEASE).name}, or a host with nightlies"
+                f"{self.latest(BuildKind.RELEASE).name}, or a host with nightlies"
             )
         parts = text.split("-") if "-" in text else (text[:4], text[4:6], text[6:])
         try:
@@ -206,10 +208,12 @@ class Catalogue:
 
     def _of_day(self, day: date) -> Build:
         found = [build for build in self._remembered if build.day == day]
-        if found := found or [build for build in self._regular(Line.NIGHTLY) if build.day == day]:
+        if found := found or [
+            build for build in self._regular(BuildKind.NIGHTLY) if build.day == day
+        ]:
             return found[-1]
         self._require_unexpired(day, f"the nightly of {day}")
-        builds = self._regular(Line.NIGHTLY)
+        builds = self._regular(BuildKind.NIGHTLY)
         place = bisect([build.day or date.min for build in builds], day)
         raise BuildUnavailable(
             f"{self.host.package} has no nightly of {day} for this platform and Python; "
@@ -217,12 +221,12 @@ class Catalogue:
         )
 
     def _require_unexpired(self, day: date, what: str) -> None:
-        oldest = self._regular(Line.NIGHTLY)[0]
+        oldest = self._regular(BuildKind.NIGHTLY)[0]
         if oldest.day and day < oldest.day:
             raise self.expired(what)
 
     def expired(self, what: str) -> BuildUnavailable:
-        listed = self.listed(Line.NIGHTLY)
+        listed = self.listed(BuildKind.NIGHTLY)
         oldest = f"the oldest nightly there is {listed[0].name}" if listed else "it lists none"
         return BuildUnavailable(
             f"{what} has expired from the index; {oldest}, and releases and git:REF reach further"

@@ -115,7 +115,7 @@ def prepare(catalogue: Catalogue, build: Build, say: Callable[[str], None]) -> E
     packages = (host.project, host.companions, host.extras, host.requires)
     recipe = (packages, host.build_requires, host.build_variables)
     origin = without_login(
-        repr((catalogue.index_of(build.line), host.requires_index, user_sources()))
+        repr((catalogue.index_of(build.kind), host.requires_index, user_sources()))
     )
     key = cache.digest((recipe, origin, sys.version, sys.base_prefix))
     folder = cache.cache_folder() / "environments" / f"{host.package}-{build.name}-{key}"

@@ -23,7 +23,7 @@ from gemmwatch.builds.remembered import recall
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
 from gemmwatch.privacy import without_login
-from gemmwatch.records.versions import Line
+from gemmwatch.records.versions import BuildKind
 
 _IN_SOURCES = ("UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")
 
@@ -70,7 +70,7 @@ class Installer:
                 wheel = self._compiled()
                 self._add(_requirement(wheel))
             build = replace(build, version=_version_of(wheel))
-        elif build.line is Line.NIGHTLY and host.nightlies:
+        elif build.kind is BuildKind.NIGHTLY and host.nightlies:
             with changing(self._kept):
                 wheel = self._downloaded()
                 seen = next((each for each in recall(host) if each == build), build)
@@ -94,7 +94,7 @@ class Installer:
             self.say(f"Downloading {self._title}")
             self._kept.mkdir(exist_ok=True)
             wheel = download(build, self._kept, user_sources().only(self.catalogue.host.nightlies))
-            if not wheel and build in self.catalogue.listed(Line.NIGHTLY):
+            if not wheel and build in self.catalogue.listed(BuildKind.NIGHTLY):
                 raise BuildUnavailable(
                     f"the index lists {self._title} but does not serve {without_login(build.url)}; "
                     "choose another build"
@@ -133,7 +133,7 @@ class Installer:
 
     def _uv(self, *arguments: str) -> None:
         host = self.catalogue.host
-        own = [self.catalogue.index_of(self.build.line), host.requires_index]
+        own = [self.catalogue.index_of(self.build.kind), host.requires_index]
         variables = {name: value for name, value in inherited().items() if name not in _IN_SOURCES}
         variables = {"UV_CACHE_DIR": str(self._downloads), "UV_NO_WRAP": "1"} | variables
         variables |= user_sources().for_uv(first=[index for index in own if index])
@@ -148,7 +148,7 @@ class Installer:
     @property
     def _options(self) -> list[str]:
         host = self.catalogue.host
-        own = self.catalogue.index_of(self.build.line) or host.requires_index
+        own = self.catalogue.index_of(self.build.kind) or host.requires_index
         offline = ["--no-index"] if user_sources().no_index and not own else []
         return ["--python", str(self.folder / "bin" / "python"), *offline]
 

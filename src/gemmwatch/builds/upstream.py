@@ -11,7 +11,7 @@ from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.programs import ProgramFailed
 from gemmwatch.builds.repository import FETCH_COMMITS, git
 from gemmwatch.privacy import without_login
-from gemmwatch.records.versions import Line
+from gemmwatch.records.versions import BuildKind
 
 _SECONDS = 30  # a link is not worth holding up a run for
 
@@ -23,10 +23,10 @@ def upstream_ref(host: Host, build: Build, reported: str = "") -> str:
     """
     if build.commit:
         return build.commit
-    if build.line is Line.RELEASE:
+    if build.kind is BuildKind.RELEASE:
         short = re.sub(r"^(\d+\.\d+)\.0$", r"\1", build.name)
         return reported or host.tag.replace("{version}", build.name).replace("{short}", short)
-    if build.line is Line.NIGHTLY and host.nightly_branch:
+    if build.kind is BuildKind.NIGHTLY and host.nightly_branch:
         return _on_main(host, build, reported) or reported
     local = (build.version and build.version.local) or ""
     embedded = re.search(r"(?:^|\.)(?:git|g)?(?!20\d{6}$)([0-9a-f]{7,40})$", local)

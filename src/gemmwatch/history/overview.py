@@ -12,7 +12,7 @@ from gemmwatch.history.tracks import Snapshot, Track
 from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.record import Status
-from gemmwatch.records.versions import Line
+from gemmwatch.records.versions import BuildKind
 
 RECENT = 7
 """A change is news for this many builds."""
@@ -88,8 +88,8 @@ def tracked(summaries: Sequence[Summary]) -> list[Summary]:
     """Without what a bisection or a trial of one's own build left beside a host's main line."""
 
     def is_main(summary: Summary) -> bool:
-        swept = summary.newest.whole and summary.track.line is not Line.LOCAL
-        return bool(swept) or summary.track.line in (Line.RELEASE, Line.NIGHTLY)
+        swept = summary.newest.whole and summary.track.kind is not BuildKind.LOCAL
+        return bool(swept) or summary.track.kind in (BuildKind.RELEASE, BuildKind.NIGHTLY)
 
     served = {(each.track.machine, each.track.host) for each in summaries if is_main(each)}
     return [s for s in summaries if is_main(s) or (s.track.machine, s.track.host) not in served]

@@ -10,15 +10,15 @@ from itertools import pairwise
 
 from gemmwatch.journal.storage import Entry, Run
 from gemmwatch.records.record import Key, Record, Role, Status
-from gemmwatch.records.versions import Line, Order, date_in, line_of
+from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of
 
 Series = tuple[str, str]
 """A case's id and a workaround's name, which is empty for the stock kernel."""
 
 _PATIENCE = {
-    Line.NIGHTLY: timedelta(days=3),
-    Line.COMMIT: timedelta(days=3),
-    Line.RELEASE: timedelta(days=120),  # a run records nothing until there is a new release
+    BuildKind.NIGHTLY: timedelta(days=3),
+    BuildKind.COMMIT: timedelta(days=3),
+    BuildKind.RELEASE: timedelta(days=120),  # a run records nothing until there is a new release
 }
 
 
@@ -153,7 +153,7 @@ class Track:
     machine: str
     host: str
     package: str
-    line: Line
+    kind: BuildKind
     snapshots: tuple[Snapshot, ...]
     """Oldest first."""
     behind: int
@@ -161,7 +161,7 @@ class Track:
 
     @property
     def name(self) -> str:
-        return f"{self.machine}/{self.host}/{self.package}/{self.line}"
+        return f"{self.machine}/{self.host}/{self.package}/{self.kind}"
 
     @property
     def reported(self) -> datetime:
@@ -171,16 +171,16 @@ class Track:
     @property
     def overdue(self) -> datetime | None:
         """From when it counts as having stopped."""
-        return self.reported + _PATIENCE[self.line] if self.line in _PATIENCE else None
+        return self.reported + _PATIENCE[self.kind] if self.kind in _PATIENCE else None
 
 
 def tracks_of(entries: Iterable[Entry]) -> list[Track]:
     """From entries in the order of their start. It reads no records."""
-    grouped: dict[tuple[str, str, str, Line], dict[str, list[Entry]]] = defaultdict(dict)
-    anywhere: dict[tuple[str, str, Line], dict[str, Order]] = defaultdict(dict)
+    grouped: dict[tuple[str, str, str, BuildKind], dict[str, list[Entry]]] = defaultdict(dict)
+    anywhere: dict[tuple[str, str, BuildKind], dict[str, Order]] = defaultdict(dict)
     for entry in entries:
         run = entry.run
-        kind = run.host, run.platform.package, line_of(run.build, run.depth)
+        kind = run.host, run.platform.package, kind_of(run.build, run.depth)
         grouped[(run.machine, *kind)].setdefault(run.build, []).append(entry)
         anywhere[kind].setdefault(run.build, run.order)
 
@@ -188,7 +188,7 @@ def tracks_of(entries: Iterable[Entry]) -> list[Track]:
     for (machine, host, package, line), builds in sorted(grouped.items()):
         ordered = sorted(builds.values(), key=lambda entries: entries[0].run.order)
         runs = [entries[0].run for entries in ordered]
-        known = [] if line is Line.LOCAL else sorted(anywhere[host, package, line].values())
+        known = [] if line is BuildKind.LOCAL else sorted(anywhere[host, package, line].values())
         gaps = [0, *(_missed(*pair, known) for pair in pairwise(runs))]
         snapshots = (Snapshot(at, tuple(each), gaps[at]) for at, each in enumerate(ordered))
         behind = len(known) - bisect_right(known, runs[-1].order)
@@ -199,7 +199,7 @@ def tracks_of(entries: Iterable[Entry]) -> list[Track]:
 def _missed(before: Run, after: Run, known: list[Order]) -> int:
     """Nights and commits can be counted. A release is known only if some machine measured it."""
     first, last = date_in(before.build), date_in(after.build)
-    nightly = line_of(after.build, after.depth) is Line.NIGHTLY
+    nightly = kind_of(after.build, after.depth) is BuildKind.NIGHTLY
     nights = (last - first).days if nightly and first and last else 0
     elsewhere = bisect_left(known, after.order) - bisect_right(known, before.order)
     return max(0, nights - 1, after.depth - before.depth - 1, elsewhere)

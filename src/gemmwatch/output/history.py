@@ -13,7 +13,7 @@ from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.journal.storage import Run
 from gemmwatch.output.wording import confounded, count
 from gemmwatch.records.record import Status
-from gemmwatch.records.versions import Line, line_of
+from gemmwatch.records.versions import BuildKind, kind_of
 
 NO_RESULTS = (
     "There are no results yet; `gemmwatch run --host cpu`, or `nox -s bench-cpu`, records some."
@@ -55,7 +55,9 @@ def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Track, Change
 
 
 def track_name(track: Track) -> str:
-    return f"{track.machine} · {track.host}" + f" · {track.line}" * (track.line is not Line.RELEASE)
+    return f"{track.machine} · {track.host}" + f" · {track.kind}" * (
+        track.kind is not BuildKind.RELEASE
+    )
 
 
 def silence(track: Track) -> str:
@@ -191,10 +193,10 @@ def _caveats(change: Change) -> Iterable[str]:
 
 def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
     """The next step: one that settles a doubt, or else one that narrows the change down."""
-    line, id = line_of(after.build, after.depth), change.moves[0].id
-    if line is Line.LOCAL:
+    line, id = kind_of(after.build, after.depth), change.moves[0].id
+    if line is BuildKind.LOCAL:
         return
-    builds = [("git:" if line is Line.COMMIT else "") + run.build for run in (before, after)]
+    builds = [("git:" if line is BuildKind.COMMIT else "") + run.build for run in (before, after)]
     host = ["--host", after.host]
     recorded = host + ["--machine", after.machine] * (
         after.machine != machine_name(after.platform.device)
@@ -209,6 +211,12 @@ def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
     adjacent = change.after.place - change.before.place == 1 and not change.after.gap
     options = [id, *recorded, *["--speed"] * change.of_speed]
     yield shlex.join(["gemmwatch", "bisect", *builds, *options])
-    if adjacent and line is not Line.COMMIT and after.repository and before.commit and after.commit:
+    if (
+        adjacent
+        and line is not BuildKind.COMMIT
+        and after.repository
+        and before.commit
+        and after.commit
+    ):
         commits = (f"git:{run.commit}" for run in (before, after))
         yield shlex.join(["gemmwatch", "bisect", *commits, *options])

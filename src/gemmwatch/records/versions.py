@@ -10,7 +10,7 @@ from gemmwatch.words import Word
 SHORT = 10  # hex digits in a commit's name
 
 
-class Line(Word):
+class BuildKind(Word):
     """A line of history. A step from one line to another says nothing about upstream."""
 
     RELEASE = "release"
@@ -24,19 +24,19 @@ class Line(Word):
 Order = tuple[int, int, str, Version]
 
 
-def line_of(name: str, depth: int = 0) -> Line:
+def kind_of(name: str, depth: int = 0) -> BuildKind:
     if depth:
-        return Line.COMMIT
+        return BuildKind.COMMIT
     if re.fullmatch(rf"[0-9a-f]{{{SHORT}}}|.*\+(wheel|env)\.\w+", name):
-        return Line.LOCAL
-    return Line.NIGHTLY if ".dev" in name or date_in(name) else Line.RELEASE
+        return BuildKind.LOCAL
+    return BuildKind.NIGHTLY if ".dev" in name or date_in(name) else BuildKind.RELEASE
 
 
 def order_of(name: str, depth: int = 0, released: str = "") -> Order:
     """Sorts builds by line, and within a line oldest first."""
-    line = line_of(name, depth)
-    place = list(Line).index(line)
-    if line in (Line.COMMIT, Line.LOCAL):
+    line = kind_of(name, depth)
+    place = list(BuildKind).index(line)
+    if line in (BuildKind.COMMIT, BuildKind.LOCAL):
         return place, depth, f"{released} {name}", Version("0")
     return place, 0, str(date_in(name) or ""), Version(name)
 

@@ -8,7 +8,7 @@ from gemmwatch.ops.equivalents import Equivalent, equivalents
 from gemmwatch.records.record import Cliff, Record, Role, Status
 from gemmwatch.runner.session import Session, unpaused_clock
 from gemmwatch.runner.worker import WorkerDied
-from gemmwatch.stats.ratios import DOUBT, Sitting, estimate, interleave
+from gemmwatch.stats.ratios import ALPHA, PairedSamples, estimate, interleave
 from gemmwatch.suite.jobs import Job
 
 _CLIFF = 2
@@ -34,10 +34,10 @@ def _race(session: Session, job: Job, seconds: float, form: Equivalent) -> Cliff
         return None
     own = session.load(job)
     assert own
-    pairs: Sitting = []
+    pairs: PairedSamples = []
     for _ in range(_MOST_SITTINGS):
-        pairs += interleave(other, own, unpaused_clock(own), DOUBT, _is_plain)
-        ratio = estimate(pairs, DOUBT)
+        pairs += interleave(other, own, unpaused_clock(own), ALPHA, _is_plain)
+        ratio = estimate(pairs, ALPHA)
         if not ratio.low <= _CLIFF < ratio.high:
             break
     largest = max(form.cases, key=lambda case: case.flops)
@@ -48,7 +48,7 @@ def _race(session: Session, job: Job, seconds: float, form: Equivalent) -> Cliff
     return Cliff(equal.id, form.how, *figures)
 
 
-def _is_plain(pairs: Sitting) -> bool:
+def _is_plain(pairs: PairedSamples) -> bool:
     """Far from the limit, the fewest pairs that give an interval are enough."""
-    ratio = estimate(pairs, DOUBT)
+    ratio = estimate(pairs, ALPHA)
     return ratio.low > 1.5 * _CLIFF or ratio.high < _CLIFF / 1.1

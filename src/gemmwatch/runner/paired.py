@@ -7,7 +7,7 @@ from gemmwatch.devices.cores import quiet_core
 from gemmwatch.records.record import Record
 from gemmwatch.runner.session import Session, unpaused_clock
 from gemmwatch.runner.worker import WorkerDied
-from gemmwatch.stats.ratios import SITTINGS, Ratio, Sitting, interleave, is_settled, pooled
+from gemmwatch.stats.ratios import SITTINGS, PairedSamples, Ratio, interleave, is_settled, pooled
 from gemmwatch.suite.jobs import Job
 
 
@@ -26,27 +26,27 @@ class Crash:
 
 
 @dataclass(frozen=True)
-class Duel:
+class PairedTimes:
     """A case that a library declines to time is in neither."""
 
     ratios: dict[Job, Ratio]
     crashes: dict[Job, Crash]
 
 
-def duel(
+def time_paired(
     first: Session,
     second: Session,
     jobs: Sequence[Job],
-    doubt: float,
+    alpha: float,
     advance: Callable[[str], None] = lambda id: None,
     counterpart: Callable[[Job], Job] = lambda job: job,
-) -> Duel:
-    """`doubt` is that of each change. The second session takes the job's `counterpart`.
+) -> PairedTimes:
+    """`alpha` is that of each change. The second session takes the job's `counterpart`.
 
     Luck can make one process slower at a case for as long as it lives, so whatever is not settled
     is timed again in new ones.
     """
-    sittings: dict[Job, list[Sitting]] = {job: [] for job in jobs}
+    sittings: dict[Job, list[PairedSamples]] = {job: [] for job in jobs}
     crashes: dict[Job, Crash] = {}
     remaining = list(jobs)
     for number in range(SITTINGS):
@@ -54,7 +54,7 @@ def duel(
             _restart(first, second)
         for job in list(remaining):
             try:
-                sitting = _sit(first, job, second, counterpart(job), doubt)
+                sitting = _sit(first, job, second, counterpart(job), alpha)
             except WorkerDied as lost:
                 crashes[job] = Crash(first.alive, lost)
                 _restart(first, second)
@@ -62,11 +62,11 @@ def duel(
                     continue
                 sitting = []
             sittings[job] = [*sittings[job], sitting] if sitting else []
-            if not sitting or is_settled(sittings[job], doubt):
+            if not sitting or is_settled(sittings[job], alpha):
                 remaining.remove(job)
                 advance(job.id)
-    ratios = {job: pooled(taken, doubt) for job, taken in sittings.items() if taken}
-    return Duel(ratios, {job: crash for job, crash in crashes.items() if job not in ratios})
+    ratios = {job: pooled(taken, alpha) for job, taken in sittings.items() if taken}
+    return PairedTimes(ratios, {job: crash for job, crash in crashes.items() if job not in ratios})
 
 
 def _restart(*sessions: Session) -> None:
@@ -74,10 +74,10 @@ def _restart(*sessions: Session) -> None:
         session.restart()
 
 
-def _sit(first: Session, job: Job, second: Session, other: Job, doubt: float) -> Sitting:
+def _sit(first: Session, job: Job, second: Session, other: Job, alpha: float) -> PairedSamples:
     one, another = first.load(job), second.load(other)
     if not (one and another):
         return []
     number, core = min(one.number, another.number), quiet_core()
     one, another = (replace(side, number=number, core=core) for side in (one, another))
-    return interleave(one, another, unpaused_clock(one, another), doubt)
+    return interleave(one, another, unpaused_clock(one, another), alpha)

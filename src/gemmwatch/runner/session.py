@@ -49,14 +49,14 @@ class Stopwatch:
     slot: int
     number: int
     """How many calls make a sample."""
-    patience: float
+    timeout_s: float
     core: int | None = None
     """Where to make the calls from, if it matters."""
 
     def __call__(self, anew: bool) -> float:
         """Seconds per call; `anew` takes the next copy of the operands, and warms it first."""
         request = {"sample": self.number, "slot": self.slot, "anew": anew, "core": self.core}
-        return float(self.worker.ask_unpaused(request, self.patience)["seconds"])
+        return float(self.worker.ask_unpaused(request, self.timeout_s)["seconds"])
 
 
 def unpaused_clock(*stopwatches: Stopwatch) -> Callable[[], float]:
@@ -140,7 +140,7 @@ class Session:
     def ask(self, job: Job, request: dict[str, Any]) -> dict[str, Any]:
         """A request of the worker's protocol about the job's case. It may raise `WorkerDied`."""
         self._ready(job, fresh=False)
-        return self._worker.ask(request, self._patience(job))
+        return self._worker.ask(request, self._timeout_s(job))
 
     def expect_hangs(self) -> None:
         """Wait less for each, here and in siblings."""
@@ -153,10 +153,10 @@ class Session:
         the stopwatch raise `WorkerDied` if the worker crashes.
         """
         self._ready(job, fresh=False)
-        worker, patience, slot = self._worker, self._patience(job), int(bool(instead))
+        worker, timeout_s, slot = self._worker, self._timeout_s(job), int(bool(instead))
         ids = [format_id(case) for case in instead or steps_of(job.subject)[-1:]]
-        number = worker.load(ids, slot, patience)
-        return Stopwatch(worker, slot, number, patience) if number else None
+        number = worker.load(ids, slot, timeout_s)
+        return Stopwatch(worker, slot, number, timeout_s) if number else None
 
     def restart(self) -> None:
         """A worker that is as good as new stays."""
@@ -173,7 +173,7 @@ class Session:
     def time(self, job: Job, record: Record) -> Record:
         """Give a case that was found right one turn of its timing; see `needs_turn`."""
         self._ready(job, fresh=False)
-        record = self._worker.time(record, self._patience(job))
+        record = self._worker.time(record, self._timeout_s(job))
         if is_infra_failure(record):
             _log.warning(_AGAIN, job.id, record.reason)
             return self.measure(job)
@@ -273,15 +273,15 @@ class Session:
 
     def _attempt(self, job: Job, derive: bool) -> Record:
         self._patch(job)
-        patience = self._patience(job)
-        record = job.stamp(self._worker.check(job.id, patience, job.calls, derive))
+        timeout_s = self._timeout_s(job)
+        record = job.stamp(self._worker.check(job.id, timeout_s, job.calls, derive))
         while needs_turn(record):
-            record = self._worker.time(record, patience)
+            record = self._worker.time(record, timeout_s)
         if self._cancelled:
             raise CancelledError
         return record
 
-    def _patience(self, job: Job) -> float:
+    def _timeout_s(self, job: Job) -> float:
         slowest = max(
             (case.flops + 20 * case.elements) / _SLOWEST_FLOPS
             + (len(case.m) * _GROUP_SECONDS if case.grouped else 0)

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
-DOUBT = 0.001  # that any build which a search calls right has the fault
+ALPHA = 0.001  # that any build which a search calls right has the fault
 
 
-def doubts() -> Iterator[float]:
-    """Shares of `DOUBT` for claims whose number is not known in advance: they sum to it."""
-    return (DOUBT / (claim * (claim + 1)) for claim in count(1))
+def alphas() -> Iterator[float]:
+    """Shares of `ALPHA` for claims whose number is not known in advance: they sum to it."""
+    return (ALPHA / (claim * (claim + 1)) for claim in count(1))
 
 
-def lowest_rate(failures: int, trials: int, doubt: float) -> float:
-    """The Clopper-Pearson lower bound: the rate at which this many failures has chance `doubt`."""
+def lowest_rate(failures: int, trials: int, alpha: float) -> float:
+    """The Clopper-Pearson lower bound: the rate at which this many failures has chance `alpha`."""
 
     def chance(rate: float) -> float:
         return 1 - sum(
@@ -22,15 +22,15 @@ def lowest_rate(failures: int, trials: int, doubt: float) -> float:
         )
 
     if failures == trials:
-        return float(doubt ** (1 / trials))
+        return float(alpha ** (1 / trials))
     low, high = 0.0, 1.0
     for _ in range(50):
         middle = (low + high) / 2
-        low, high = (middle, high) if chance(middle) < doubt else (low, middle)
+        low, high = (middle, high) if chance(middle) < alpha else (low, middle)
     return low
 
 
-def clean_trials(failures: int, trials: int, doubt: float) -> int:
-    """Half of `doubt` is that the rate is lower than we think, and half that all trials miss."""
-    rate = lowest_rate(failures, trials, doubt / 2)
-    return math.ceil(math.log(doubt / 2) / math.log1p(-rate))
+def clean_trials(failures: int, trials: int, alpha: float) -> int:
+    """Half of `alpha` is that the rate is lower than we think, and half that all trials miss."""
+    rate = lowest_rate(failures, trials, alpha / 2)
+    return math.ceil(math.log(alpha / 2) / math.log1p(-rate))

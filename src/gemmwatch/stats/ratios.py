@@ -9,7 +9,7 @@ from statistics import median
 from gemmwatch.stats.stopping import median_interval
 from gemmwatch.words import Word
 
-DOUBT = 0.01  # that an interval misses its ratio
+ALPHA = 0.01  # that an interval misses its ratio
 _CHANGE = 0.03  # beyond the noise, and well short of 5%
 _CLEAR = 0.01
 _SAME = 0.04  # short of the 5% that must not go unnoticed
@@ -23,7 +23,7 @@ _PAIRS_PER_TURN = 4
 _BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
 
 SITTINGS = 3
-Sitting = list[tuple[float, float]]
+PairedSamples = list[tuple[float, float]]
 """Pairs of samples, all from the same two processes."""
 Sample = Callable[[bool], float]
 """Seconds per call. It is told whether a new turn begins."""
@@ -62,28 +62,28 @@ class Ratio:
         return Speed.SAME if self.low > 1 / (1 + _SAME) and self.high < 1 + _SAME else Speed.UNSURE
 
 
-def estimate(pairs: Sequence[tuple[float, float]], doubt: float) -> Ratio:
+def estimate(pairs: Sequence[tuple[float, float]], alpha: float) -> Ratio:
     """The median of the pairs' ratios, which holds however many samples were disturbed.
 
     It assumes only that the two sides are disturbed alike, which the random order ensures.
     """
     ratios = [second / first for first, second in pairs]
     firsts, seconds = zip(*pairs, strict=True)
-    return Ratio(median(ratios), *median_interval(ratios, doubt), (median(firsts), median(seconds)))
+    return Ratio(median(ratios), *median_interval(ratios, alpha), (median(firsts), median(seconds)))
 
 
 def interleave(
     first: Sample,
     second: Sample,
     clock: Callable[[], float],
-    doubt: float,
-    answered: Callable[[Sitting], bool] = lambda pairs: False,
-) -> Sitting:
+    alpha: float,
+    answered: Callable[[PairedSamples], bool] = lambda pairs: False,
+) -> PairedSamples:
     """Sample both sides, until the ratio is known, the question is `answered` or time is up.
 
     Leading is worth about 1%, so in each two turns each side does so once.
     """
-    pairs: Sitting = []
+    pairs: PairedSamples = []
     order, start = random.Random(0), clock()
     while len(pairs) < _MOST_PAIRS:
         for first_leads in order.sample((True, False), 2):
@@ -92,12 +92,12 @@ def interleave(
             else:
                 pairs += [(a, b) for b, a in _turn(second, first)]
         spent = clock() - start
-        if answered(pairs) or _is_enough(pairs, doubt, spent):
+        if answered(pairs) or _is_enough(pairs, alpha, spent):
             break
     return pairs
 
 
-def _turn(leader: Sample, follower: Sample) -> Sitting:
+def _turn(leader: Sample, follower: Sample) -> PairedSamples:
     """Strictly alternating, as a side that went twice running would gain 10% from warm caches.
 
     So the lead changes only with a new turn, at which both sides warm up.
@@ -105,34 +105,34 @@ def _turn(leader: Sample, follower: Sample) -> Sitting:
     return [(leader(place == 0), follower(place == 0)) for place in range(_PAIRS_PER_TURN)]
 
 
-def _is_enough(pairs: Sitting, doubt: float, spent: float) -> bool:
-    if spent < _SETTLED_SECONDS or not estimate(pairs, doubt).low:  # too few to show a change
+def _is_enough(pairs: PairedSamples, alpha: float, spent: float) -> bool:
+    if spent < _SETTLED_SECONDS or not estimate(pairs, alpha).low:  # too few to show a change
         return False
-    ratio = estimate(pairs, DOUBT)
+    ratio = estimate(pairs, ALPHA)
     budget = _UNSURE_SECONDS if ratio.speed is Speed.UNSURE else _BUDGET_SECONDS
     return spent >= budget or ratio.high < ratio.low * (1 + 2 * _NARROW)
 
 
-def pooled(sittings: Sequence[Sitting], doubt: float) -> Ratio:
-    """`doubt` is this case's share of the chance that a comparison calls any change falsely.
+def pooled(sittings: Sequence[PairedSamples], alpha: float) -> Ratio:
+    """`alpha` is this case's share of the chance that a comparison calls any change falsely.
 
     So only an interval that shows a change is widened to it.
     """
     counted = _agreeing(sittings) or sittings
-    ratio = _joined(counted, DOUBT)
-    return _joined(counted, doubt) if ratio.speed.moved else ratio
+    ratio = _joined(counted, ALPHA)
+    return _joined(counted, alpha) if ratio.speed.moved else ratio
 
 
-def _joined(sittings: Sequence[Sitting], doubt: float) -> Ratio:
+def _joined(sittings: Sequence[PairedSamples], alpha: float) -> Ratio:
     """Each sitting has the same say in the ratio, and the interval holds the ratio of each."""
-    ratio = estimate([pair for sitting in sittings for pair in sitting], doubt)
-    values = [estimate(sitting, doubt).value for sitting in sittings]
+    ratio = estimate([pair for sitting in sittings for pair in sitting], alpha)
+    values = [estimate(sitting, alpha).value for sitting in sittings]
     return Ratio(median(values), min(ratio.low, *values), max(ratio.high, *values), ratio.seconds)
 
 
-def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
+def _agreeing(sittings: Sequence[PairedSamples]) -> list[PairedSamples]:
     """Those that another one bears out."""
-    values = [math.log(estimate(sitting, DOUBT).value) for sitting in sittings]
+    values = [math.log(estimate(sitting, ALPHA).value) for sitting in sittings]
     return [
         sitting
         for sitting, value in zip(sittings, values, strict=True)
@@ -140,9 +140,9 @@ def _agreeing(sittings: Sequence[Sitting]) -> list[Sitting]:
     ]
 
 
-def is_settled(sittings: Sequence[Sitting], doubt: float) -> bool:
+def is_settled(sittings: Sequence[PairedSamples], alpha: float) -> bool:
     """One sitting can show that nothing changed, or that much did; else two must agree."""
-    ratio = pooled(sittings, doubt)
+    ratio = pooled(sittings, alpha)
     unmoved = abs(ratio.value - 1) < _AGREED  # if that is unsure, new processes would not help
     if len(sittings) == SITTINGS or ratio.low > _BEYOND_LUCK or ratio.high < 1 / _BEYOND_LUCK:
         return True

@@ -29,20 +29,20 @@ class TimingConfig:
     budget: float
 
 
-def median_interval(samples: Sequence[float], doubt: float = 0.05) -> tuple[float, float]:
-    """The order statistics that miss the median with a chance of at most `doubt`.
+def median_interval(samples: Sequence[float], alpha: float = 0.05) -> tuple[float, float]:
+    """The order statistics that miss the median with a chance of at most `alpha`.
 
     The number of samples below the median is binomial, whatever their distribution. With too few
-    samples for `doubt`, the interval is that of all positive numbers.
+    samples for `alpha`, the interval is that of all positive numbers.
     """
-    ordered, rank = sorted(samples), _rank(len(samples), doubt)
+    ordered, rank = sorted(samples), _rank(len(samples), alpha)
     return (ordered[rank - 1], ordered[-rank]) if rank else (0, math.inf)
 
 
 @cache
-def _rank(count: int, doubt: float) -> int:
+def _rank(count: int, alpha: float) -> int:
     tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
-    return sum(1 for _ in takewhile(lambda tail: 2 * tail <= doubt, tails))
+    return sum(1 for _ in takewhile(lambda tail: 2 * tail <= alpha, tails))
 
 
 def is_enough(samples: Sequence[float], spent: float, spanned: float, pace: TimingConfig) -> bool:

@@ -14,9 +14,9 @@ from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Role, Status
 from gemmwatch.records.severity import symptom
 from gemmwatch.runner.outcome import require_patch_reached
-from gemmwatch.runner.paired import duel
+from gemmwatch.runner.paired import time_paired
 from gemmwatch.stats.boundaries import Differ, Seen, boundaries, narrow
-from gemmwatch.stats.ratios import DOUBT, Ratio, Speed
+from gemmwatch.stats.ratios import ALPHA, Ratio, Speed
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 from gemmwatch.words import duration
@@ -35,7 +35,7 @@ def bisect_speed(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -
 class _Search:
     def __init__(self, bisection: Bisection, jobs: Sequence[Job]) -> None:
         self._bisection, self._lab, self._builds = bisection, bisection.lab, bisection.builds
-        self._doubt = DOUBT / max(len(jobs), 1)
+        self._alpha = ALPHA / max(len(jobs), 1)
         self._seen: dict[Job, Seen[float]] = {}
         self._totals: dict[Job, Ratio] = {}
 
@@ -110,7 +110,7 @@ class _Search:
     def _ratios(self, first: Build, second: Build, jobs: Sequence[Job]) -> dict[Job, Ratio]:
         if not jobs:
             return {}
-        found = duel(self._lab.session(first), self._lab.session(second), jobs, self._doubt)
+        found = time_paired(self._lab.session(first), self._lab.session(second), jobs, self._alpha)
         for job, crash in found.crashes.items():
             name = (second if crash.of_second else first).name
             self._bisection.notes.append(f"{job.id} crashed on {name} when timed: {crash.lost}")

@@ -38,17 +38,17 @@ class Trials:
         return {symptom(found) for found in records if found.failed}
 
     def confirm(
-        self, bad: tuple[Build, Record], good: tuple[Build, Record], doubt: float
+        self, bad: tuple[Build, Record], good: tuple[Build, Record], alpha: float
     ) -> Evidence | Record:
         """The evidence, or a record against it: a failure on `good`, or only passes on `bad`."""
-        if plain := _plain_evidence(bad[1], good[1], doubt):
+        if plain := _plain_evidence(bad[1], good[1], alpha):
             return plain
         self.lab.progress.say(f"Making sure of {bad[0].name} and {good[0].name}")
         job, fresh, records = self._provoke(bad[0])
         failures = sum(record.failed for record in records)
         if not failures:
             return records[-1]
-        needed = clean_trials(failures, len(records), doubt)
+        needed = clean_trials(failures, len(records), alpha)
         made = min(needed, _MOST_CLEAN_TRIALS)
         for index in range(made):
             if (record := self._trial(good[0], job, fresh or index == 0)).failed:
@@ -85,7 +85,7 @@ class Trials:
         return record
 
 
-def _plain_evidence(bad: Record, good: Record, doubt: float) -> Evidence | None:
+def _plain_evidence(bad: Record, good: Record, alpha: float) -> Evidence | None:
     """From the two records alone, if the failure showed in a worker of its own and is steady."""
     if not bad.alone or bad.status is not Status.WRONG:
         return None
@@ -94,7 +94,7 @@ def _plain_evidence(bad: Record, good: Record, doubt: float) -> Evidence | None:
             return Evidence("the same inputs lose precision every time on one build only")
         # Gradients are missing from the three calls without a backward pass.
         if fault.failed_calls == fault.calls and good.calls - 3 >= clean_trials(
-            fault.calls, fault.calls, doubt
+            fault.calls, fault.calls, alpha
         ):
             return Evidence(
                 f"all {fault.calls} calls failed on one build, and 0 of {good.calls} on the other"

@@ -18,7 +18,7 @@ from gemmwatch.records.record import Record, Role, Status
 from gemmwatch.records.severity import direction, symptom
 from gemmwatch.runner.outcome import require_patch_reached
 from gemmwatch.stats.boundaries import Seen, boundaries, narrow
-from gemmwatch.stats.certainty import doubts
+from gemmwatch.stats.certainty import alphas
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 
@@ -59,7 +59,7 @@ def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]
 class _Search:
     def __init__(self, bisection: Bisection, jobs: Sequence[Job], explain: bool) -> None:
         self._bisection, self._lab, self._builds = bisection, bisection.lab, bisection.builds
-        self._doubts = doubts()
+        self._alphas = alphas()
         self._evidence: dict[tuple[Job, Boundary], Evidence] = {}
         self._seen: dict[Job, Seen[_State]] = {}
 
@@ -198,7 +198,7 @@ class _Search:
             found = trials.confirm(
                 (self._builds[bad], sides[bad].record),
                 (self._builds[good], sides[good].record),
-                next(self._doubts),
+                next(self._alphas),
             )
             if isinstance(found, Evidence):
                 self._evidence[job, boundary] = found

@@ -9,7 +9,7 @@ from gemmwatch.builds.installing import kept_wheel
 from gemmwatch.journal.storage import Measured
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.record import Status
-from gemmwatch.records.versions import Line
+from gemmwatch.records.versions import BuildKind
 from gemmwatch.runner.runs import setup_of
 
 _COMMITS = 20
@@ -40,7 +40,7 @@ def _offered(catalogue: Catalogue) -> dict[Build, str]:
         return {build: "cached" if kept_wheel(host, build) else "source" for build in commits}
     catalogue.latest()  # raises if the index has nothing for this machine
     offered = {}
-    for line in (Line.RELEASE, Line.NIGHTLY):
+    for line in (BuildKind.RELEASE, BuildKind.NIGHTLY):
         listed = {*catalogue.listed(line)}
         for build in catalogue.known(line):
             if build in listed:

@@ -13,9 +13,9 @@ from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import check_on_each
 from gemmwatch.runner.opening import live
 from gemmwatch.runner.outcome import Progress, require_judged, require_patch_reached
-from gemmwatch.runner.paired import duel
+from gemmwatch.runner.paired import time_paired
 from gemmwatch.runner.rechecking import Side, recheck
-from gemmwatch.stats.ratios import DOUBT, Ratio, Speed
+from gemmwatch.stats.ratios import ALPHA, Ratio, Speed
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.workaround_results import errors_of
 
@@ -106,7 +106,7 @@ def compare(
             first.restart()  # or one side would be timed on a heap that the other has not had
             second.restart()
         with progress.track("timing", len(right)) as advance:
-            found = duel(first, second, right, DOUBT / max(len(right), 1), advance)
+            found = time_paired(first, second, right, ALPHA / max(len(right), 1), advance)
         pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in found.ratios.items()}
         for job, crash in found.crashes.items():
             pairs[job] = Pair(*crash.amend(pairs[job].before, pairs[job].after), timed=True)

@@ -10,12 +10,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from gemmwatch.commands.explain.bench import Bench, Effort, Steps, is_tiny
 from gemmwatch.commands.explain.boundary import Boundary, challenge, map_boundary
 from gemmwatch.commands.explain.factors import forward_only
+from gemmwatch.commands.explain.initial_failure import InitialFailure
 from gemmwatch.commands.explain.shrinking import roomy, shrink
-from gemmwatch.commands.explain.sighting import Sighting
 from gemmwatch.commands.explain.symptom import Symptom
+from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner, is_tiny
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad
 from gemmwatch.records.record import CallPattern, Crash, Kind, Record
@@ -42,9 +42,9 @@ class Other:
 @dataclass(frozen=True)
 class Diagnosis:
     symptom: Symptom
-    sighting: Sighting
+    initial: InitialFailure
     origin: Steps
-    """The sighting, with no step that it does not need."""
+    """The initial, with no step that it does not need."""
     minimal: Steps
     roomy: Steps
     record: Record
@@ -61,16 +61,16 @@ class Diagnosis:
 
 
 class Search:
-    def __init__(self, bench: Bench, sighting: Sighting, seconds: float) -> None:
-        self._bench, self._sighting, self._end = bench, sighting, time.monotonic() + seconds
-        self._symptom, self._effort = Symptom.of(sighting.record), sighting.effort
+    def __init__(self, runner: TrialRunner, initial: InitialFailure, seconds: float) -> None:
+        self._runner, self._initial, self._end = runner, initial, time.monotonic() + seconds
+        self._symptom, self._effort = Symptom.of(initial.record), initial.effort
         self._needs_gradients = False
         if self._symptom.crash is Crash.HUNG:
-            bench.expect_hangs()
+            runner.expect_hangs()
 
     def run(self) -> Diagnosis:
         self._allow(_SHRINKING_SHARE)
-        origin = self._without_needless_steps(self._sighting.steps)
+        origin = self._without_needless_steps(self._initial.steps)
         start = self._without_gradients(self._as_one_case(origin))
         # Only a failure moves the search, so a first pass is sound before its rate is known.
         self._effort = replace(self._effort, fresh=False)
@@ -78,7 +78,7 @@ class Search:
         if self._afresh(small):
             start = small
         if self._symptom.crash:
-            self._bench.isolate(start, self._symptom, replace(self._effort, fresh=True))
+            self._runner.isolate(start, self._symptom, replace(self._effort, fresh=True))
         self._effort = self._calibrated(start)
         if self._needs_gradients:  # the first answer may have been luck
             start = self._without_gradients(self._roomy(start))
@@ -88,19 +88,19 @@ class Search:
             minimal, wide, boundary = self._explore(start)
         others = self._other_failures(minimal, boundary)
 
-        self._bench.deadline = math.inf
+        self._runner.deadline = math.inf
         after_backward = self._needs_gradients and self._follows_backward(minimal)
         if after_backward:
             minimal, wide = _then_forward(minimal), _then_forward(wide)
         if not self._afresh(minimal):
             minimal = origin
-        record = self._bench.seen(minimal, self._effort)
+        record = self._runner.seen(minimal, self._effort)
         if not (record and self._symptom.shown_by(record)):
-            minimal, record = self._sighting.steps, self._sighting.record
+            minimal, record = self._initial.steps, self._initial.record
         trained = any(case.gradients for case in minimal[:-1])
         return Diagnosis(
             self._symptom,
-            self._sighting,
+            self._initial,
             origin,
             minimal,
             wide,
@@ -110,15 +110,15 @@ class Search:
             after_backward or (trained and self._needs_earlier_gradients(minimal)),
             self._needs_gradients and not after_backward,
             others,
-            self._bench.cut_short,
+            self._runner.cut_short,
         )
 
     def _allow(self, share: float) -> None:
         now = time.monotonic()
-        self._bench.deadline = now + share * (self._end - now)
+        self._runner.deadline = now + share * (self._end - now)
 
     def _afresh(self, steps: Steps) -> bool | None:
-        return self._bench.ask(steps, self._symptom, replace(self._effort, fresh=True))
+        return self._runner.ask(steps, self._symptom, replace(self._effort, fresh=True))
 
     def _without_needless_steps(self, steps: Steps) -> Steps:
         last = steps[-1:]
@@ -153,8 +153,8 @@ class Search:
 
     def _oracle(self, steps: Steps) -> Oracle[Case]:
         """For changes to the last step. They stay cheap, and within what a right build takes."""
-        own, bench, output = steps[-1], self._bench, self._symptom.output
-        portable = bench.is_portable(own)
+        own, runner, output = steps[-1], self._runner, self._symptom.output
+        portable = runner.is_portable(own)
         elements, flops = max(_CHEAP_ELEMENTS, 4 * own.elements), max(_CHEAP_FLOPS, 4 * own.flops)
 
         def fails(case: Case) -> bool | None:
@@ -164,9 +164,9 @@ class Search:
                 return None
             if self._needs_gradients and case == forward_only(case):
                 return None
-            if portable and not bench.is_portable(case):
+            if portable and not runner.is_portable(case):
                 return None
-            return bench.ask(_moved(steps, case), self._symptom, self._effort)
+            return runner.ask(_moved(steps, case), self._symptom, self._effort)
 
         return fails
 
@@ -174,13 +174,13 @@ class Search:
         return _moved(steps, shrink(steps[-1], self._oracle(steps)))
 
     def _with_shrunk_cause(self, steps: Steps, place: int) -> Steps:
-        portable = self._bench.is_portable(steps[place])
+        portable = self._runner.is_portable(steps[place])
 
         def around(cause: Case) -> Steps:
             return (*steps[:place], cause, *steps[place + 1 :])
 
         def fails(cause: Case) -> bool | None:
-            usable = not portable or self._bench.is_portable(cause)
+            usable = not portable or self._runner.is_portable(cause)
             return self._afresh(around(cause)) if usable else None
 
         plain = replace(steps[place], calls=0)
@@ -196,7 +196,7 @@ class Search:
             Effort(fresh=True),
             Effort(repeated, fresh=True),
         ):
-            records = [self._bench.record(steps, symptom, effort) for _ in range(_CALIBRATIONS)]
+            records = [self._runner.record(steps, symptom, effort) for _ in range(_CALIBRATIONS)]
             shown = [record for record in records if record and symptom.shown_by(record)]
             if len(shown) == _CALIBRATIONS:
                 return replace(effort, calls=max(effort.calls, self._calls_for(steps[-1], shown)))
@@ -242,7 +242,7 @@ class Search:
 
         Lost precision shows in a share of the elements, and some faults strike once in a check.
         """
-        record = self._bench.seen(steps, self._effort) or self._sighting.record
+        record = self._runner.seen(steps, self._effort) or self._initial.record
         fault = self._symptom.fault_in(record)
         once = fault and fault.failed_calls <= FEW_CALLS and fault.way is not CallPattern.GUARDED
         return self._symptom.kind is Kind.PRECISION or bool(once and not self._effort.calls)
@@ -264,7 +264,7 @@ class Search:
         for condition in boundary.conditions:
             for value in (*condition.rule.right, *condition.rule.unknown):
                 case = condition.case_at(value)
-                record = case and self._bench.seen(_moved(minimal, case), self._effort)
+                record = case and self._runner.seen(_moved(minimal, case), self._effort)
                 if record and self._symptom.replaced_in(record):
                     key = condition.factor.name, Symptom.of(record)
                     other = found.get(key, Other(key[0], (), record))

@@ -5,10 +5,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
 from gemmwatch.commands.explain import history
-from gemmwatch.commands.explain.bench import Bench, Steps
 from gemmwatch.commands.explain.diagnosis import Diagnosis, Search
+from gemmwatch.commands.explain.initial_failure import InitialFailure, first_failure
 from gemmwatch.commands.explain.reproducing import Reproduction, reproduce
-from gemmwatch.commands.explain.sighting import Sighting, sight
+from gemmwatch.commands.explain.trials import Steps, TrialRunner
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.journal.storage import Journal
 from gemmwatch.ops import cases
@@ -55,34 +55,34 @@ def explain(
     points = journal.read(lambda point: point.package == platform.package)
     past = history.on_device(points.values(), platform)
     label = f"{platform.package} {platform.version}, trials"
-    with progress.track(label, None) as advance, closing(Bench(session, advance)) as bench:
-        sighting = sight(bench, steps)
-        if isinstance(sighting, Record) and sighting.status is Status.UNSUPPORTED:
-            raise CannotRun(f"{sighting.id} cannot run here: {sighting.reason}")
+    with progress.track(label, None) as advance, closing(TrialRunner(session, advance)) as runner:
+        initial = first_failure(runner, steps)
+        if isinstance(initial, Record) and initial.status is Status.UNSUPPORTED:
+            raise CannotRun(f"{initial.id} cannot run here: {initial.reason}")
         earlier = history.causes(past, platform, format_id(steps[-1]))
-        if earlier and not _fails_last(sighting, steps):
+        if earlier and not _fails_last(initial, steps):
             progress.say(f"replaying the {len(earlier):,} cases that the journal has before it")
             recalled = [case for id in earlier for case in cases.steps_of(parse_id(id))]
-            replayed = sight(bench, (*recalled, steps[-1]))
-            sighting = replayed if _fails_last(replayed, steps) else sighting
-        if isinstance(sighting, Record):
-            return Passed(platform, bench.trials, len(earlier))
+            replayed = first_failure(runner, (*recalled, steps[-1]))
+            initial = replayed if _fails_last(replayed, steps) else initial
+        if isinstance(initial, Record):
+            return Passed(platform, runner.trials, len(earlier))
 
-        found = Search(bench, sighting, seconds).run()
-        reproduction = reproduce(bench, session.target, platform, found)
+        found = Search(runner, initial, seconds).run()
+        reproduction = reproduce(runner, session.target, platform, found)
         patched = []
         for workaround in workarounds:
             if workaround.fits(platform.backend):
                 with suppress(PatchFailed):
                     effort = replace(found.effort, fresh=True)
-                    if record := bench.record(found.origin, found.symptom, effort, workaround):
+                    if record := runner.record(found.origin, found.symptom, effort, workaround):
                         patched.append((workaround, record))
-    ids = [format_id(subject), sighting.record.id, id_of(found.minimal)]
+    ids = [format_id(subject), initial.record.id, id_of(found.minimal)]
     span = history.span(past, platform, ids, found.symptom)
-    return Explanation(platform, ids[0], found, reproduction, tuple(patched), span, bench.trials)
+    return Explanation(platform, ids[0], found, reproduction, tuple(patched), span, runner.trials)
 
 
-def _fails_last(sighting: Sighting | Record, steps: Steps) -> bool:
-    return isinstance(sighting, Sighting) and (
-        sighting.stands_in or seed_of(sighting.steps[-1]) == seed_of(steps[-1])
+def _fails_last(initial: InitialFailure | Record, steps: Steps) -> bool:
+    return isinstance(initial, InitialFailure) and (
+        initial.stands_in or seed_of(initial.steps[-1]) == seed_of(steps[-1])
     )

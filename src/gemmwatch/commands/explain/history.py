@@ -8,7 +8,7 @@ from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.history.tracks import differences
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.records.record import Platform, Record, Status
-from gemmwatch.records.versions import Line, Order, line_of, order_of
+from gemmwatch.records.versions import BuildKind, Order, kind_of, order_of
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def span(
     for id in dict.fromkeys(ids):
         for measured in history:
             run, records = measured.run, _stock(measured, id)
-            if records and (line := line_of(run.build, run.depth)) is not Line.LOCAL:
+            if records and (line := kind_of(run.build, run.depth)) is not BuildKind.LOCAL:
                 record = next((each for each in records if each.failed), records[0])
                 key = id, run.machine, run.host, run.setup.label, line
                 series.setdefault(key, []).append((run, record))
@@ -80,7 +80,7 @@ def _place(platform: Platform, other: Run) -> Order | None:
     """Of a build that is not recorded, if its version alone puts it on the same line."""
     name = platform.version.partition("+")[0]
     from_source = platform.commit and platform.commit[:7] in platform.version
-    if from_source or line_of(name) is not line_of(other.build, other.depth):
+    if from_source or kind_of(name) is not kind_of(other.build, other.depth):
         return None
     try:
         return order_of(name)

@@ -53,7 +53,7 @@ def _symptom(explanation: Explanation) -> list[str]:
     source = f"`{explanation.given}`"
     if len(given) > _SHOWN_STEPS:
         source = f"`{given[-1]}` after {count(len(given) - 1, 'other case')}"
-    reduced = found.minimal != found.sighting.steps and not found.symptom.crash
+    reduced = found.minimal != found.initial.steps and not found.symptom.crash
     notes = [
         words.rate(found),
         "the kernel ran on NVFP4 values decoded beforehand" * found.record.emulated,
@@ -70,7 +70,7 @@ def _symptom(explanation: Explanation) -> list[str]:
         fenced(steps),
         fenced(scrub(failure) if found.symptom.crash else failure),
         " ".join(_sentence(note) for note in notes if note),
-        fenced("\n".join(_original(found.sighting.record))) if reduced else "",
+        fenced("\n".join(_original(found.initial.record))) if reduced else "",
     ]
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.checks.transcript import Transcript, Wanted
-from gemmwatch.commands.explain.bench import Bench, Steps
 from gemmwatch.commands.explain.diagnosis import FEW_CALLS, Diagnosis
 from gemmwatch.commands.explain.script import SIGNAL, WRONG, Loop, Plan, write
 from gemmwatch.commands.explain.symptom import Symptom, cause_of
+from gemmwatch.commands.explain.trials import Steps, TrialRunner
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.records.record import CallPattern, Claim, Crash, Fault, Kind, Platform, Scale
@@ -56,10 +56,12 @@ class Reproduction:
         return [ran for ran in self.runs if ran.ending is Ending.SHOWN]
 
 
-def reproduce(bench: Bench, target: Target, platform: Platform, found: Diagnosis) -> Reproduction:
+def reproduce(
+    runner: TrialRunner, target: Target, platform: Platform, found: Diagnosis
+) -> Reproduction:
     """The plainest script that shows the failure each time, or else the best that was tried."""
     tried: dict[str, Reproduction] = {}
-    for script in _scripts(bench, platform, found):
+    for script in _scripts(runner, platform, found):
         if script not in tried:
             runs = [_run(target, script, found.symptom)]
             while len(runs) < _RUNS and runs[-1].ending is Ending.SHOWN:
@@ -68,13 +70,13 @@ def reproduce(bench: Bench, target: Target, platform: Platform, found: Diagnosis
             if len(tried[script].shown) == _RUNS or len(tried) == _MOST_SCRIPTS:
                 break
     best = max(tried.values(), key=lambda each: len(each.shown))
-    return replace(best, neighbours=_neighbours(bench, found))
+    return replace(best, neighbours=_neighbours(runner, found))
 
 
-def _scripts(bench: Bench, platform: Platform, found: Diagnosis) -> Iterator[str]:
+def _scripts(runner: TrialRunner, platform: Platform, found: Diagnosis) -> Iterator[str]:
     symptom, effort = found.symptom, found.effort
     fault, hangs = symptom.fault_in(found.record), symptom.crash is Crash.HUNG
-    dies = not hangs and (symptom.crash is Crash.DIED or bench.killed)
+    dies = not hangs and (symptom.crash is Crash.DIED or runner.killed)
     base = Plan(
         symptom.output,
         fault.claim if fault else Claim.VALUES,
@@ -88,7 +90,7 @@ def _scripts(bench: Bench, platform: Platform, found: Diagnosis) -> Iterator[str
             elements = steps[-1].elements
             calls = min(max(_CALLS, effort.calls), max(_MOST_ELEMENTS // max(elements, 1), 3))
             for periodic in (True, False) if elements > _PERIODIC_FROM else (False,):
-                transcripts = _transcripts(bench, steps, replace(wanted, periodic=periodic), found)
+                transcripts = _transcripts(runner, steps, replace(wanted, periodic=periodic), found)
                 yield write(replace(base, loop=loop, calls=calls), transcripts)
         subjects = subjects[:2]
 
@@ -114,22 +116,24 @@ def _wanted(fault: Fault | None) -> Wanted:
     return Wanted(fault.output, fault.probe, strict=fault.way is CallPattern.STRICT)
 
 
-def _transcripts(bench: Bench, steps: Steps, wanted: Wanted, found: Diagnosis) -> list[Transcript]:
+def _transcripts(
+    runner: TrialRunner, steps: Steps, wanted: Wanted, found: Diagnosis
+) -> list[Transcript]:
     causes = [
-        bench.transcribe((case,), Wanted(periodic=case.elements > _PERIODIC_FROM))
+        runner.transcribe((case,), Wanted(periodic=case.elements > _PERIODIC_FROM))
         for case in steps[:-1]
     ]
     try:
-        last = bench.transcribe(steps, wanted, found.effort)
+        last = runner.transcribe(steps, wanted, found.effort)
     except WorkerDied:  # the fault also ends processes, so the script takes operands untried
-        last = bench.transcribe(steps[-1:], replace(wanted, failing=""))
+        last = runner.transcribe(steps[-1:], replace(wanted, failing=""))
     return [Transcript(**each) for each in (*causes, last)]
 
 
-def _neighbours(bench: Bench, found: Diagnosis) -> tuple[tuple[str, str], ...]:
+def _neighbours(runner: TrialRunner, found: Diagnosis) -> tuple[tuple[str, str], ...]:
     wanted = _wanted(found.symptom.fault_in(found.record))
     try:
-        right = bench.transcribe(found.minimal, wanted, found.effort, neighbours=True)
+        right = runner.transcribe(found.minimal, wanted, found.effort, neighbours=True)
     except WorkerDied as died:
         return ((" or ".join(_NEIGHBOURS.values()), f"crashes too: {died}"),)
     answers = ((_NEIGHBOURS[name], right[name]) for name in _NEIGHBOURS if name in right)

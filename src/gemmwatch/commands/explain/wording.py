@@ -198,12 +198,12 @@ def rate(found: Diagnosis) -> str:
 
 
 def stand_in(explanation: Explanation) -> str:
-    sighting = explanation.diagnosis.sighting
-    if not sighting.stands_in:
+    initial = explanation.diagnosis.initial
+    if not initial.stands_in:
         return ""
     return (
         f"the given case is too slow here and was not finished; this explains the smaller "
-        f"{id_of(sighting.steps)}"
+        f"{id_of(initial.steps)}"
     )
 
 

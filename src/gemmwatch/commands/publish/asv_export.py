@@ -21,7 +21,7 @@ from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.metrics import METRICS, TIME, VERDICT, Metric
 from gemmwatch.records.record import Record, Role, Status, Timing
-from gemmwatch.records.versions import line_of
+from gemmwatch.records.versions import kind_of
 
 Values = dict[str, dict[str, float | Timing | None]]
 """By benchmark and parameter."""
@@ -65,7 +65,7 @@ def params_of(run: Run) -> dict[str, str]:
     The set-up and the line of history are, so that a step across either is never put down to a
     build.
     """
-    line = str(line_of(run.build, run.depth))
+    line = str(kind_of(run.build, run.depth))
     return {"machine": run.machine, "host": run.host, "setup": run.setup.label, "line": line}
 
 

@@ -12,7 +12,7 @@ from asv.util import UserError
 from gemmwatch.commands.publish.asv_export import build_id
 from gemmwatch.errors import unknown
 from gemmwatch.output.history import NO_RESULTS
-from gemmwatch.records.versions import SHORT, Line, line_of
+from gemmwatch.records.versions import SHORT, BuildKind, kind_of
 
 
 class BuildRepo(Repo):  # type: ignore[misc]
@@ -73,7 +73,9 @@ class BuildRepo(Repo):  # type: ignore[misc]
     def get_tags(self) -> dict[str, str]:
         """Releases only: a tag for every nightly would bury the graph."""
         builds = self._builds.items()
-        return {self._names[id]: id for id, (_, name) in builds if line_of(name) is Line.RELEASE}
+        return {
+            self._names[id]: id for id, (_, name) in builds if kind_of(name) is BuildKind.RELEASE
+        }
 
     def get_revisions(self, commits: Iterable[str]) -> dict[str, int]:
         return {commit: self._places[commit] for commit in commits}

@@ -13,7 +13,7 @@ from gemmwatch.journal.storage import Entry, Journal, Point, Run
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
 from gemmwatch.records.severity import is_lost
-from gemmwatch.records.versions import Line, line_of
+from gemmwatch.records.versions import BuildKind, kind_of
 from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.outcome import Outcome, Progress, with_first_product
@@ -29,7 +29,7 @@ _LOOKED_BACK = 30  # runs; a case that none of them has is new to the suite
 def _another_variant(build: Build, platform: Platform) -> bool:
     """Records of 2.13.0+cpu do not answer a request for 2.13.0+cu130."""
     wanted, recorded = build.version and build.version.local, platform.version.partition("+")[2]
-    return bool(wanted and recorded and wanted != recorded and build.line is not Line.LOCAL)
+    return bool(wanted and recorded and wanted != recorded and build.kind is not BuildKind.LOCAL)
 
 
 def _missing(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
@@ -42,7 +42,7 @@ def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict
     """By id, the cases that are unsupported now, and the last earlier build that ran each."""
 
     def series(each: Run) -> tuple[object, ...]:
-        return each.machine, each.host, each.setup.pins, line_of(each.build, each.depth)
+        return each.machine, each.host, each.setup.pins, kind_of(each.build, each.depth)
 
     unsupported = {(r.id, r.workaround): r for r in records if r.status is Status.UNSUPPORTED}
     earlier = [

@@ -14,10 +14,10 @@ from gemmwatch.records.record import Platform, Record, Role, Status
 from gemmwatch.records.versions import order_of
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.outcome import Progress
-from gemmwatch.runner.paired import Duel, duel
+from gemmwatch.runner.paired import PairedTimes, time_paired
 from gemmwatch.runner.rechecking import Side, recheck
 from gemmwatch.runner.session import Session
-from gemmwatch.stats.ratios import DOUBT, Ratio
+from gemmwatch.stats.ratios import ALPHA, Ratio
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.reports import Report
@@ -111,7 +111,9 @@ class Assessor:
         found = measure_all(session, jobs, self.progress)
         return [found[job.key] for job in jobs]
 
-    def _time(self, patched: Session, workaround: Workaround, tried: dict[Job, Trial]) -> Duel:
+    def _time(
+        self, patched: Session, workaround: Workaround, tried: dict[Job, Trial]
+    ) -> PairedTimes:
         """A wrong kernel is timed too: its time is what the user gives up."""
         jobs = [
             job
@@ -119,16 +121,16 @@ class Assessor:
             if trial.stock.status in _RETURNS and trial.patched.status in _RETURNS
         ]
         if not jobs:
-            return Duel({}, {})
+            return PairedTimes({}, {})
         if any(tried[job].stock.failed or tried[job].patched.failed for job in tried):
             self.stock.restart()  # a faulty kernel may have damaged either worker
             patched.restart()
         with self.progress.track(f"timing {workaround.name}", len(jobs)) as advance:
-            return duel(
+            return time_paired(
                 self.stock,
                 patched,
                 jobs,
-                DOUBT / len(jobs),
+                ALPHA / len(jobs),
                 advance,
                 lambda job: replace(job, workaround=workaround),
             )

@@ -42,7 +42,7 @@ class AsvGraphs:
     def links(self, track: Track, records: Iterable[Record]) -> dict[str, str]:
         """By metric, the graph of one case with its workarounds, if asv has it."""
         labels = {(record.op, repr(label_of(record))) for record in records}
-        chosen = [("machine", track.machine), ("host", track.host), ("line", str(track.line))]
+        chosen = [("machine", track.machine), ("host", track.host), ("line", str(track.kind))]
         links = {}
         for metric in METRICS:
             named = sorted((benchmark_of(op, metric), label) for op, label in labels)

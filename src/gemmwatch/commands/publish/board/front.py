@@ -55,7 +55,7 @@ def _track(story: Story) -> dict[str, Any]:
         "machine": track.machine,
         "host": track.host,
         "package": track.package,
-        "line": track.line,
+        "line": track.kind,
         "device": newest.run.platform.device,
         "build": newest.build,
         "date": newest.date,

@@ -48,7 +48,7 @@ class Effort:
         return max(calls, _TINY_CALLS if is_tiny(case) else 0)
 
 
-class Bench:
+class TrialRunner:
     """A second worker is always starting, so that a fresh one is seldom waited for."""
 
     def __init__(self, session: Session, advance: Callable[[str], None]) -> None:

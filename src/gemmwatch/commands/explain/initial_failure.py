@@ -4,8 +4,8 @@ import time
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 
-from gemmwatch.commands.explain.bench import Bench, Effort, Steps
 from gemmwatch.commands.explain.shrinking import capped
+from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner
 from gemmwatch.ops.cases import REPEATED_CALLS, Pass
 from gemmwatch.records.record import Record, Status
 
@@ -15,7 +15,7 @@ _SLOW_SECONDS = 15  # after this long on the given case, smaller ones are tried 
 
 
 @dataclass(frozen=True)
-class Sighting:
+class InitialFailure:
     """A failure in a fresh worker."""
 
     steps: Steps
@@ -25,19 +25,19 @@ class Sighting:
     """The given case was too slow to finish, and this is a smaller one."""
 
 
-def sight(bench: Bench, steps: Steps) -> Sighting | Record:
+def first_failure(runner: TrialRunner, steps: Steps) -> InitialFailure | Record:
     """The last step that fails, after those before it; or else the record of the last step."""
     steps = tuple(replace(case, time=Pass.FORWARD) for case in steps)
     for look, effort in enumerate(_FIRST_LOOKS):
         hurried = look == 0 and len(steps) == 1 and any(capped(steps[0]))
         started = time.monotonic()
         try:
-            records = bench.run(steps, effort, seconds=_SLOW_SECONDS if hurried else None)
+            records = runner.run(steps, effort, seconds=_SLOW_SECONDS if hurried else None)
         except CancelledError:
             for small in capped(steps[0]):
-                if (record := bench.run((small,), effort)[0]).failed:
-                    return Sighting((small,), record, effort, stands_in=True)
-            records = bench.run(steps, effort)
+                if (record := runner.run((small,), effort)[0]).failed:
+                    return InitialFailure((small,), record, effort, stands_in=True)
+            records = runner.run(steps, effort)
         for place, record in reversed(list(enumerate(records))):
             if record.failed:
                 *causes, case = steps[: place + 1]
@@ -47,7 +47,7 @@ def sight(bench: Bench, steps: Steps) -> Sighting | Record:
                     for c, r in zip(causes, records, strict=False)
                     if r.status is not Status.UNSUPPORTED
                 ]
-                return Sighting((*ran, replace(case, calls=0)), record, effort)
+                return InitialFailure((*ran, replace(case, calls=0)), record, effort)
         if records[-1].status is Status.UNSUPPORTED:
             break
         if look and time.monotonic() - started > _SLOW_SECONDS:
