@@ -10,9 +10,9 @@ from dataclasses import replace
 from itertools import combinations
 from unittest.mock import patch
 
-from gemmwatch.commands.drift.local import LocalModel, Setup
+from gemmwatch.commands.drift.local import LocalModel, ModelOptions
 from gemmwatch.commands.drift.recording import Prompt, Recording, Steps
-from gemmwatch.commands.drift.verdict import Verdict, judge
+from gemmwatch.commands.drift.verdict import DriftVerdict, judge
 from gemmwatch.oracle.formats import Dtype
 from perf.drift_faults import faults
 from perf.figure import Figure
@@ -37,14 +37,14 @@ def right_runs(
     name: str, prompts: int, on_torch: list[Dtype], on_mlx: list[Dtype]
 ) -> list[list[Recording]]:
     """For each prompt, one text decoded in bf16 and then verified in every other way."""
-    model = LocalModel(Setup(name, "torch-cpu", Dtype.BF16))
+    model = LocalModel(ModelOptions(name, "torch-cpu", Dtype.BF16))
     runs = [[model.decode(Prompt(text, chat=True), TOKENS)] for text in PROMPTS[:prompts]]
     for dtype in on_torch:
-        model = LocalModel(Setup(name, "torch-cpu", dtype))
+        model = LocalModel(ModelOptions(name, "torch-cpu", dtype))
         for each in runs:
             each += [model.verify(each[0]), model.verify(each[0], 16)]
     for dtype in on_mlx:
-        model = LocalModel(Setup(name, "mlx", dtype))
+        model = LocalModel(ModelOptions(name, "mlx", dtype))
         for each in runs:
             each.append(model.verify(each[0]))
     return runs
@@ -66,8 +66,8 @@ def false_alarms(name: str, runs: list[list[Recording]]) -> Iterator[Figure]:
     ]
     verdicts = [drift.verdict for drift in drifts]
     label = f"{name}, {len(drifts)} right pairs"
-    yield Figure(f"{label}, called a fault", verdicts.count(Verdict.FAULT), "pairs", at_most=0)
-    yield Figure(f"{label}, no verdict", verdicts.count(Verdict.NONE), "pairs")
+    yield Figure(f"{label}, called a fault", verdicts.count(DriftVerdict.FAULT), "pairs", at_most=0)
+    yield Figure(f"{label}, no verdict", verdicts.count(DriftVerdict.NONE), "pairs")
     nearest = defaultdict(float)
     for reading in (reading for drift in drifts for reading in drift.readings):
         nearest[reading.measure] = max(nearest[reading.measure], reading.value / reading.limit)
@@ -78,12 +78,14 @@ def false_alarms(name: str, runs: list[list[Recording]]) -> Iterator[Figure]:
 def detection(runs: list[list[Recording]]) -> Iterator[Figure]:
     """torch with each fault, against MLX in the same dtype."""
     for dtype in Dtype:
-        model = LocalModel(Setup(SMOL, "torch-cpu", dtype))
+        model = LocalModel(ModelOptions(SMOL, "torch-cpu", dtype))
         leaders = [[run for run in each if run.engine.dtype is dtype][-1] for each in runs]
         for name, wrong in faults().items():
             with patch("torch.nn.functional.linear", lambda x, w, _, wrong=wrong: wrong(x, w)):
                 found = [judge(leader, model.verify(leader)).verdict for leader in leaders]
-            yield Figure(f"{dtype}, {name}", found.count(Verdict.FAULT), f"of {len(found)} caught")
+            yield Figure(
+                f"{dtype}, {name}", found.count(DriftVerdict.FAULT), f"of {len(found)} caught"
+            )
 
 
 def figures() -> Iterator[Figure]:

@@ -14,7 +14,7 @@ from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gemmwatch.journal.storage import FORMAT, Journal, Run, Setup
+from gemmwatch.journal.storage import FORMAT, Configuration, Journal, Run
 from gemmwatch.records.record import (
     Fault,
     Kind,
@@ -94,7 +94,9 @@ def _run(night: int) -> Run:
     day = date(2023, 1, 1) + timedelta(days=night)
     name, moment = f"2.0.0.dev{day:%Y%m%d}", f"{day}T12:00:00+00:00"
     platform = replace(_PLATFORM, version=name)
-    return Run(moment, "made-up", "cpu-nightly", name, moment, "", "", Setup(1, 1, {}), platform)
+    return Run(
+        moment, "made-up", "cpu-nightly", name, moment, "", "", Configuration(1, 1, {}), platform
+    )
 
 
 def _record(case: int, progress: float, rng: random.Random) -> Record:

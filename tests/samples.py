@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gemmwatch.journal.storage import Run, Setup
+from gemmwatch.journal.storage import Configuration, Run
 from gemmwatch.records.record import Fault, Kind, Platform, Record, Role, Scale, Status, Timing
 
 CASE = "linear:m=1,n=8,k=8,dtype=fp32"
@@ -20,7 +20,7 @@ def run(build="1.0", started="2026-01-01T00:00:00.000+00:00", **changes):
         released="",
         commit=f"v{build}",
         repository="",
-        setup=Setup(1, 1, {}),
+        setup=Configuration(1, 1, {}),
         platform=replace(PLATFORM, version=build),
     )
     return replace(plain, **changes)

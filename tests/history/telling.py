@@ -3,7 +3,7 @@
 from gemmwatch.history.overview import summarise
 from gemmwatch.history.topics import Topics
 from gemmwatch.history.tracks import tracks_of
-from gemmwatch.journal.storage import Setup
+from gemmwatch.journal.storage import Configuration
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.output.history import cell_text, change_text
 from gemmwatch.suite.reports import Report
@@ -20,7 +20,7 @@ REPORT = Report(
     backend="mlx",
     first_good="1.5",
 )
-OTHER_SETUP = Setup(2, 1, {})
+OTHER_SETUP = Configuration(2, 1, {})
 
 
 def track_of(journal):

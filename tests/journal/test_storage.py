@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import samples
 from gemmwatch.errors import CannotRun
-from gemmwatch.journal.storage import FORMAT, Journal, Setup
+from gemmwatch.journal.storage import FORMAT, Configuration, Journal
 from gemmwatch.privacy import scrub
 from gemmwatch.records.record import Record, Status, to_json
 
@@ -113,7 +113,7 @@ def test_the_later_run_wins_but_only_within_one_setup(tmp_path):
     journal, _ = journal_in(tmp_path)
     journal.writer(samples.run(started="2026-01-02T00:00:00"))(samples.timed(2.0))
     journal.writer(samples.run(started="2026-01-01T00:00:00"))(samples.timed(1.0))
-    journal.writer(samples.run(setup=Setup(2, 1, {})))(samples.timed(3.0))
+    journal.writer(samples.run(setup=Configuration(2, 1, {})))(samples.timed(3.0))
     assert sorted(record.timing.median for record in records_in(journal)) == [2.0, 3.0]
 
 

@@ -37,7 +37,7 @@ def check(
     from gemmwatch.output import terminal
     from gemmwatch.progress import StderrProgress
 
-    choice = target.Choice(backend, host, build, python)
+    choice = target.TargetOptions(backend, host, build, python)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
     selection = Selection(options.subjects(cases, case_files, op), production, huge, fuzz, seed)

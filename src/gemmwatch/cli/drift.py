@@ -11,7 +11,7 @@ from gemmwatch.cli.drift_kernels import kernels
 from gemmwatch.errors import CannotRun, unknown
 
 if TYPE_CHECKING:
-    from gemmwatch.commands.drift.local import Setup
+    from gemmwatch.commands.drift.local import ModelOptions
     from gemmwatch.oracle.formats import Dtype
 
 drift = typer.Typer(
@@ -201,9 +201,11 @@ def _dtype(name: str | None) -> "Dtype | None":
     return None if name is None else Dtype(name)
 
 
-def _setup(model: str, backend: str | None, dtype: str | None, workaround: str | None) -> "Setup":
-    from gemmwatch.commands.drift.local import Setup
+def _setup(
+    model: str, backend: str | None, dtype: str | None, workaround: str | None
+) -> "ModelOptions":
+    from gemmwatch.commands.drift.local import ModelOptions
     from gemmwatch.commands.drift.models import require_library
 
     patch = options.suite(None, workaround).workaround
-    return Setup(model, require_library(backend), _dtype(dtype), patch)
+    return ModelOptions(model, require_library(backend), _dtype(dtype), patch)

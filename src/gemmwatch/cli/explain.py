@@ -37,7 +37,10 @@ def explain(
     from gemmwatch.suite.location import results_folder, suite_root
     from gemmwatch.suite.workarounds import built_in
 
-    choice, (subject,) = target.Choice(backend, host, build, python), options.subjects([case])
+    choice, (subject,) = (
+        target.TargetOptions(backend, host, build, python),
+        options.subjects([case]),
+    )
     script, report = paths = out / explanation.SCRIPT, out / explanation.REPORT
     signed_files.require_replaceable(paths)
     root, progress = suite_root(), StderrProgress()

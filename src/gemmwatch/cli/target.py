@@ -34,7 +34,7 @@ class Opened:
 
 
 @dataclass(frozen=True)
-class Choice:
+class TargetOptions:
     """Making one checks the options, and starts nothing."""
 
     backend: str | None = None

@@ -36,7 +36,7 @@ def workarounds(
     from gemmwatch.suite.workaround_results import Verdict
     from gemmwatch.suite.workarounds import built_in, find_workaround
 
-    choice = target.Choice(backend, host, build, python)
+    choice = target.TargetOptions(backend, host, build, python)
     options.require_outputs([json], *case_files or (), *workaround or (), build)
     options.require_machine_name(machine)
     given, progress = options.subjects(cases, case_files, op), StderrProgress()

@@ -38,7 +38,7 @@ _HUGE = 1e15
 
 
 @dataclass(frozen=True)
-class Setup:
+class Configuration:
     """All that could move a result, apart from the build and the machine."""
 
     judge: int
@@ -52,7 +52,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Point:
+class SeriesPoint:
     """One build on one machine. Runs that share a point share their records."""
 
     machine: str
@@ -73,7 +73,7 @@ class Run:
     commit: str
     """Upstream's commit, or its tag if the package does not know the commit."""
     repository: str
-    setup: Setup
+    setup: Configuration
     platform: Platform
     depth: int = 0
     """Of a build from source, its commit's place on the tracked branch, from 1."""
@@ -86,8 +86,10 @@ class Run:
     """Why the earlier records of this point no longer hold for the machine, if they do not."""
 
     @property
-    def point(self) -> Point:
-        return Point(self.machine, self.host, self.platform.package, self.build, self.setup.label)
+    def point(self) -> SeriesPoint:
+        return SeriesPoint(
+            self.machine, self.host, self.platform.package, self.build, self.setup.label
+        )
 
     @cached_property
     def order(self) -> Order:
@@ -103,7 +105,10 @@ class Run:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Run":
-        typed = {"setup": Setup(**data["setup"]), "platform": Platform.from_json(data["platform"])}
+        typed = {
+            "setup": Configuration(**data["setup"]),
+            "platform": Platform.from_json(data["platform"]),
+        }
         return cls(**{**data, **typed})
 
 
@@ -129,9 +134,9 @@ class Entry:
         return self.load()
 
 
-def by_point(entries: Iterable[Entry]) -> dict[Point, Measured]:
+def by_point(entries: Iterable[Entry]) -> dict[SeriesPoint, Measured]:
     """From entries in the order of their start."""
-    found: dict[Point, Measured] = {}
+    found: dict[SeriesPoint, Measured] = {}
     for entry in entries:
         point = entry.run.point
         records = found[point].records if point in found else {}
@@ -158,7 +163,9 @@ class Journal:
         found = (entry for path in self.files() for entry in self._entries_in(path))
         return sorted(found, key=lambda entry: entry.run.started)
 
-    def read(self, wanted: Callable[[Point], bool] = lambda point: True) -> dict[Point, Measured]:
+    def read(
+        self, wanted: Callable[[SeriesPoint], bool] = lambda point: True
+    ) -> dict[SeriesPoint, Measured]:
         return by_point(entry for entry in self.entries() if wanted(entry.run.point))
 
     def require_writable(self) -> None:

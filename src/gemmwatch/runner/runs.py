@@ -10,19 +10,19 @@ from gemmwatch.builds.environments import pins
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.upstream import upstream_ref
 from gemmwatch.devices.machine import machine_name
-from gemmwatch.journal.storage import JUDGE, TIMER, Point, Run, Setup
+from gemmwatch.journal.storage import JUDGE, TIMER, Configuration, Run, SeriesPoint
 from gemmwatch.records.record import Platform
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.workarounds import Workaround
 
 
-def setup_of(host: Host, build: Build | None = None) -> Setup:
-    return Setup(JUDGE, TIMER, pins(host, build))
+def setup_of(host: Host, build: Build | None = None) -> Configuration:
+    return Configuration(JUDGE, TIMER, pins(host, build))
 
 
 def point_of(
     catalogue: Catalogue, build: Build, platform: Platform | None = None, machine: str | None = None
-) -> Point:
+) -> SeriesPoint:
     """Where the journal keeps a build's records. It needs no worker, and so no install.
 
     Only a host that runs on a GPU without declaring `gpu` needs `platform` to name its machine.
@@ -30,7 +30,7 @@ def point_of(
     host = catalogue.host
     device = platform.device if platform and not host.gpu else catalogue.device.name
     setup = setup_of(host, build).label
-    return Point(machine or machine_name(device), host.name, host.package, build.name, setup)
+    return SeriesPoint(machine or machine_name(device), host.name, host.package, build.name, setup)
 
 
 def run_of(

@@ -11,7 +11,7 @@ import samples
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.commands.drift.kernels.comparison import compare_sides
 from gemmwatch.commands.drift.kernels.output import as_json, as_text
-from gemmwatch.commands.drift.kernels.sources import Side, read_sides
+from gemmwatch.commands.drift.kernels.sources import BuildRecords, read_sides
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal.storage import Journal
 from gemmwatch.worker.serve import measure
@@ -27,7 +27,7 @@ def side(*ids, linear=LINEAR, backend="torch-cpu"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.nn.functional, "linear", linear)
         records = {id: measure(opened, id, 0, lambda: None)[0] for id in ids or [CASE]}
-    return Side(backend, opened.describe(), records)
+    return BuildRecords(backend, opened.describe(), records)
 
 
 def exactly(x, w, b):

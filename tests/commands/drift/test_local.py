@@ -10,19 +10,19 @@ from drift_samples import wrong_linear
 from gemmwatch.commands.drift import local, models
 from gemmwatch.commands.drift.checkpoint import Checkpoint
 from gemmwatch.commands.drift.decoding import rank
-from gemmwatch.commands.drift.local import LocalModel, Setup
+from gemmwatch.commands.drift.local import LocalModel, ModelOptions
 from gemmwatch.commands.drift.matching import require_comparable
 from gemmwatch.commands.drift.recording import ModelFacts, Prompt, Token
-from gemmwatch.commands.drift.verdict import Verdict, judge
+from gemmwatch.commands.drift.verdict import DriftVerdict, judge
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
 
 QUESTION = Prompt("Why is the sky blue?", chat=True)
-RIGHT = (Verdict.IDENTICAL, Verdict.NEAR_TIE)
+RIGHT = (DriftVerdict.IDENTICAL, DriftVerdict.NEAR_TIE)
 
 
 def model(folder, backend="torch-cpu", dtype=None):
-    return LocalModel(Setup(str(folder), backend, dtype))
+    return LocalModel(ModelOptions(str(folder), backend, dtype))
 
 
 @pytest.fixture(scope="module")
@@ -66,21 +66,25 @@ def test_mlx_follows_torch_within_rounding(tiny, dtype):
 
 @pytest.mark.parametrize("backend", ["torch-cpu", "mlx"])
 def test_every_way_of_batching_agrees(tiny, backend):
-    decoded, *others = local.rebatch(Setup(str(tiny), backend, Dtype.FP32), QUESTION, 24, (5, 32))
+    decoded, *others = local.rebatch(
+        ModelOptions(str(tiny), backend, Dtype.FP32), QUESTION, 24, (5, 32)
+    )
     drifts = [judge(decoded, other) for other in others]
-    assert [(d.verdict, len(d.positions)) for d in drifts] == [(Verdict.IDENTICAL, 24)] * 3
+    assert [(d.verdict, len(d.positions)) for d in drifts] == [(DriftVerdict.IDENTICAL, 24)] * 3
 
 
 def test_chunks_that_would_not_split_the_text_are_refused(tiny):
     with pytest.raises(CannotRun, match="one chunk at either size"):
-        local.rebatch(Setup(str(tiny)), QUESTION, 8, (512, 2048))
+        local.rebatch(ModelOptions(str(tiny)), QUESTION, 8, (512, 2048))
 
 
 def test_a_quantised_model_is_judged_against_itself_only(tiny, leader, tmp_path):
     from mlx_lm import convert
 
     convert(str(tiny), str(tmp_path / "q4"), quantize=True, q_group_size=32)
-    decoded, batched, *_ = local.rebatch(Setup(str(tmp_path / "q4"), "mlx"), QUESTION, 16, (4, 8))
+    decoded, batched, *_ = local.rebatch(
+        ModelOptions(str(tmp_path / "q4"), "mlx"), QUESTION, 16, (4, 8)
+    )
     assert judge(decoded, batched).verdict in RIGHT
     with pytest.raises(CannotRun, match="different weights"):
         require_comparable(leader, decoded)

@@ -15,11 +15,11 @@ import pytest
 
 from drift_samples import logits, noisy, recording, word
 from gemmwatch.commands.drift import replies
-from gemmwatch.commands.drift.local import LocalModel, Setup
+from gemmwatch.commands.drift.local import LocalModel, ModelOptions
 from gemmwatch.commands.drift.matching import require_comparable
 from gemmwatch.commands.drift.recording import Prompt, Token
 from gemmwatch.commands.drift.server import Server
-from gemmwatch.commands.drift.verdict import Verdict, judge
+from gemmwatch.commands.drift.verdict import DriftVerdict, judge
 from gemmwatch.errors import CannotRun
 
 QUESTION = Prompt("Why?", chat=True)
@@ -48,10 +48,10 @@ def mlx_server(tiny):
 def test_torch_follows_a_real_server_within_rounding(mlx_server, tiny, chat):
     served = Server(mlx_server, str(tiny), None, "", 120).decode(Prompt("Why?", chat), 40)
     assert (served.model.name, served.steps.data().decode()) == ("tiny", served.text)
-    followed = LocalModel(Setup(str(tiny), "torch-cpu")).follow(served)
+    followed = LocalModel(ModelOptions(str(tiny), "torch-cpu")).follow(served)
     require_comparable(served, followed)
     drift = judge(served, followed)
-    assert drift.verdict in (Verdict.IDENTICAL, Verdict.NEAR_TIE)
+    assert drift.verdict in (DriftVerdict.IDENTICAL, DriftVerdict.NEAR_TIE)
     assert len(drift.positions) == 40
 
 
@@ -174,13 +174,13 @@ def unspaced(id):
 def test_a_server_that_follows_is_judged_by_its_scores(serve, form):
     values = logits(16)
     drift = compared(serve(model(values, **form)), recording(values), follow=True)
-    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert (drift.verdict, len(drift.positions)) == (DriftVerdict.IDENTICAL, 16)
     assert drift.b.text.replace(" ", "") == drift.a.text.replace(" ", "")
 
     wrong = noisy(values, 2)
     wrong[np.arange(16), values.argmax(axis=1)] += 8  # the same text, from other logits
     drift = compared(serve(model(wrong, **form)), recording(values), follow=True)
-    assert drift.verdict is Verdict.FAULT
+    assert drift.verdict is DriftVerdict.FAULT
 
 
 @pytest.mark.parametrize("follow", [False, True])
@@ -190,7 +190,7 @@ def test_a_server_that_follows_is_judged_by_its_scores(serve, form):
 def test_a_default_penalty_is_turned_off(serve, penalty, follow):
     values = logits(16)
     drift = compared(serve(model(values, penalty)), recording(values), follow)
-    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert (drift.verdict, len(drift.positions)) == (DriftVerdict.IDENTICAL, 16)
 
 
 @pytest.mark.parametrize("extra", [[], ["repetition_penalty"]])
@@ -206,7 +206,7 @@ def test_a_server_that_refuses_unknown_parameters_gets_all_that_it_knows(serve, 
         return model(values)(body, headers)
 
     drift = compared(serve(answer), recording(values), follow=True)
-    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert (drift.verdict, len(drift.positions)) == (DriftVerdict.IDENTICAL, 16)
     assert all(body.keys() == known for body in bodies[-16:])
 
 
@@ -223,10 +223,10 @@ def test_two_tokens_with_one_text_are_no_fault(serve, twins, follow):
         return word(first if id == second else id)
 
     drift = compared(serve(model(values, spell=spell)), recording(values), follow)
-    assert drift.verdict is Verdict.IDENTICAL
+    assert drift.verdict is DriftVerdict.IDENTICAL
     assert drift.positions == tuple(at for at in range(16) if at != 5)
     by_id = compared(serve(model(values, spell=spell, by_id=True)), recording(values), True)
-    assert (by_id.verdict, len(by_id.positions)) == (Verdict.IDENTICAL, 16)
+    assert (by_id.verdict, len(by_id.positions)) == (DriftVerdict.IDENTICAL, 16)
 
 
 @pytest.mark.parametrize("chat", [True, False])
@@ -272,7 +272,7 @@ def test_a_busy_server_does_not_lose_what_was_followed(serve, pauses):
         return model(values)(body, headers)
 
     drift = compared(serve(answer), recording(values), follow=True)
-    assert (drift.verdict, len(drift.positions)) == (Verdict.IDENTICAL, 16)
+    assert (drift.verdict, len(drift.positions)) == (DriftVerdict.IDENTICAL, 16)
     assert pauses == [7, pytest.approx(55, abs=5), 2, 4, 8, 16]
 
 

@@ -6,7 +6,7 @@ import samples
 from gemmwatch.commands.explain import history
 from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.commands.explain.wording import builds, effect
-from gemmwatch.journal.storage import Measured, Setup
+from gemmwatch.journal.storage import Configuration, Measured
 from gemmwatch.records.record import Kind, Record, Status
 
 OK, BAD = Record(samples.CASE, Status.OK), samples.wrong()
@@ -43,7 +43,7 @@ def test_a_build_with_another_failure_is_not_called_good():
 @pytest.mark.parametrize(
     "change",
     [
-        {"setup": Setup(2, 1, {})},
+        {"setup": Configuration(2, 1, {})},
         {"platform": replace(samples.PLATFORM, device="Another CPU")},
         {"machine": "another"},
     ],

@@ -8,7 +8,7 @@ from asv.results import compute_stats, iter_results
 import samples
 from asv_site import Site
 from gemmwatch.commands.publish.asv_export import export
-from gemmwatch.journal.storage import Measured, Setup
+from gemmwatch.journal.storage import Configuration, Measured
 from gemmwatch.records.record import Record, Role, Status
 
 STEP = "nvfp4:m=4,n=32,k=64,dtype=fp32,quantized=w"
@@ -44,7 +44,7 @@ def test_adding_an_older_build_keeps_every_point_in_version_order(site):
 
 def test_a_break_is_a_regression_but_a_change_of_setup_or_driver_is_not(site):
     for minor in range(8):
-        run = samples.run(f"1.{minor}", setup=Setup(1, 1 + (minor >= 4), {}))
+        run = samples.run(f"1.{minor}", setup=Configuration(1, 1 + (minor >= 4), {}))
         append = site.journal.writer(
             replace(run, platform=replace(run.platform, driver=str(minor)))
         )

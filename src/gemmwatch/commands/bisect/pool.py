@@ -9,7 +9,7 @@ from threading import Thread
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.errors import CannotRun
-from gemmwatch.journal.storage import Entry, Journal, Point, Run
+from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Record
 from gemmwatch.runner.lanes import measure_all
@@ -140,7 +140,7 @@ class Lab:
         found = sorted(records, key=lambda record: record.failed)
         return {r.id: r for r in found if r.patch == patch and not r.infra}
 
-    def _entries_at(self, point: Point) -> list[Entry]:
+    def _entries_at(self, point: SeriesPoint) -> list[Entry]:
         return [entry for entry in self._history if entry.run.point == point]
 
     @cached_property

@@ -14,7 +14,7 @@ _LONGEST_CHARACTER = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class AlignedScores:
     """One recording at the shared positions."""
 
     positions: Array
@@ -25,13 +25,13 @@ class Side:
 
 @dataclass(frozen=True)
 class Alignment:
-    a: Side
-    b: Side
+    a: AlignedScores
+    b: AlignedScores
     whole: bool
     """The tokens are known to be the same until one recording ends."""
 
 
-def forks(a: Side, b: Side) -> Array:
+def forks(a: AlignedScores, b: AlignedScores) -> Array:
     """The rows at which the two are known to choose differently."""
     first, second = a.keys[:, 0], b.keys[:, 0]
     return np.flatnonzero((first != second) & (first != NAMELESS) & (second != NAMELESS))
@@ -48,7 +48,7 @@ def align(a: Recording, b: Recording) -> Alignment:
         repeated = (top[:, :, None] == top[:, None, :]).sum(axis=2) > 1
         repeated[:, 0] = False
         top[repeated & (top != NOBODY)] = NAMELESS
-        sides.append(Side(positions, top, steps.scores[positions]))
+        sides.append(AlignedScores(positions, top, steps.scores[positions]))
     return Alignment(sides[0], sides[1], whole)
 
 

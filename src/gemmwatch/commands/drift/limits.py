@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gemmwatch.commands.drift.alignment import NAMELESS, Side, forks
+from gemmwatch.commands.drift.alignment import NAMELESS, AlignedScores, forks
 from gemmwatch.commands.drift.recording import NOBODY, Engine
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.words import Word
@@ -62,14 +62,14 @@ def unit(engine: Engine) -> float:
     return _TF32_UNIT if engine.tf32 or engine.served else _FP32_UNIT
 
 
-def growth(side: Side, engine: Engine) -> Array:
+def growth(side: AlignedScores, engine: Engine) -> Array:
     """At each position, the factor by which this side's logits are too large to count as small."""
     sizes = _hidden_sizes(side, engine) if engine.served else np.abs(side.scores[:, 0])
     factors: Array = np.maximum(sizes / _SMALL_LOGITS, 1)
     return factors
 
 
-def _hidden_sizes(side: Side, engine: Engine) -> Array:
+def _hidden_sizes(side: AlignedScores, engine: Engine) -> Array:
     """Log-probabilities hide the size of logits, but their gaps are multiples of its spacing."""
     gaps = np.where(side.keys == NOBODY, 0, side.scores[:, :1] - side.scores)
     telling = gaps.any(axis=1)
@@ -80,7 +80,7 @@ def _hidden_sizes(side: Side, engine: Engine) -> Array:
     return np.where(telling, sizes, sizes.max(initial=0))
 
 
-def _surplus(side: Side, other: Side) -> Array:
+def _surplus(side: AlignedScores, other: AlignedScores) -> Array:
     """For each candidate, the least by which its score exceeds its score on the other side.
 
     One that the other side does not list is at most as good as the last there, or as one there
@@ -95,7 +95,7 @@ def _surplus(side: Side, other: Side) -> Array:
         return np.where(side.keys >= 0, side.scores - theirs, -np.inf)
 
 
-def read(a: Side, b: Side, units: Array, logits: bool) -> list[Reading]:
+def read(a: AlignedScores, b: AlignedScores, units: Array, logits: bool) -> list[Reading]:
     """`units` has one for each position. With `logits`, neither side has log-probabilities."""
     over, under = _surplus(a, b), _surplus(b, a)
     shifts = np.maximum(over.max(axis=1) + under.max(axis=1), 0)

@@ -21,7 +21,7 @@ Decoded = Iterable[tuple[int, Ranking]]
 
 
 @dataclass(frozen=True)
-class Setup:
+class ModelOptions:
     model: str
     backend: str | None = None
     dtype: Dtype | None = None
@@ -31,7 +31,7 @@ class Setup:
 class LocalModel:
     """Loads its weights last, so that bad input is refused without that wait."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ModelOptions) -> None:
         self._setup = setup
         if setup.workaround:
             apply_patch(setup.workaround.path)
@@ -106,15 +106,17 @@ class LocalModel:
         return Recording(self._facts, self._engine, prompt, Steps.of(steps), text, stopped, forced)
 
 
-def decode(setup: Setup, prompt: Prompt, tokens: int, chunk: int) -> Recording:
+def decode(setup: ModelOptions, prompt: Prompt, tokens: int, chunk: int) -> Recording:
     return LocalModel(setup).decode(prompt, tokens, chunk)
 
 
-def follow(setup: Setup, leader: Recording, tokens: int | None, chunk: int) -> Recording:
+def follow(setup: ModelOptions, leader: Recording, tokens: int | None, chunk: int) -> Recording:
     return LocalModel(setup).follow(leader, tokens, chunk)
 
 
-def rebatch(setup: Setup, prompt: Prompt, tokens: int, chunks: Sequence[int]) -> list[Recording]:
+def rebatch(
+    setup: ModelOptions, prompt: Prompt, tokens: int, chunks: Sequence[int]
+) -> list[Recording]:
     """One text token by token, in one pass, and in chunks of each size."""
     model = LocalModel(setup)
     decoded = model.decode(prompt, tokens)

@@ -19,15 +19,15 @@ from gemmwatch.oracle.formats import Dtype
 from gemmwatch.words import printable
 
 
-class _Library(NamedTuple):
+class _ModelLibrary(NamedTuple):
     module: str
     adapter: str
     extra: str
 
 
 _LIBRARIES = {
-    "torch": _Library("transformers", "torch_model", "drift-torch"),
-    "mlx": _Library("mlx_lm", "mlx_model", "drift-mlx"),
+    "torch": _ModelLibrary("transformers", "torch_model", "drift-torch"),
+    "mlx": _ModelLibrary("mlx_lm", "mlx_model", "drift-mlx"),
 }
 _FILES = [WEIGHTS, "*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt"]
 

@@ -7,7 +7,14 @@ from gemmwatch.commands.drift import limits
 from gemmwatch.commands.drift.limits import Measure, Reading
 from gemmwatch.commands.drift.recording import Recording
 from gemmwatch.commands.drift.spelling import quoted
-from gemmwatch.commands.drift.verdict import Choice, Doubt, Drift, Fork, TextFork, Verdict
+from gemmwatch.commands.drift.verdict import (
+    Doubt,
+    DriftVerdict,
+    Fork,
+    ForkSide,
+    RecordingComparison,
+    TextFork,
+)
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.output.tables import aligned
 from gemmwatch.output.wording import count
@@ -65,23 +72,23 @@ def _excerpt(text: str) -> str:
     return quoted(text[: 2 * _BEFORE]) + ("..." if len(text) > 2 * _BEFORE else "")
 
 
-def comparison(drift: Drift, names: Sequence[str]) -> str:
+def comparison(drift: RecordingComparison, names: Sequence[str]) -> str:
     sides = zip("AB", names, (drift.a, drift.b), strict=True)
     heading = [f"{side}  {printable(name)}: {describe(each)}" for side, name, each in sides]
-    advice = [_INDENT + line for line in _NEXT] if drift.verdict is Verdict.FAULT else []
+    advice = [_INDENT + line for line in _NEXT] if drift.verdict is DriftVerdict.FAULT else []
     return "\n".join([*heading, "", *_body(drift), *advice])
 
 
-def batching(drifts: dict[str, Drift]) -> str:
+def batching(drifts: dict[str, RecordingComparison]) -> str:
     lines = [describe(next(iter(drifts.values())).a)]
     for title, drift in drifts.items():
         lines += ["", f"== {title}", "", *_body(drift)]
-    if any(drift.verdict is Verdict.FAULT for drift in drifts.values()):
+    if any(drift.verdict is DriftVerdict.FAULT for drift in drifts.values()):
         lines += ["", *_NEXT]
     return "\n".join(lines)
 
 
-def _body(drift: Drift) -> list[str]:
+def _body(drift: RecordingComparison) -> list[str]:
     lines = []
     if isinstance(drift.fork, Fork):
         lines += [*_fork(drift.fork, drift), ""]
@@ -91,7 +98,7 @@ def _body(drift: Drift) -> list[str]:
         rows = [["in logits", "found", "limit", ""]]
         rows += [_reading(reading, drift) for reading in drift.readings]
         lines += [*aligned(rows, left=[0, 3]), ""]
-    label = "NO VERDICT" if drift.verdict is Verdict.NONE else drift.verdict.upper()
+    label = "NO VERDICT" if drift.verdict is DriftVerdict.NONE else drift.verdict.upper()
     return [*lines, *_said(label, [*_findings(drift), *_caveats(drift)])]
 
 
@@ -109,7 +116,7 @@ def _number(value: float) -> str:
     return f"{value:.3g}" if abs(value) < 0.01 else f"{value:.3f}"
 
 
-def _fork(fork: Fork, drift: Drift) -> list[str]:
+def _fork(fork: Fork, drift: RecordingComparison) -> list[str]:
     names = [quoted(choice.token.data) for choice in fork.choices]
     if names[0] == names[1] or '""' in names:
         names = [f"{name} (id {c.token.id})" for name, c in zip(names, fork.choices, strict=True)]
@@ -136,7 +143,7 @@ def _text_fork(fork: TextFork) -> list[str]:
     ]
 
 
-def _reading(reading: Reading, drift: Drift) -> list[str]:
+def _reading(reading: Reading, drift: RecordingComparison) -> list[str]:
     notes = ["BEYOND"] if reading.beyond else []
     word = "from" if reading.measure in (Measure.MEAN, Measure.LEVEL) else "at"
     notes.append(f"{word} token {drift.positions[reading.row] + 1:,}")
@@ -153,7 +160,7 @@ def _broken(side: str, recording: Recording) -> list[str]:
     return lines
 
 
-def _findings(drift: Drift) -> list[str]:
+def _findings(drift: RecordingComparison) -> list[str]:
     sides = {"A": drift.a, "B": drift.b}
     if broken := [_broken(name, side) for name, side in sides.items() if len(side.steps.broken)]:
         return list(dict.fromkeys(line for lines in broken for line in lines))
@@ -167,7 +174,7 @@ def _findings(drift: Drift) -> list[str]:
     chosen = f"the choice differs at {drift.forks:,} of {compared}"
     if not drift.forks:
         chosen = f"the same token at {'all ' if len(drift.positions) > 1 else ''}{compared}"
-    if drift.verdict is Verdict.FAULT:
+    if drift.verdict is DriftVerdict.FAULT:
         return [
             f"{chosen}, {'and' if drift.forks else 'but'} logits differ by more than {rounding}"
         ]
@@ -176,17 +183,17 @@ def _findings(drift: Drift) -> list[str]:
     return [f"{chosen}, and logits differ by no more than {rounding}"]
 
 
-def _caveats(drift: Drift) -> list[str]:
+def _caveats(drift: RecordingComparison) -> list[str]:
     a, b, lines = drift.a, drift.b, []
     if not drift.positions:
         return []
     rest = min(len(a.steps), len(b.steps)) - drift.positions[-1] - 1
-    if rest > 0 and drift.fork and drift.verdict is not Verdict.FAULT:
+    if rest > 0 and drift.fork and drift.verdict is not DriftVerdict.FAULT:
         lines.append("past the fork the texts differ; record B with --follow A to compare it all")
     elif not (drift.fork or (a.stopped and b.stopped)):
         first, second = len(a.steps.data()), len(b.steps.data())
         lines += [f"{'A' if first > second else 'B'} goes on beyond that"] * (first != second)
-    if drift.verdict is Verdict.FAULT:
+    if drift.verdict is DriftVerdict.FAULT:
         if a.engine.served or b.engine.served:
             lines.append(
                 "a server does not show its weights: another quantisation or chat template "
@@ -201,7 +208,7 @@ def _caveats(drift: Drift) -> list[str]:
     return lines
 
 
-def as_json(drift: Drift) -> dict[str, Any]:
+def as_json(drift: RecordingComparison) -> dict[str, Any]:
     return {
         "verdict": drift.verdict,
         "doubt": drift.doubt,
@@ -225,7 +232,7 @@ def as_json(drift: Drift) -> dict[str, Any]:
 
 
 def _fork_json(fork: Fork | TextFork) -> dict[str, Any]:
-    def side(choice: Choice) -> dict[str, Any]:
+    def side(choice: ForkSide) -> dict[str, Any]:
         text = choice.token.data.decode(errors="backslashreplace")
         scores = {"score": choice.score, "rival": choice.rival, "gap": choice.gap}
         return {"text": text, "id": choice.token.id, **scores}

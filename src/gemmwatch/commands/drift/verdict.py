@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gemmwatch.commands.drift import limits
-from gemmwatch.commands.drift.alignment import Alignment, Side, align, forks
+from gemmwatch.commands.drift.alignment import AlignedScores, Alignment, align, forks
 from gemmwatch.commands.drift.limits import Reading
 from gemmwatch.commands.drift.recording import NOBODY, Recording, Token
 from gemmwatch.commands.drift.spelling import shared_length
@@ -15,7 +15,7 @@ from gemmwatch.words import Word
 _FP8_UNIT = 2.0**-4
 
 
-class Verdict(Word):
+class DriftVerdict(Word):
     IDENTICAL = "identical"
     NEAR_TIE = "near-tie"
     FAULT = "fault"
@@ -23,7 +23,7 @@ class Verdict(Word):
 
     @property
     def exit_code(self) -> int:
-        return {Verdict.FAULT: 1, Verdict.NONE: 2}.get(self, 0)
+        return {DriftVerdict.FAULT: 1, DriftVerdict.NONE: 2}.get(self, 0)
 
 
 class Doubt(Word):
@@ -37,7 +37,7 @@ class Doubt(Word):
 
 
 @dataclass(frozen=True)
-class Choice:
+class ForkSide:
     """One side of a fork."""
 
     token: Token
@@ -52,7 +52,7 @@ class Choice:
 class Fork:
     position: int
     before: bytes
-    choices: tuple[Choice, Choice]
+    choices: tuple[ForkSide, ForkSide]
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ class TextFork:
 
 
 @dataclass(frozen=True)
-class Drift:
+class RecordingComparison:
     a: Recording
     b: Recording
-    verdict: Verdict
+    verdict: DriftVerdict
     fork: Fork | TextFork | None
     positions: tuple[int, ...]
     """Those of A that were compared."""
@@ -77,26 +77,28 @@ class Drift:
     doubt: Doubt | None
 
 
-def judge(a: Recording, b: Recording) -> Drift:
+def judge(a: Recording, b: Recording) -> RecordingComparison:
     found = _telling(align(a, b))
     rows = forks(found.a, found.b)
     fork = _fork(a, b, found, int(rows[0])) if len(rows) else _text_fork(a, b, found)
     readings, doubt = _weigh(a, b, found) if len(found.a.positions) else ([], None)
     if len(a.steps.broken) or len(b.steps.broken):
-        verdict, doubt = Verdict.FAULT, None
+        verdict, doubt = DriftVerdict.FAULT, None
     elif any(reading.beyond for reading in readings):
-        verdict = Verdict.NONE if doubt else Verdict.FAULT
+        verdict = DriftVerdict.NONE if doubt else DriftVerdict.FAULT
     elif isinstance(fork, TextFork):
         scored = len(a.steps) and len(b.steps)
-        verdict, doubt = Verdict.NONE, Doubt.UNSCORED_FORK if scored else Doubt.NO_LOGPROBS
+        verdict, doubt = DriftVerdict.NONE, Doubt.UNSCORED_FORK if scored else Doubt.NO_LOGPROBS
     else:
-        verdict = Verdict.NEAR_TIE if fork else Verdict.IDENTICAL
+        verdict = DriftVerdict.NEAR_TIE if fork else DriftVerdict.IDENTICAL
     same_bits = bool(readings) and all(
         np.array_equal(getattr(found.a, name), getattr(found.b, name))
         for name in ("keys", "scores")
     )
     positions = tuple(found.a.positions.tolist())
-    return Drift(a, b, verdict, fork, positions, len(rows), readings, same_bits, doubt)
+    return RecordingComparison(
+        a, b, verdict, fork, positions, len(rows), readings, same_bits, doubt
+    )
 
 
 def _telling(found: Alignment) -> Alignment:
@@ -106,7 +108,9 @@ def _telling(found: Alignment) -> Alignment:
     forked = forks(found.a, found.b)
     kept[forked] = (gap_a | gap_b)[forked]
     kept &= ~np.isnan(found.a.scores + found.b.scores).any(axis=1)
-    a, b = (Side(s.positions[kept], s.keys[kept], s.scores[kept]) for s in (found.a, found.b))
+    a, b = (
+        AlignedScores(s.positions[kept], s.keys[kept], s.scores[kept]) for s in (found.a, found.b)
+    )
     return replace(found, a=a, b=b)
 
 
@@ -137,11 +141,11 @@ def _weigh(a: Recording, b: Recording, found: Alignment) -> tuple[list[Reading],
 
 
 def _fork(a: Recording, b: Recording, found: Alignment, row: int) -> Fork:
-    def choice(recording: Recording, side: Side, other: Side) -> Choice:
+    def choice(recording: Recording, side: AlignedScores, other: AlignedScores) -> ForkSide:
         (token, score), *rest = recording.steps.candidates(side.positions[row])
         rival = side.scores[row][side.keys[row] == other.keys[row, 0]]
         gap = score - rest[0][1] if rest else None
-        return Choice(token, score, float(rival[0]) if len(rival) else None, gap)
+        return ForkSide(token, score, float(rival[0]) if len(rival) else None, gap)
 
     position = int(found.a.positions[row])
     choices = choice(a, found.a, found.b), choice(b, found.b, found.a)

@@ -9,7 +9,7 @@ from gemmwatch.builds.build import Build
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.environments import Environment, prepare
 from gemmwatch.errors import CannotRun, PatchFailed
-from gemmwatch.journal.storage import Entry, Journal, Point, Run
+from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
 from gemmwatch.records.severity import is_lost
@@ -95,7 +95,9 @@ class Recorder:
                 outcome = self._measure(environment, session)
         return replace(outcome, seconds=time.monotonic() - start)
 
-    def _from_journal(self, build: Build, point: Point, history: list[Entry]) -> Outcome | None:
+    def _from_journal(
+        self, build: Build, point: SeriesPoint, history: list[Entry]
+    ) -> Outcome | None:
         """What is recorded of a build whose environment is gone, if that answers every job."""
         entries = self._entries_at(point, history)
         if not entries or _another_variant(build, (run := entries[-1].run).platform):
@@ -175,5 +177,5 @@ class Recorder:
             lost=_lost(records, run, history),
         )
 
-    def _entries_at(self, point: Point, entries: list[Entry]) -> list[Entry]:
+    def _entries_at(self, point: SeriesPoint, entries: list[Entry]) -> list[Entry]:
         return [] if self.again else [entry for entry in entries if entry.run.point == point]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gemmwatch.commands.drift.kernels.sources import Side
+from gemmwatch.commands.drift.kernels.sources import BuildRecords
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import last_case
@@ -60,7 +60,7 @@ class Drift:
         return max((output.ulps or 0 for output in self.outputs.values()), default=0)
 
 
-def compare_sides(first: Side, second: Side) -> list[Drift]:
+def compare_sides(first: BuildRecords, second: BuildRecords) -> list[Drift]:
     """Raises `CannotRun` if no case can be compared."""
     ids = dict.fromkeys([*first.records, *second.records])
     drifts = [_compare(id, (first.records.get(id), second.records.get(id))) for id in ids]

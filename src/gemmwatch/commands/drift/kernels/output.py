@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 from gemmwatch.commands.drift.kernels.comparison import LETTERS, Difference, Drift, Verdict
-from gemmwatch.commands.drift.kernels.sources import Side
+from gemmwatch.commands.drift.kernels.sources import BuildRecords
 from gemmwatch.ops.ids import last_case
 from gemmwatch.output import wording
 from gemmwatch.output.tables import aligned
@@ -28,8 +28,8 @@ _SAMPLED = [
 Item = TypeVar("Item", Drift, Record)
 
 
-def as_json(sides: Sequence[Side], drifts: Sequence[Drift]) -> dict[str, Any]:
-    def described(side: Side) -> dict[str, Any]:
+def as_json(sides: Sequence[BuildRecords], drifts: Sequence[Drift]) -> dict[str, Any]:
+    def described(side: BuildRecords) -> dict[str, Any]:
         return {
             "source": side.source,
             "workaround": side.workaround,
@@ -54,7 +54,9 @@ def as_json(sides: Sequence[Side], drifts: Sequence[Drift]) -> dict[str, Any]:
     }
 
 
-def as_text(sides: Sequence[Side], drifts: Sequence[Drift], reports: Sequence[Report]) -> str:
+def as_text(
+    sides: Sequence[BuildRecords], drifts: Sequence[Drift], reports: Sequence[Report]
+) -> str:
     """`drifts` is empty if there is one side."""
     named = dict(zip(LETTERS, sides, strict=False))
     where = {letter: f" on {letter}" * bool(drifts) for letter in named}
@@ -72,12 +74,12 @@ def as_text(sides: Sequence[Side], drifts: Sequence[Drift], reports: Sequence[Re
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 
 
-def _heading(side: Side) -> str:
+def _heading(side: BuildRecords) -> str:
     patched = f" under {side.workaround}" * bool(side.workaround)
     return f"{side.source}: {wording.heading(side.platform)}{patched}"
 
 
-def _switches(first: Side, second: Side) -> list[str]:
+def _switches(first: BuildRecords, second: BuildRecords) -> list[str]:
     """Those that differ; between backends nearly all would."""
     a, b = first.platform.switches, second.platform.switches
     return [
@@ -152,7 +154,7 @@ def _difference(output: Difference) -> str:
 
 
 def _failures(
-    side: Side, other: Side | None, where: str, reports: Sequence[Report]
+    side: BuildRecords, other: BuildRecords | None, where: str, reports: Sequence[Report]
 ) -> list[list[str]]:
     """Of the cases that both sides have."""
     records = [record for id, record in side.records.items() if not other or id in other.records]
@@ -174,12 +176,12 @@ def _failures(
     return blocks
 
 
-def _right(side: Side) -> dict[str, list[Record]]:
+def _right(side: BuildRecords) -> dict[str, list[Record]]:
     right = [record for record in side.records.values() if record.status is Status.OK]
     return _by_kernel(right, {record.id for record in right if record.emulated})
 
 
-def _varying(side: Side, where: str) -> list[str]:
+def _varying(side: BuildRecords, where: str) -> list[str]:
     rows = []
     for kernel, records in _right(side).items():
         varying = {r.id: r.fingerprint.varying for r in records if r.fingerprint}
@@ -190,7 +192,7 @@ def _varying(side: Side, where: str) -> list[str]:
     return aligned([head, *rows], left=[0, 2, 3]) if rows else []
 
 
-def _invariance(side: Side, where: str) -> list[str]:
+def _invariance(side: BuildRecords, where: str) -> list[str]:
     rows = [[f"Batch invariance{where}", "not invariant", "a row's bits change at M (cases)"]]
     scanned, examples = [], []
     for kernel, records in _right(side).items():

@@ -18,7 +18,7 @@ _UNREADABLE = f"holds no cases that this gemmwatch can read; {_WHAT}"
 
 
 @dataclass(frozen=True)
-class Side:
+class BuildRecords:
     source: str
     """A file, or MACHINE/HOST/BUILD."""
     platform: Platform
@@ -26,14 +26,16 @@ class Side:
     """By case id."""
     workaround: str = ""
 
-    def only(self, ops: Sequence[str]) -> "Side":
+    def only(self, ops: Sequence[str]) -> "BuildRecords":
         kept = {id: record for id, record in self.records.items() if record.op in ops}
         if not kept:
             raise CannotRun(f"{self.source} holds no case of {' or '.join(ops)}")
         return replace(self, records=kept)
 
 
-def read_sides(names: Sequence[str], folder: Path, warn: Callable[[str], None]) -> list[Side]:
+def read_sides(
+    names: Sequence[str], folder: Path, warn: Callable[[str], None]
+) -> list[BuildRecords]:
     """Each name is a file, or any of a machine, a host and a build, joined by slashes.
 
     Without a build it is the newest; of two machines or hosts, the newest that both have.
@@ -76,7 +78,7 @@ def _matching(name: str, entries: list[Entry], folder: Path) -> list[Entry]:
     return found
 
 
-def _newest(entries: list[Entry]) -> Side:
+def _newest(entries: list[Entry]) -> BuildRecords:
     run = max((entry.run for entry in entries), key=lambda run: (run.order, run.started))
     measured = by_point(entry for entry in entries if entry.run.point == run.point)[run.point]
     return _side("/".join(_words(run)), run.platform, measured.records.values())
@@ -91,7 +93,7 @@ class _OneFile(Journal):
         return [self._path]
 
 
-def _read_file(path: Path, warn: Callable[[str], None]) -> Side:
+def _read_file(path: Path, warn: Callable[[str], None]) -> BuildRecords:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise CannotRun(f"{path} is larger than {_LARGEST_FILE >> 20} MiB; {_WHAT}")
@@ -116,7 +118,7 @@ def _read_file(path: Path, warn: Callable[[str], None]) -> Side:
     return _side(str(path), platform, records)
 
 
-def _side(source: str, platform: Platform, records: Iterable[Record]) -> Side:
+def _side(source: str, platform: Platform, records: Iterable[Record]) -> BuildRecords:
     """The stock kernels, unless all ran under a workaround. A failure outranks a case's passes."""
     ordered = sorted(records, key=lambda record: record.failed)
     if not (_is_typed(platform, Platform) and all(map(_is_sound, ordered))):
@@ -125,7 +127,7 @@ def _side(source: str, platform: Platform, records: Iterable[Record]) -> Side:
     kept = {record.id: record for record in ordered if record.workaround == workaround}
     if not any(record.fingerprint or record.failed for record in kept.values()):
         raise CannotRun(f"{source} holds no fingerprints; measure it again with this gemmwatch")
-    return Side(source, platform, kept, workaround)
+    return BuildRecords(source, platform, kept, workaround)
 
 
 def _is_sound(record: Record) -> bool:
