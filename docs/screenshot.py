@@ -14,8 +14,8 @@ from playwright.sync_api import sync_playwright
 ROOT = Path(__file__).resolve().parent.parent
 BOARD = (ROOT / ".asv" / "html" / "index.html").as_uri()
 LONGEST = """async () => {
-    const tracks = await Promise.all(site.tracks.map(({ id }) => loadTrack(id)));
-    return tracks.sort((a, b) => b.builds.length - a.builds.length)[0].id;
+    const allSeries = await Promise.all(site.series.map(({ id }) => loadSeries(id)));
+    return allSeries.sort((a, b) => b.builds.length - a.builds.length)[0].id;
 }"""
 
 [op] = sys.argv[1:] or ["nvfp4"]

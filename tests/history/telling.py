@@ -1,8 +1,8 @@
 """What the overview says of a made-up history."""
 
+from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.history.overview import summarise
-from gemmwatch.history.topics import Topics
-from gemmwatch.history.tracks import tracks_of
+from gemmwatch.history.series import series_of
 from gemmwatch.journal.storage import Configuration
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.output.history import cell_text, change_text
@@ -23,13 +23,13 @@ REPORT = Report(
 OTHER_SETUP = Configuration(2, 1, {})
 
 
-def track_of(journal):
-    [track] = tracks_of(journal.entries())
-    return track
+def only_series(journal):
+    [series] = series_of(journal.entries())
+    return series
 
 
 def summary_of(journal, reports=()):
-    return summarise(track_of(journal), Topics(reports))
+    return summarise(only_series(journal), FindingIndex(reports))
 
 
 def cell_of(journal, reports=()):

@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import pytest
 
-from gemmwatch.commands.publish.board.story import changes_by_case, tell
-from gemmwatch.history.overview import summarise, tracked
+from gemmwatch.commands.publish.board.series_history import changes_by_case, history_of
+from gemmwatch.history.finding_keys import FindingIndex
+from gemmwatch.history.overview import main_summaries, summarise
+from gemmwatch.history.series import series_of
 from gemmwatch.history.steps import detect
-from gemmwatch.history.topics import Topics
-from gemmwatch.history.tracks import tracks_of
 from gemmwatch.history.verdicts import strips_of
 from gemmwatch.output.history import change_text
 from gemmwatch.records.record import Kind, Record, Role, Status
 from history.histories import SWEPT, A, B, C, add, night, right, wrong
-from history.telling import OTHER_SETUP, REPORT, add_pattern, cell_of, news_of, told, track_of
+from history.telling import OTHER_SETUP, REPORT, add_pattern, cell_of, news_of, only_series, told
 
 
 def strips(journal):
-    found = strips_of(track_of(journal).snapshots, Topics(()))
+    found = strips_of(only_series(journal).snapshots, FindingIndex(()))
     return [[str(mark.verdict) for mark in strip.values()] for strip in found.values()]
 
 
@@ -137,8 +137,8 @@ def test_each_case_of_an_episode_can_be_told_though_it_ends_on_a_partial_build(j
     rare = {id: wrong(id, failed_calls=1) for id in (A, B)}
     for minor, records in enumerate(([right(A), right(B)], [rare[A]], [right(A)], [rare[B]])):
         add(journal, f"1.{minor}", *records)
-    story = tell(track_of(journal), Topics(()), detect)
-    assert [change_text(change).span for change in changes_by_case(story)[A]] == ["1.1 … 1.3"]
+    history = history_of(only_series(journal), FindingIndex(()), detect)
+    assert [change_text(change).span for change in changes_by_case(history)[A]] == ["1.1 … 1.3"]
 
 
 def test_a_break_says_if_it_may_be_older_or_if_the_case_never_ran_before(journal):
@@ -155,7 +155,7 @@ def test_a_break_says_if_it_may_be_older_or_if_the_case_never_ran_before(journal
     [
         ("driver", {"platform": {"driver": "590"}}),
         ("OS", {"platform": {"os": "Linux 7"}}),
-        ("set-up", {"setup": OTHER_SETUP}),
+        ("configuration", {"setup": OTHER_SETUP}),
     ],
 )
 def test_a_break_across_another_change_is_not_put_down_to_the_build(journal, name, changes):
@@ -219,8 +219,8 @@ def test_gaps_are_missed_nights_commits_and_releases_that_others_measured(journa
     for build, machine in (("1.0", "a"), ("1.1", "b"), ("1.2", "a"), ("1.3", "b")):
         add(journal, build, machine=machine)
     found = {
-        (track.machine, str(track.kind)): ([each.gap for each in track.snapshots], track.behind)
-        for track in tracks_of(journal.entries())
+        (series.machine, str(series.kind)): ([each.gap for each in series.snapshots], series.behind)
+        for series in series_of(journal.entries())
     }
     assert found == {
         ("a", "release"): ([0, 1], 1),
@@ -233,12 +233,12 @@ def test_gaps_are_missed_nights_commits_and_releases_that_others_measured(journa
 def test_a_bisections_commits_get_no_row_beside_the_nightlies(journal):
     add(journal, night(0))
     add(journal, "0123456789", wrong(), depth=7, swept=False)
-    summaries = [summarise(track, Topics(())) for track in tracks_of(journal.entries())]
-    assert [summary.track.kind for summary in tracked(summaries)] == ["nightly"]
+    summaries = [summarise(series, FindingIndex(())) for series in series_of(journal.entries())]
+    assert [summary.series.kind for summary in main_summaries(summaries)] == ["nightly"]
 
 
 def test_a_summary_reads_only_the_newest_builds(journal):
     add_pattern(journal, "." * 100)
     entries = journal.entries()
-    summarise(tracks_of(entries)[0], Topics(()))
+    summarise(series_of(entries)[0], FindingIndex(()))
     assert sum("records" in vars(entry) for entry in entries) == 30

@@ -1,4 +1,4 @@
-"""Where reports and workarounds stand on a track."""
+"""Where reports and workarounds stand on a series."""
 
 from dataclasses import replace
 
@@ -6,15 +6,15 @@ import pytest
 
 import samples
 from gemmwatch.commands.publish.board import front
-from gemmwatch.commands.publish.board.story import tell
+from gemmwatch.commands.publish.board.series_history import history_of
+from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.history.flips import verdict_changes
-from gemmwatch.history.known import remedy_standings, report_standings
+from gemmwatch.history.known import report_standings, workaround_standings
 from gemmwatch.history.steps import detect
-from gemmwatch.history.topics import Topics
 from gemmwatch.history.verdicts import strips_of
 from gemmwatch.records.record import Kind, Record, Role, Status
 from history.histories import A, B, add, right, timed, wrong
-from history.telling import REPORT, add_pattern, track_of
+from history.telling import REPORT, add_pattern, only_series
 
 
 @pytest.mark.parametrize(
@@ -30,36 +30,39 @@ from history.telling import REPORT, add_pattern, track_of
 def test_a_reports_standing(journal, pattern, exposure, build):
     add_pattern(journal, pattern)
     add(journal, "1.9", right(B), swept=False)
-    track, topics = track_of(journal), Topics([REPORT])
-    changes = verdict_changes(track.snapshots, topics, strips_of(track.snapshots, topics))
-    standing = report_standings(track, topics, changes)[REPORT.name]
+    series, index = only_series(journal), FindingIndex([REPORT])
+    changes = verdict_changes(series.snapshots, index, strips_of(series.snapshots, index))
+    standing = report_standings(series, index, changes)[REPORT.name]
     assert (standing.exposure, standing.snapshot and standing.snapshot.build) == (exposure, build)
 
 
 def test_a_report_is_not_fixed_by_cases_that_never_showed_it(journal):
     add(journal, "1.0", right(A), wrong("linear:m=1,n=3,k=3,dtype=fp32"))
     add(journal, "1.1", right(A), swept=False)
-    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    standing = report_standings(only_series(journal), FindingIndex([REPORT]), [])[REPORT.name]
     assert (standing.exposure, standing.snapshot.build) == ("affected", "1.0")
 
 
 def test_a_report_that_goes_with_a_new_driver_says_so(journal):
     add(journal, "1.0", wrong())
     add(journal, "1.1", right(), platform={"driver": "590"})
-    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    standing = report_standings(only_series(journal), FindingIndex([REPORT]), [])[REPORT.name]
     assert (standing.exposure, standing.confounders) == ("fixed since", ("driver",))
 
 
 @pytest.mark.parametrize(("output", "exposure"), [("y", "affected"), ("dx", "not tested")])
 def test_another_library_is_affected_only_by_the_reports_own_symptom(journal, output, exposure):
     add(journal, "1.0", samples.wrong(A, output), platform={"backend": "torch-cpu"})
-    assert report_standings(track_of(journal), Topics([REPORT]), [])["known#1"].exposure == exposure
+    assert (
+        report_standings(only_series(journal), FindingIndex([REPORT]), [])["known#1"].exposure
+        == exposure
+    )
 
 
 def test_a_workaround_is_needed_until_the_cases_it_cured_pass_without_it(journal):
     def standing():
-        found = remedy_standings(track_of(journal), [REPORT])["patch"]
-        return found.remedy.verdict, found.since.build, found.ever_needed
+        found = workaround_standings(only_series(journal), [REPORT])["patch"]
+        return found.result.verdict, found.since.build, found.ever_needed
 
     add(journal, "1.0", wrong(A), right(A, workaround="patch"))
     add(journal, "1.1", right(B), right(B, workaround="patch"), swept=False)
@@ -74,9 +77,9 @@ def test_a_sweep_of_another_op_clears_neither_a_report_nor_its_workaround(journa
     add(journal, "1.0", right(A), wrong(shown), right(shown, workaround="patch"))
     sweep = right(other, role=Role.SWEEP, sweep="1-def")
     add(journal, "1.1", right(A), right(A, workaround="patch"), sweep, swept=False)
-    track = track_of(journal)
-    assert report_standings(track, Topics([REPORT]), [])[REPORT.name].exposure == "affected"
-    assert remedy_standings(track, [REPORT])["patch"].remedy.verdict == "needed"
+    series = only_series(journal)
+    assert report_standings(series, FindingIndex([REPORT]), [])[REPORT.name].exposure == "affected"
+    assert workaround_standings(series, [REPORT])["patch"].result.verdict == "needed"
 
 
 @pytest.mark.parametrize("status", [Status.CRASHED, Status.UNSUPPORTED])
@@ -84,14 +87,14 @@ def test_a_report_is_not_fixed_where_the_case_that_showed_it_gives_no_result(jou
     shown = "linear:m=1,n=3,k=3,dtype=fp32"
     add(journal, "1.0", right(A), wrong(shown))
     add(journal, "1.1", right(A), Record(shown, status, reason="no kernel"))
-    standing = report_standings(track_of(journal), Topics([REPORT]), [])[REPORT.name]
+    standing = report_standings(only_series(journal), FindingIndex([REPORT]), [])[REPORT.name]
     assert standing.exposure == "affected"
 
 
 def test_a_workarounds_cell_shows_its_cost_in_time_and_in_accuracy(journal):
     coarse = replace(wrong(A, kind=Kind.PRECISION), workaround="patch")
     add(journal, "1.0", wrong(A), coarse, timed(1.0, B), timed(120.0, B, workaround="patch"))
-    topics = Topics([REPORT])
-    [row] = front.known([tell(track_of(journal), topics, detect)], topics)["workarounds"]
+    index = FindingIndex([REPORT])
+    [row] = front.known([history_of(only_series(journal), index, detect)], index)["workarounds"]
     note = row["cells"][0]["note"]
     assert "takes 120× the time" in note and "trades accuracy away" in note

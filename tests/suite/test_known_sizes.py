@@ -9,14 +9,14 @@ import pytest
 
 import samples
 from command import ROOT
-from gemmwatch.history.topics import Topics
+from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.journal.storage import Journal
 from gemmwatch.records.record import Kind, Record, to_json
 from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
 from gemmwatch.worker.serve import measure
 from history.histories import add
-from history.telling import track_of
+from history.telling import only_series
 from mutation.hunt import backend_of
 
 REPORTS = Suite(ROOT).reports
@@ -121,6 +121,6 @@ def test_the_board_tells_two_sizes_of_one_failure_apart(tmp_path):
     journal = Journal(tmp_path, pytest.fail)
     for build, error in (("0.32.1", 4), ("0.32.2", 300)):
         add(journal, build, samples.wrong(NVFP4, "y", Kind.PRECISION, errors={"y": error}))
-    topics = Topics(REPORTS)
-    found = [topics.of(snapshot)[NVFP4][0].report for snapshot in track_of(journal).snapshots]
+    index = FindingIndex(REPORTS)
+    found = [index.of(snapshot)[NVFP4][0].report for snapshot in only_series(journal).snapshots]
     assert found == ["mlx-nvfp4-sums-in-half", ""]

@@ -4,13 +4,13 @@ from unittest.mock import Mock
 import pytest
 
 import samples
-from gemmwatch.commands.workarounds.evaluation import Assessment, with_history
+from gemmwatch.commands.workarounds.evaluation import Evaluation, with_history
 from gemmwatch.commands.workarounds.retirement import Retirement, retirement
 from gemmwatch.journal.storage import Journal, Measured
 from gemmwatch.records.record import Kind, Record, Status
 from gemmwatch.records.versions import order_of
 from gemmwatch.suite.reports import Report
-from gemmwatch.suite.workaround_results import Trial, Verdict, judge, trials_of
+from gemmwatch.suite.workaround_results import Trial, WorkaroundVerdict, judge, trials_of
 
 LONG, SHORT = (f"linear:m=1,n=8,k={k},dtype=fp32" for k in (256, 8))
 REPORT = Report(
@@ -42,31 +42,31 @@ def trials(long, short):
 @pytest.mark.parametrize(
     ("long", "short", "verdict", "trades"),
     [
-        ("garbage>ok", "ok>ok", Verdict.NEEDED, False),
-        ("garbage>imprecise", "ok>ok", Verdict.NEEDED, True),
-        ("garbage>garbage", "ok>ok", Verdict.NO_HELP, False),
-        ("garbage>crashed", "ok>ok", Verdict.NO_HELP, False),
-        ("ok>ok", "garbage>garbage", Verdict.NOT_NEEDED, False),
-        ("ok>imprecise", "ok>ok", Verdict.NOT_NEEDED, True),
-        ("garbage>ok", "ok>imprecise", Verdict.BREAKS, False),
-        ("garbage>ok", "ok>crashed", Verdict.BREAKS, False),
-        ("garbage>ok", "ok>unsupported", Verdict.BREAKS, False),
-        ("imprecise>garbage", "ok>ok", Verdict.BREAKS, False),
-        ("unsupported>unsupported", "unsupported>ok", Verdict.UNTESTED, False),
+        ("garbage>ok", "ok>ok", WorkaroundVerdict.NEEDED, False),
+        ("garbage>imprecise", "ok>ok", WorkaroundVerdict.NEEDED, True),
+        ("garbage>garbage", "ok>ok", WorkaroundVerdict.NO_HELP, False),
+        ("garbage>crashed", "ok>ok", WorkaroundVerdict.NO_HELP, False),
+        ("ok>ok", "garbage>garbage", WorkaroundVerdict.NOT_NEEDED, False),
+        ("ok>imprecise", "ok>ok", WorkaroundVerdict.NOT_NEEDED, True),
+        ("garbage>ok", "ok>imprecise", WorkaroundVerdict.BREAKS, False),
+        ("garbage>ok", "ok>crashed", WorkaroundVerdict.BREAKS, False),
+        ("garbage>ok", "ok>unsupported", WorkaroundVerdict.BREAKS, False),
+        ("imprecise>garbage", "ok>ok", WorkaroundVerdict.BREAKS, False),
+        ("unsupported>unsupported", "unsupported>ok", WorkaroundVerdict.UNTESTED, False),
     ],
 )
 def test_a_workaround_is_judged_against_what_its_report_describes(long, short, verdict, trades):
-    remedy = judge(trials(long, short), [REPORT])
-    assert (remedy.verdict, bool(remedy.traded)) == (verdict, trades)
+    result = judge(trials(long, short), [REPORT])
+    assert (result.verdict, bool(result.traded)) == (verdict, trades)
 
 
 @pytest.mark.parametrize(
     ("long", "short", "verdict"),
     [
-        ("ok>ok", "garbage>garbage", Verdict.NO_HELP),
-        ("garbage>imprecise", "ok>imprecise", Verdict.NEEDED),
-        ("garbage>ok", "ok>imprecise", Verdict.BREAKS),
-        ("ok>ok", "ok>imprecise", Verdict.BREAKS),
+        ("ok>ok", "garbage>garbage", WorkaroundVerdict.NO_HELP),
+        ("garbage>imprecise", "ok>imprecise", WorkaroundVerdict.NEEDED),
+        ("garbage>ok", "ok>imprecise", WorkaroundVerdict.BREAKS),
+        ("ok>ok", "ok>imprecise", WorkaroundVerdict.BREAKS),
     ],
 )
 def test_a_patch_without_a_report_is_aimed_at_every_failure(long, short, verdict):
@@ -74,7 +74,10 @@ def test_a_patch_without_a_report_is_aimed_at_every_failure(long, short, verdict
 
 
 def test_any_failure_of_a_given_case_is_one_to_cure():
-    assert judge(trials("ok>ok", "garbage>garbage"), [REPORT], [SHORT]).verdict is Verdict.NO_HELP
+    assert (
+        judge(trials("ok>ok", "garbage>garbage"), [REPORT], [SHORT]).verdict
+        is WorkaroundVerdict.NO_HELP
+    )
 
 
 def test_only_cases_with_both_records_are_trials():
@@ -123,6 +126,6 @@ def test_retirement_waits_for_a_wrong_case_that_later_builds_left_out():
 
 def test_a_workaround_for_several_reports_retires_with_the_last_of_their_fixes(tmp_path):
     reports = [replace(REPORT, first_good=version) for version in ("0.9", "0.10")]
-    assessment = Assessment(Mock(), reports, judge(trials("ok>ok", "ok>ok"), reports))
-    [found] = with_history([assessment], samples.PLATFORM, None, Journal(tmp_path, print), "test")
+    evaluation = Evaluation(Mock(), reports, judge(trials("ok>ok", "ok>ok"), reports))
+    [found] = with_history([evaluation], samples.PLATFORM, None, Journal(tmp_path, print), "test")
     assert found.retired == Retirement("", "0.10")

@@ -27,7 +27,7 @@ def bisect(
     from gemmwatch.builds.hosts import load_host
     from gemmwatch.commands.bisect import output as report
     from gemmwatch.commands.bisect.bisection import Bisection
-    from gemmwatch.commands.bisect.pool import Lab
+    from gemmwatch.commands.bisect.pool import BuildPool
     from gemmwatch.commands.bisect.speed import bisect_speed
     from gemmwatch.commands.bisect.verdicts import bisect_verdicts
     from gemmwatch.files import save_json
@@ -48,9 +48,9 @@ def bisect(
     if len(builds) < 2:
         raise CannotRun(f"both ends are {builds[0].name}; `compare` sets a build against itself")
     journal = Journal(results or results_folder(), progress.say)
-    lab = Lab(catalogue, journal, progress, machine, timeout, suite.workaround)
-    with exclusive(progress.say), lab:
-        bisection = Bisection(lab, builds)
+    pool = BuildPool(catalogue, journal, progress, machine, timeout, suite.workaround)
+    with exclusive(progress.say), pool:
+        bisection = Bisection(pool, builds)
         (bisect_speed if speed else bisect_verdicts)(bisection, suite, given)
     if json:
         save_json(report.as_json(bisection), json)

@@ -21,7 +21,7 @@ def kernels(
 ) -> None:
     """Show which kernels give other bits on two machines, backends or builds."""
     from gemmwatch.commands.drift.kernels import output as report
-    from gemmwatch.commands.drift.kernels.comparison import Verdict, compare_sides
+    from gemmwatch.commands.drift.kernels.comparison import Agreement, compare_sides
     from gemmwatch.commands.drift.kernels.sources import read_sides
     from gemmwatch.files import save_json
     from gemmwatch.progress import StderrProgress
@@ -36,7 +36,7 @@ def kernels(
         drifts, failed = [], any(record.failed for record in sides[0].records.values())
     else:
         drifts = compare_sides(*sides)
-        failed = any(drift.verdict in (Verdict.BEYOND, Verdict.CRASHED) for drift in drifts)
+        failed = any(drift.verdict in (Agreement.BEYOND, Agreement.CRASHED) for drift in drifts)
     text = report.as_text(sides, drifts, suite.reports)
     if json:
         save_json(report.as_json(sides, drifts), json)

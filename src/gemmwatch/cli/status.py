@@ -20,23 +20,23 @@ def status(
 ) -> None:
     """Show each machine's newest recorded build, and what has changed lately."""
     from gemmwatch.commands.status import output as report
-    from gemmwatch.history.overview import summarise, tracked
-    from gemmwatch.history.topics import Topics
-    from gemmwatch.history.tracks import tracks_of
+    from gemmwatch.history.finding_keys import FindingIndex
+    from gemmwatch.history.overview import main_summaries, summarise
+    from gemmwatch.history.series import series_of
     from gemmwatch.journal.storage import Journal
     from gemmwatch.output.history import NO_RESULTS
     from gemmwatch.progress import StderrProgress
     from gemmwatch.suite.location import results_folder
 
     journal = Journal(results or results_folder(), StderrProgress().say)
-    tracks = tracks_of(journal.entries())
-    if not tracks:
+    all_series = series_of(journal.entries())
+    if not all_series:
         raise CannotRun(f"{journal.folder}: {NO_RESULTS}")
-    chosen = [track for track in tracks if host in (None, track.host)]
+    chosen = [series for series in all_series if host in (None, series.host)]
     if not chosen:
-        raise unknown("recorded host", str(host), sorted({track.host for track in tracks}))
-    topics = Topics(options.suite(None).reports)
-    summaries = tracked([summarise(track, topics) for track in chosen])
+        raise unknown("recorded host", str(host), sorted({series.host for series in all_series}))
+    index = FindingIndex(options.suite(None).reports)
+    summaries = main_summaries([summarise(series, index) for series in chosen])
     now = datetime.now().astimezone()
     if markdown:
         print(report.as_markdown(summaries, now, journal.problems), end="")

@@ -27,13 +27,13 @@ def workarounds(
 ) -> None:
     """Say of each workaround whether this build needs it, and what it costs."""
     from gemmwatch.commands.workarounds import output as report
-    from gemmwatch.commands.workarounds.evaluation import Assessor, with_history
+    from gemmwatch.commands.workarounds.evaluation import WorkaroundEvaluator, with_history
     from gemmwatch.files import save_json
     from gemmwatch.journal.storage import Journal
     from gemmwatch.progress import StderrProgress
     from gemmwatch.runner.exclusion import exclusive
     from gemmwatch.suite.location import results_folder
-    from gemmwatch.suite.workaround_results import Verdict
+    from gemmwatch.suite.workaround_results import WorkaroundVerdict
     from gemmwatch.suite.workarounds import built_in, find_workaround
 
     choice = target.TargetOptions(backend, host, build, python)
@@ -44,32 +44,34 @@ def workarounds(
     named = [find_workaround(suite.root, text) for text in workaround or ()]
 
     with choice.open(suite.root, progress.say, timeout) as opened, exclusive(progress.say):
-        platform, assessor = (
+        platform, evaluator = (
             opened.session.platform,
-            Assessor(opened.session, suite, given, progress),
+            WorkaroundEvaluator(opened.session, suite, given, progress),
         )
         chosen = named or [
             each
             for each in built_in(suite.root).values()
-            if each.fits(platform.backend) and assessor.bears_on(each)
+            if each.fits(platform.backend) and evaluator.bears_on(each)
         ]
         if not chosen:
             raise CannotRun(
                 f"the suite has no workaround for these ops on {platform.backend}; "
                 "give your own with --workaround patch.py"
             )
-        assessments = [assessor.assess(each) for each in chosen]
-    if not any(each.remedy.tried for each in assessments):
-        raise CannotRun(assessments[0].problem or "nothing was measured: no case can run here")
+        evaluations = [evaluator.evaluate(each) for each in chosen]
+    if not any(each.result.tried for each in evaluations):
+        raise CannotRun(evaluations[0].problem or "nothing was measured: no case can run here")
 
     installed = opened.environment.build if opened.environment else None
     journal = Journal(results or results_folder(), progress.say)
-    assessments = with_history(assessments, platform, installed, journal, machine)
+    evaluations = with_history(evaluations, platform, installed, journal, machine)
     if json:
-        save_json(report.as_json(platform, assessments), json)
-    print(report.as_text(platform, assessments))
+        save_json(report.as_json(platform, evaluations), json)
+    print(report.as_text(platform, evaluations))
     untested = [
-        each.workaround.name for each in assessments if each.remedy.verdict is Verdict.UNTESTED
+        each.workaround.name
+        for each in evaluations
+        if each.result.verdict is WorkaroundVerdict.UNTESTED
     ]
-    if untested and (named or len(untested) == len(assessments)):
+    if untested and (named or len(untested) == len(evaluations)):
         raise CannotRun(f"not tested: {', '.join(untested)}")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from gemmwatch.history.topics import Topic
-from gemmwatch.history.tracks import Snapshot, differences
+from gemmwatch.history.finding_keys import FindingKey
+from gemmwatch.history.series import Snapshot, differences
 from gemmwatch.words import Word
 
 
@@ -34,7 +34,7 @@ class Move:
 @dataclass(frozen=True)
 class Change:
     direction: Direction
-    topic: Topic
+    finding: FindingKey
     """That of a change in speed has only its op."""
     before: Snapshot
     after: Snapshot

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
-from gemmwatch.history.topics import Topic, Topics, smallest_first
-from gemmwatch.history.tracks import Snapshot
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey, smallest_first
+from gemmwatch.history.series import Snapshot
 from gemmwatch.history.verdicts import Strips
 from gemmwatch.records.record import Record, Status
 from gemmwatch.records.severity import is_broken, is_lost, symptom
@@ -40,19 +40,21 @@ def unsteady(failed: Sequence[bool], rare: Sequence[bool]) -> list[range]:
     return found
 
 
-def verdict_changes(snapshots: Sequence[Snapshot], topics: Topics, strips: Strips) -> list[Change]:
-    examples = {id: each.records[id, ""] for each in snapshots for id in topics.of(each)}
+def verdict_changes(
+    snapshots: Sequence[Snapshot], index: FindingIndex, strips: Strips
+) -> list[Change]:
+    examples = {id: each.records[id, ""] for each in snapshots for id in index.of(each)}
     ids = (record.id for record in smallest_first(examples.values()))
-    changes = gather(pair for id in ids for pair in _of_case(id, snapshots, topics, strips))
-    chance: dict[Topic, list[Change]] = {}
+    changes = gather(pair for id in ids for pair in _of_case(id, snapshots, index, strips))
+    chance: dict[FindingKey, list[Change]] = {}
     for change in changes:
         if change.direction is Direction.INTERMITTENT:
-            chance.setdefault(change.topic, []).append(change)
+            chance.setdefault(change.finding, []).append(change)
     steady, stray = [], []
     for change in changes:
         if change.direction is Direction.INTERMITTENT:
             stray.append(change)
-        elif _is_stray(change, chance.get(change.topic, ())):
+        elif _is_stray(change, chance.get(change.finding, ())):
             stray.append(_by_chance(change))
         else:
             steady.append(_qualified(change, strips))
@@ -74,8 +76,8 @@ def _losses(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Change, Move]]:
             returns = lost and now.status is Status.OK
             if is_lost(was, now) or returns:
                 direction = Direction.FIXED if returns else Direction.LOST
-                topic = Topic(now.op, "", "cases no longer run")
-                change = Change(direction, topic, before, after, confounders(id, before, after))
+                finding = FindingKey(now.op, "", "cases no longer run")
+                change = Change(direction, finding, before, after, confounders(id, before, after))
                 yield change, Move(id, symptom(was), symptom(now))
             lost = now.status is Status.UNSUPPORTED and (lost or is_lost(was, now))
 
@@ -83,7 +85,7 @@ def _losses(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Change, Move]]:
 def _by_chance(change: Change) -> Change:
     shown = change.after if change.direction is Direction.BROKEN else change.before
     moves = tuple(Move(move.id, "", _COMES_AND_GOES) for move in change.moves)
-    return Change(Direction.INTERMITTENT, change.topic, shown, shown, (), moves=moves)
+    return Change(Direction.INTERMITTENT, change.finding, shown, shown, (), moves=moves)
 
 
 def _is_stray(change: Change, episodes: Iterable[Change]) -> bool:
@@ -96,12 +98,12 @@ def _is_stray(change: Change, episodes: Iterable[Change]) -> bool:
 
 
 def _of_case(
-    id: str, snapshots: Sequence[Snapshot], topics: Topics, strips: Strips
+    id: str, snapshots: Sequence[Snapshot], index: FindingIndex, strips: Strips
 ) -> Iterator[tuple[Change, Move]]:
     seen = [(snapshot, record) for snapshot in snapshots if (record := snapshot.stock(id))]
-    named = [topics.of(snapshot).get(id, ()) for snapshot, _ in seen]
+    named = [index.of(snapshot).get(id, ()) for snapshot, _ in seen]
     rare = [
-        any(strips[topic][snapshot].rare for topic in each)
+        any(strips[finding][snapshot].rare for finding in each)
         for (snapshot, _), each in zip(seen, named, strict=True)
     ]
     stretches = unsteady([record.failed for _, record in seen], rare)
@@ -119,14 +121,14 @@ def _of_case(
         if (old := symptom(was)) != (new := symptom(now)) and now.status is not Status.UNSUPPORTED:
             direction = _direction(was, now)
             gained, lost = (
-                [topic for topic in these if topic not in those]
+                [finding for finding in these if finding not in those]
                 for these, those in ((named[at], named[at - 1]), (named[at - 1], named[at]))
             )
             about = (
                 (gained or named[at]) if direction is Direction.BROKEN else lost or named[at - 1]
             )
-            for topic in about:
-                change = Change(direction, topic, before, after, confounders(id, before, after))
+            for finding in about:
+                change = Change(direction, finding, before, after, confounders(id, before, after))
                 yield change, Move(id, old, new)
 
 
@@ -137,7 +139,7 @@ def _direction(was: Record, now: Record) -> Direction:
 
 
 def _qualified(change: Change, strips: Strips) -> Change:
-    mark = strips[change.topic][change.after]
+    mark = strips[change.finding][change.after]
     if change.direction is Direction.FIXED:
         return replace(change, unresolved=mark.unresolved)
     return replace(change, rare=mark.rare)
@@ -145,8 +147,8 @@ def _qualified(change: Change, strips: Strips) -> Change:
 
 def _episodes(changes: list[Change]) -> Iterator[Change]:
     """A rare fault strikes another case each night, so a finding's stretches are joined."""
-    ordered = sorted(changes, key=lambda change: (change.topic, change.before.place))
-    for _, (episode, *later) in groupby(ordered, lambda change: change.topic):
+    ordered = sorted(changes, key=lambda change: (change.finding, change.before.place))
+    for _, (episode, *later) in groupby(ordered, lambda change: change.finding):
         for change in later:
             if change.before.place - episode.after.place > SETTLED:
                 yield episode

@@ -1,15 +1,15 @@
-"""Where each known report and each workaround stands on a track."""
+"""Where each known report and each workaround stands on a series."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gemmwatch.history.changes import Change, confounders
+from gemmwatch.history.finding_keys import FindingIndex, is_readable
 from gemmwatch.history.overview import is_unsettled
-from gemmwatch.history.topics import Topics, is_readable
-from gemmwatch.history.tracks import Snapshot, Track
+from gemmwatch.history.series import Series, Snapshot
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.record import Record, Status
-from gemmwatch.suite import workaround_results as remedies
+from gemmwatch.suite import workaround_results
 from gemmwatch.suite.reports import Report
 from gemmwatch.words import Word
 
@@ -33,33 +33,35 @@ class ReportStanding:
 
 
 def report_standings(
-    track: Track, topics: Topics, changes: Sequence[Change]
+    series: Series, index: FindingIndex, changes: Sequence[Change]
 ) -> dict[str, ReportStanding]:
     """By the report's name."""
     shown: dict[str, dict[Snapshot, str]] = {}
-    for snapshot in track.snapshots:
-        for id, named in topics.of(snapshot).items():
-            for topic in named:
-                shown.setdefault(topic.report, {}).setdefault(snapshot, id)
+    for snapshot in series.snapshots:
+        for id, named in index.of(snapshot).items():
+            for finding in named:
+                shown.setdefault(finding.report, {}).setdefault(snapshot, id)
     return {
-        report.name: _standing(report, track, shown.get(report.name, {}), topics, changes)
-        for report in topics.reports
+        report.name: _standing(report, series, shown.get(report.name, {}), index, changes)
+        for report in index.reports
     }
 
 
 def _standing(
     report: Report,
-    track: Track,
+    series: Series,
     shown: dict[Snapshot, str],
-    topics: Topics,
+    index: FindingIndex,
     changes: Sequence[Change],
 ) -> ReportStanding:
-    ids = [format_id(case) for case in report.cases_for(track.snapshots[-1].run.platform.scale)]
+    ids = [format_id(case) for case in report.cases_for(series.snapshots[-1].run.platform.scale)]
     found, tested = ReportStanding(Exposure.UNTESTED), 0
-    for snapshot in track.snapshots:
+    for snapshot in series.snapshots:
         own = list(filter(None, map(snapshot.stock, ids)))
-        unexplained = (r for r in own if r.failed and not topics.of(snapshot)[r.id][0].report)
-        alike = [r.id for r in unexplained if is_readable(r) and remedies.is_meant(r, [report])]
+        unexplained = (r for r in own if r.failed and not index.of(snapshot)[r.id][0].report)
+        alike = [
+            r.id for r in unexplained if is_readable(r) and workaround_results.is_meant(r, [report])
+        ]
         if alike or snapshot in shown:
             example = next((r.id for r in own if r.failed), None) or shown[snapshot]
             found = ReportStanding(Exposure.AFFECTED, snapshot, example=example)
@@ -93,8 +95,8 @@ def _has_left(id: str, snapshot: Snapshot) -> bool:
 
 
 @dataclass(frozen=True)
-class RemedyStanding:
-    remedy: remedies.Remedy
+class WorkaroundStanding:
+    result: workaround_results.WorkaroundResult
     snapshot: Snapshot
     """The newest build on which it was tried in full."""
     since: Snapshot
@@ -102,35 +104,37 @@ class RemedyStanding:
     ever_needed: bool
 
 
-def remedy_standings(track: Track, reports: Sequence[Report]) -> dict[str, RemedyStanding]:
+def workaround_standings(
+    series: Series, reports: Sequence[Report]
+) -> dict[str, WorkaroundStanding]:
     """By the workaround's name, for those that were tried."""
-    trials: dict[str, dict[Snapshot, list[remedies.Trial]]] = {}
-    for snapshot in track.snapshots:
+    trials: dict[str, dict[Snapshot, list[workaround_results.Trial]]] = {}
+    for snapshot in series.snapshots:
         for (id, name), patched in snapshot.records.items():
             stock = name and snapshot.stock(id)
             if stock and is_readable(stock) and is_readable(patched):
-                trial = remedies.Trial(stock, patched)
+                trial = workaround_results.Trial(stock, patched)
                 trials.setdefault(name, {}).setdefault(snapshot, []).append(trial)
     found = {
-        name: _remedy_standing(tried, remedies.reports_of(name, reports))
+        name: _workaround_standing(tried, workaround_results.reports_of(name, reports))
         for name, tried in trials.items()
     }
     return {name: standing for name, standing in found.items() if standing}
 
 
-def _remedy_standing(
-    trials: dict[Snapshot, list[remedies.Trial]], reports: Sequence[Report]
-) -> RemedyStanding | None:
-    found: RemedyStanding | None = None
+def _workaround_standing(
+    trials: dict[Snapshot, list[workaround_results.Trial]], reports: Sequence[Report]
+) -> WorkaroundStanding | None:
+    found: WorkaroundStanding | None = None
     for snapshot, tried in trials.items():
-        remedy = remedies.judge(tried, reports)
+        result = workaround_results.judge(tried, reports)
         # A few cases that pass do not show that those it was needed for would.
-        needed_for = found.remedy.fixed if found else ()
-        unchecked = {t.stock.id for t in needed_for} - {t.stock.id for t in remedy.tried}
-        cleared = remedy.verdict is remedies.Verdict.NOT_NEEDED
-        if not remedy.tried or (cleared and not all(_has_left(id, snapshot) for id in unchecked)):
+        needed_for = found.result.fixed if found else ()
+        unchecked = {t.stock.id for t in needed_for} - {t.stock.id for t in result.tried}
+        cleared = result.verdict is workaround_results.WorkaroundVerdict.NOT_NEEDED
+        if not result.tried or (cleared and not all(_has_left(id, snapshot) for id in unchecked)):
             continue
-        since = found.since if found and found.remedy.verdict is remedy.verdict else snapshot
-        ever_needed = bool(remedy.fixed or (found and found.ever_needed))
-        found = RemedyStanding(remedy, snapshot, since, ever_needed)
+        since = found.since if found and found.result.verdict is result.verdict else snapshot
+        ever_needed = bool(result.fixed or (found and found.ever_needed))
+        found = WorkaroundStanding(result, snapshot, since, ever_needed)
     return found

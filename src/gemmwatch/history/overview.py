@@ -1,14 +1,14 @@
-"""Each track's newest build, op by op, and what has changed lately."""
+"""Each series' newest build, op by op, and what has changed lately."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gemmwatch.history.changes import Change, Direction, standing
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.flips import SETTLED, verdict_changes
-from gemmwatch.history.steps import HELD, Timed, is_noisy, speed_changes, timed_series
-from gemmwatch.history.topics import Topic, Topics
-from gemmwatch.history.tracks import Snapshot, Track
+from gemmwatch.history.series import Series, Snapshot
+from gemmwatch.history.steps import HELD, Timed, is_noisy, speed_changes, timed_points
 from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.record import Status
@@ -16,12 +16,12 @@ from gemmwatch.records.versions import BuildKind
 
 RECENT = 7
 """A change is news for this many builds."""
-_CONTEXT = 30  # the full builds that are read to tell news from noise
+_CONTEXT = 30  # the full builds that are read to history_of news from noise
 
 
 @dataclass(frozen=True)
-class Cell:
-    """One op on a track's newest build."""
+class OpSummary:
+    """One op on a series' newest build."""
 
     op: str
     verdict: Verdict
@@ -30,8 +30,8 @@ class Cell:
     failed: Counter[Verdict]
     emulated: bool
     whole: bool
-    findings: tuple[Topic, ...]
-    unchecked: tuple[Topic, ...]
+    findings: tuple[FindingKey, ...]
+    unchecked: tuple[FindingKey, ...]
     """Findings of earlier builds that this one has neither shown nor cleared."""
     last_whole: Snapshot | None
     timed: bool
@@ -43,7 +43,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Summary:
-    track: Track
+    series: Series
     window: tuple[Snapshot, ...]
     """The builds that it rests on, up to the newest."""
     recent: int
@@ -51,27 +51,27 @@ class Summary:
     steps: tuple[Change, ...]
     """All recent changes in speed, those since undone included."""
     news: tuple[Change, ...]
-    cells: dict[str, Cell]
+    cells: dict[str, OpSummary]
 
     @property
     def newest(self) -> Snapshot:
         return self.window[-1]
 
 
-def summarise(track: Track, topics: Topics) -> Summary:
+def summarise(series: Series, index: FindingIndex) -> Summary:
     """It reads only the newest builds, so it costs the same however long the history."""
-    window = _window(track.snapshots)
+    window = _window(series.snapshots)
     swept = [snapshot.place for snapshot in window if snapshot.whole]
     recent = min([window[-1].place - RECENT + 1, *swept[-1:]])
-    strips = strips_of(window, topics)
-    changes = [*verdict_changes(window, topics, strips), *speed_changes(window)]
+    strips = strips_of(window, index)
+    changes = [*verdict_changes(window, index, strips), *speed_changes(window)]
     changes = [change for change in changes if change.after.place >= recent]
     news = [change for change in standing(changes) if _is_news(change)]
     steps = tuple(change for change in changes if change.of_speed)
-    points = timed_series(window)
+    points = timed_points(window)
     ops = ordered({op for snapshot in window for op in snapshot.by_op})
     cells = {op: _cell(op, window, strips, news, standing(steps), points) for op in ops}
-    return Summary(track, window, recent, steps, tuple(news), cells)
+    return Summary(series, window, recent, steps, tuple(news), cells)
 
 
 def _is_news(change: Change) -> bool:
@@ -84,15 +84,15 @@ def ordered(ops: set[str]) -> list[str]:
     return [*(op for op in OPS if op in ops), *sorted(ops - OPS.keys())]
 
 
-def tracked(summaries: Sequence[Summary]) -> list[Summary]:
+def main_summaries(summaries: Sequence[Summary]) -> list[Summary]:
     """Without what a bisection or a trial of one's own build left beside a host's main line."""
 
     def is_main(summary: Summary) -> bool:
-        swept = summary.newest.whole and summary.track.kind is not BuildKind.LOCAL
-        return bool(swept) or summary.track.kind in (BuildKind.RELEASE, BuildKind.NIGHTLY)
+        swept = summary.newest.whole and summary.series.kind is not BuildKind.LOCAL
+        return bool(swept) or summary.series.kind in (BuildKind.RELEASE, BuildKind.NIGHTLY)
 
-    served = {(each.track.machine, each.track.host) for each in summaries if is_main(each)}
-    return [s for s in summaries if is_main(s) or (s.track.machine, s.track.host) not in served]
+    served = {(each.series.machine, each.series.host) for each in summaries if is_main(each)}
+    return [s for s in summaries if is_main(s) or (s.series.machine, s.series.host) not in served]
 
 
 def _window(snapshots: tuple[Snapshot, ...]) -> tuple[Snapshot, ...]:
@@ -109,29 +109,29 @@ def _cell(
     news: list[Change],
     steps: list[Change],
     points: dict[str, list[Timed]],
-) -> Cell:
-    newest, changes = window[-1], [change for change in news if change.topic.op == op]
+) -> OpSummary:
+    newest, changes = window[-1], [change for change in news if change.finding.op == op]
     records = [r for r in newest.by_op.get(op, ()) if r.status is not Status.UNSUPPORTED]
-    marks = {topic: strip[newest] for topic, strip in strips.items() if topic.op == op}
+    marks = {finding: strip[newest] for finding, strip in strips.items() if finding.op == op}
     timed = [record.id for record in records if record.timing and not record.failed]
     lasting = [points[id][-RECENT:] for id in timed if len(points[id]) >= HELD]
     verdict = of_op(newest, op)
     if verdict is Verdict.RIGHT and any(is_unsettled(change, newest) for change in changes):
         verdict = Verdict.INTERMITTENT
-    return Cell(
+    return OpSummary(
         op=op,
         verdict=verdict,
         cases=len(records),
         failed=Counter(of_case(record) for record in records if record.failed),
         emulated=any(record.emulated for record in records),
         whole=op in newest.whole,
-        findings=tuple(topic for topic, mark in marks.items() if mark.failed),
+        findings=tuple(finding for finding, mark in marks.items() if mark.failed),
         unchecked=tuple(t for t, mark in marks.items() if mark.unresolved and not mark.failed),
         last_whole=next((snapshot for snapshot in reversed(window) if op in snapshot.whole), None),
         timed=bool(timed),
         comparable=bool(lasting),
         noisy=2 * sum(map(is_noisy, lasting)) > len(lasting),
-        steps=tuple(change for change in steps if change.topic.op == op),
+        steps=tuple(change for change in steps if change.finding.op == op),
     )
 
 

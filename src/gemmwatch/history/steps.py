@@ -10,8 +10,8 @@ from statistics import fmean, median
 from asv.step_detect import detect_steps
 
 from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
-from gemmwatch.history.topics import Topic
-from gemmwatch.history.tracks import Snapshot
+from gemmwatch.history.finding_keys import FindingKey
+from gemmwatch.history.series import Snapshot
 from gemmwatch.records.record import Record, Timing
 from gemmwatch.words import duration
 
@@ -32,7 +32,7 @@ class Timed:
 
 
 Fit = Callable[[Sequence[Timed]], list[int]]
-"""For one case under one set-up, the indexes at which asv starts a new level."""
+"""For one case under one configuration, the indexes at which asv starts a new level."""
 
 
 def detect(points: Sequence[Timed]) -> list[int]:
@@ -43,7 +43,7 @@ def detect(points: Sequence[Timed]) -> list[int]:
     return [left for left, *_ in detect_steps(times)[1:]]
 
 
-def timed_series(snapshots: Sequence[Snapshot]) -> dict[str, list[Timed]]:
+def timed_points(snapshots: Sequence[Snapshot]) -> dict[str, list[Timed]]:
     """By id, the stock kernels' right results."""
     found = defaultdict(list)
     for snapshot in snapshots:
@@ -56,9 +56,9 @@ def timed_series(snapshots: Sequence[Snapshot]) -> dict[str, list[Timed]]:
 def speed_changes(snapshots: Sequence[Snapshot], fit: Fit = detect) -> list[Change]:
     found = [
         pair
-        for points in timed_series(snapshots).values()
+        for points in timed_points(snapshots).values()
         for _, comparable in groupby(points, _kind)
-        for pair in _of_series(list(comparable), fit)
+        for pair in _of_points(list(comparable), fit)
     ]
     return gather(sorted(found, key=lambda pair: -abs(math.log(pair[1].ratio))))
 
@@ -68,7 +68,7 @@ def _kind(point: Timed) -> tuple[str, bool]:
     return point.snapshot.origin((point.record.id, "")).setup.label, point.record.emulated
 
 
-def _of_series(points: list[Timed], fit: Fit) -> Iterator[tuple[Change, Move]]:
+def _of_points(points: list[Timed], fit: Fit) -> Iterator[tuple[Change, Move]]:
     starts = fit(points)
     levels = _joined([points[a:b] for a, b in pairwise([0, *starts, len(points)])])
     last = len(levels) - 1
@@ -78,7 +78,7 @@ def _of_series(points: list[Timed], fit: Fit) -> Iterator[tuple[Change, Move]]:
         before, after = earlier[-1].snapshot, later[0].snapshot
         change = Change(
             Direction.SLOWER if now > was else Direction.FASTER,
-            Topic(record.op, "", ""),
+            FindingKey(record.op, "", ""),
             before,
             after,
             confounders(record.id, before, after),

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gemmwatch.history.topics import Topic, Topics
-from gemmwatch.history.tracks import Snapshot
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey
+from gemmwatch.history.series import Snapshot
 from gemmwatch.records.record import Record, Status
 from gemmwatch.words import Word
 
@@ -67,21 +67,21 @@ class Mark:
     """Whether each of its cases might have passed."""
 
 
-Strips = dict[Topic, dict[Snapshot, Mark]]
+Strips = dict[FindingKey, dict[Snapshot, Mark]]
 
 
-def strips_of(snapshots: Sequence[Snapshot], topics: Topics) -> Strips:
-    failures = [topics.failures(snapshot) for snapshot in snapshots]
-    members: dict[Topic, set[str]] = {}
+def strips_of(snapshots: Sequence[Snapshot], index: FindingIndex) -> Strips:
+    failures = [index.failures(snapshot) for snapshot in snapshots]
+    members: dict[FindingKey, set[str]] = {}
     for found in failures:
-        for topic, records in found.items():
-            members.setdefault(topic, set()).update(record.id for record in records)
+        for finding, records in found.items():
+            members.setdefault(finding, set()).update(record.id for record in records)
 
     strips: Strips = {}
-    for topic, ids in sorted(members.items()):
-        strips[topic], unresolved = {}, set[str]()
+    for finding, ids in sorted(members.items()):
+        strips[finding], unresolved = {}, set[str]()
         for snapshot, found in zip(snapshots, failures, strict=True):
-            failed, whole = found.get(topic, []), topic.op in snapshot.whole
+            failed, whole = found.get(finding, []), finding.op in snapshot.whole
             # A whole run starts afresh, or cases that left the suite would stay open for ever.
             unchecked = () if failed and whole else unresolved
             unresolved = {id for id in unchecked if not snapshot.stock(id)}
@@ -90,7 +90,7 @@ def strips_of(snapshots: Sequence[Snapshot], topics: Topics) -> Strips:
             if unresolved and not failed and verdict is not Verdict.UNMEASURED:
                 verdict = Verdict.PARTIAL
             rare = bool(failed) and all(record.intermittent for record in failed)
-            strips[topic][snapshot] = Mark(verdict, len(failed), len(unresolved), rare)
+            strips[finding][snapshot] = Mark(verdict, len(failed), len(unresolved), rare)
     return strips
 
 

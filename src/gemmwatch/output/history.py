@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from gemmwatch.builds.upstream import compare_url
 from gemmwatch.devices.machine import machine_name
 from gemmwatch.history.changes import Change, Direction
-from gemmwatch.history.overview import Cell, Summary
-from gemmwatch.history.tracks import Track
+from gemmwatch.history.overview import OpSummary, Summary
+from gemmwatch.history.series import Series
 from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.journal.storage import Run
 from gemmwatch.output.wording import confounded, count
@@ -43,29 +43,29 @@ _SECTIONS = {
 _DOUBTFUL = "Perhaps slower"
 
 
-def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Track, Change]]]:
-    """All tracks' news under its headings, the latest builds first."""
-    found: dict[str, list[tuple[Track, Change]]] = {
+def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Series, Change]]]:
+    """All series' news under its headings, the latest builds first."""
+    found: dict[str, list[tuple[Series, Change]]] = {
         heading: [] for heading in (*_SECTIONS.values(), _DOUBTFUL)
     }
-    news = [(summary.track, change) for summary in summaries for change in summary.news]
-    for track, change in sorted(news, key=lambda item: item[1].after.date, reverse=True):
-        found[_SECTIONS[change.direction] if change.sure else _DOUBTFUL].append((track, change))
+    news = [(summary.series, change) for summary in summaries for change in summary.news]
+    for series, change in sorted(news, key=lambda item: item[1].after.date, reverse=True):
+        found[_SECTIONS[change.direction] if change.sure else _DOUBTFUL].append((series, change))
     return found
 
 
-def track_name(track: Track) -> str:
-    return f"{track.machine} · {track.host}" + f" · {track.kind}" * (
-        track.kind is not BuildKind.RELEASE
+def series_name(series: Series) -> str:
+    return f"{series.machine} · {series.host}" + f" · {series.kind}" * (
+        series.kind is not BuildKind.RELEASE
     )
 
 
-def silence(track: Track) -> str:
-    return f"Stopped reporting: no new build since {track.reported:%Y-%m-%d}"
+def silence(series: Series) -> str:
+    return f"Stopped reporting: no new build since {series.reported:%Y-%m-%d}"
 
 
-def lag(track: Track) -> str:
-    return f"{count(track.behind, 'build')} behind other machines" if track.behind else ""
+def lag(series: Series) -> str:
+    return f"{count(series.behind, 'build')} behind other machines" if series.behind else ""
 
 
 @dataclass(frozen=True)
@@ -82,8 +82,8 @@ class CellText:
     """`slower`, `faster`, or empty."""
 
 
-def cell_text(cell: Cell) -> CellText:
-    new = sum(not topic.report for topic in cell.findings)
+def cell_text(cell: OpSummary) -> CellText:
+    new = sum(not finding.report for finding in cell.findings)
     kinds = {"new": new, "known": len(cell.findings) - new}
     findings = " and ".join(f"{number} {kind}" for kind, number in kinds.items() if number)
     findings += (" finding" + "s" * (len(cell.findings) > 1)) * bool(findings)
@@ -103,7 +103,7 @@ def cell_text(cell: Cell) -> CellText:
     )
 
 
-def _trend(cell: Cell) -> tuple[str, str]:
+def _trend(cell: OpSummary) -> tuple[str, str]:
     sure = [change for change in cell.steps if change.sure]
     parts = {}
     for direction in (Direction.SLOWER, Direction.FASTER):
@@ -150,7 +150,7 @@ def change_text(change: Change) -> ChangeText:
     first, direction = change.moves[0], change.direction
     before, after = (each.origin((first.id, "")) for each in (change.before, change.after))
     chance = direction is Direction.INTERMITTENT
-    title = change.topic.title
+    title = change.finding.title
     if change.of_speed:
         title = f"{_factors(move.ratio for move in change.moves)} {direction}"
     ends = dict.fromkeys((change.before.build, change.after.build))
@@ -160,9 +160,9 @@ def change_text(change: Change) -> ChangeText:
     return ChangeText(
         direction=direction,
         label=_label(change),
-        op=change.topic.op + emulated,
+        op=change.finding.op + emulated,
         title=title,
-        report=change.topic.report,
+        report=change.finding.report,
         span=(" … " if chance else " → ").join(ends),
         example=first.id,
         cases=count(len(change.moves), "case"),

@@ -40,8 +40,8 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
     for report in outcome.vanished:
         gone = f"{report.name} no longer shows here: {report.title}"
         lines += [Text.assemble(("GONE".ljust(len(_INDENT)), "bold green"), gone), Text()]
-    for name, remedy in outcome.remedies.items():
-        verdict = f"{name}: {remedy.verdict}{wording.trade(remedy)}"
+    for name, result in outcome.workaround_results.items():
+        verdict = f"{name}: {result.verdict}{wording.trade(result)}"
         lines += [Text.assemble(("PATCH".ljust(len(_INDENT)), "bold"), verdict), Text()]
     lines += [*_ops(records), *_facts(records), Text()]
     lines += [Text(f"Measured anew: {outcome.changed}")] if outcome.changed else []

@@ -6,7 +6,7 @@ from statistics import median
 from gemmwatch.ops.ids import id_fields, last_case
 from gemmwatch.records.record import Platform, Record, Status
 from gemmwatch.suite.findings import Finding
-from gemmwatch.suite.workaround_results import Remedy
+from gemmwatch.suite.workaround_results import WorkaroundResult
 
 _NAMED_CAUSES = 8
 
@@ -26,11 +26,11 @@ def times(error: float) -> str:
     return f"{float(f'{error:.3g}'):,.10g}×"
 
 
-def trade(remedy: Remedy) -> str:
+def trade(result: WorkaroundResult) -> str:
     """A clause on the accuracy that a workaround gives up, if it does."""
-    if not remedy.traded:
+    if not result.traded:
         return ""
-    errors = [trial.errors[1] for trial in remedy.traded if trial.errors]
+    errors = [trial.errors[1] for trial in result.traded if trial.errors]
     typical = f": typically {times(median(errors))} the error of rounding" if errors else ""
     return f", and it trades accuracy away{typical}"
 

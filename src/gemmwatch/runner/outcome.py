@@ -13,7 +13,7 @@ from gemmwatch.records.record import Platform, Record, Status
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.findings import Finding, fold, vanished
 from gemmwatch.suite.reports import Report
-from gemmwatch.suite.workaround_results import Remedy, judge, reports_of, trials_of
+from gemmwatch.suite.workaround_results import WorkaroundResult, judge, reports_of, trials_of
 
 UNREACHED = (
     "no case ran its code: it must take effect on import, "
@@ -60,7 +60,7 @@ class Outcome:
         return vanished(self.records, self.reports, self.platform)
 
     @cached_property
-    def remedies(self) -> dict[str, Remedy]:
+    def workaround_results(self) -> dict[str, WorkaroundResult]:
         records = [*self.records, *self.variants]
         return {
             name: judge(trials_of(name, records), reports_of(name, self.reports))

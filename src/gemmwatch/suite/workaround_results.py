@@ -11,7 +11,7 @@ from gemmwatch.suite.reports import Report
 from gemmwatch.words import Word
 
 
-class Verdict(Word):
+class WorkaroundVerdict(Word):
     NEEDED = "needed"
     NOT_NEEDED = "not needed"
     """Whether it ever was is for the history to say."""
@@ -31,7 +31,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Remedy:
+class WorkaroundResult:
     """Each list has its smallest case first."""
 
     tried: tuple[Trial, ...]
@@ -52,16 +52,16 @@ class Remedy:
         return bool(finished) and all(record.bypassed for record in finished)
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> WorkaroundVerdict:
         if self.broken:
-            return Verdict.BREAKS
+            return WorkaroundVerdict.BREAKS
         if self.fixed:
-            return Verdict.NEEDED
+            return WorkaroundVerdict.NEEDED
         if self.bypassed:
-            return Verdict.UNTESTED
+            return WorkaroundVerdict.UNTESTED
         if self.unhelped:
-            return Verdict.NO_HELP
-        return Verdict.NOT_NEEDED if self.tried else Verdict.UNTESTED
+            return WorkaroundVerdict.NO_HELP
+        return WorkaroundVerdict.NOT_NEEDED if self.tried else WorkaroundVerdict.UNTESTED
 
 
 def errors_of(first: Record, second: Record) -> tuple[float, float] | None:
@@ -85,7 +85,9 @@ def trials_of(name: str, records: Iterable[Record]) -> list[Trial]:
     ]
 
 
-def judge(trials: Iterable[Trial], reports: Sequence[Report], given: Iterable[str] = ()) -> Remedy:
+def judge(
+    trials: Iterable[Trial], reports: Sequence[Report], given: Iterable[str] = ()
+) -> WorkaroundResult:
     """The workaround is aimed at the `given` cases and at what `reports` describe.
 
     Without reports, that is every failure.
@@ -110,7 +112,9 @@ def judge(trials: Iterable[Trial], reports: Sequence[Report], given: Iterable[st
             traded.append(trial)
         elif patched > stock:
             broken.append(trial)
-    return Remedy(tuple(tried), tuple(fixed), tuple(unhelped), tuple(broken), tuple(traded), asked)
+    return WorkaroundResult(
+        tuple(tried), tuple(fixed), tuple(unhelped), tuple(broken), tuple(traded), asked
+    )
 
 
 def is_meant(record: Record, reports: Sequence[Report]) -> bool:

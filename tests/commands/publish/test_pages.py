@@ -12,14 +12,14 @@ from gemmwatch.records.record import Cliff, Record, Role, Status
 from history.histories import A, B, C, add, night, right, timed, wrong
 
 HOSTILE = "<img src=x onerror=window.struck=1>"
-TRACK, IDLE = "test/mlx/mlx/nightly", "idle/mlx/mlx/release"
+SERIES, IDLE = "test/mlx/mlx/nightly", "idle/mlx/mlx/release"
 NIGHTS = [number for number in range(82) if number not in (70, 71)]
 VIEWS = [
     ("", {}),
-    ("history", {"track": TRACK}),
-    ("case", {"track": TRACK, "id": A}),
+    ("history", {"track": SERIES}),
+    ("case", {"track": SERIES, "id": A}),
     ("case", {"track": IDLE, "id": f"linear:{HOSTILE}"}),
-    ("build", {"track": TRACK, "build": night(81)}),
+    ("build", {"track": SERIES, "build": night(81)}),
     ("build", {"track": IDLE, "build": "1.1"}),
     ("known", {}),
     ("cases", {}),
@@ -79,7 +79,7 @@ def test_a_machine_stops_reporting_by_the_visitors_clock(visitor):
 
 
 def test_a_history_has_a_strip_for_each_finding_with_its_gap_and_old_steps(visitor):
-    text = visitor.open("history", track=TRACK)
+    text = visitor.open("history", track=SERIES)
     bars = [visitor.count(f".lane.finding .bar.{kind}") for kind in ("right", "wrong")]
     assert (bars, visitor.count(".lane.finding .gap")) == ([58, 2], 1)
     assert f"{night(19)} → {night(20)}" in text and "driver" in text
@@ -89,7 +89,7 @@ def test_a_history_has_a_strip_for_each_finding_with_its_gap_and_old_steps(visit
 
 
 def test_a_wrong_build_has_a_map_and_an_error_but_no_time(visitor):
-    text = visitor.open("case", track=TRACK, id=A)
+    text = visitor.open("case", track=SERIES, id=A)
     stock, patched = (f'[data-workaround="{name}"]' for name in ("", "flatten_input"))
     assert visitor.count(f".time {stock} .point") == visitor.count(f".time {stock} .interval") == 58
     assert visitor.count(f".time {patched} .point") == 60
@@ -103,7 +103,7 @@ def test_a_wrong_build_has_a_map_and_an_error_but_no_time(visitor):
 
 def test_a_change_has_its_compare_link_and_a_command_that_can_be_copied(visitor):
     visitor.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    visitor.open("case", track=TRACK, id=B)
+    visitor.open("case", track=SERIES, id=B)
     link = visitor.page.get_by_role("link", name="upstream commits").first.get_attribute("href")
     assert link == f"https://github.com/example/library/compare/v{night(76)}...v{night(77)}"
     visitor.page.get_by_role("button", name="Copy the command").first.click()
@@ -113,7 +113,7 @@ def test_a_change_has_its_compare_link_and_a_command_that_can_be_copied(visitor)
 
 
 def test_a_build_lists_every_case_and_its_environment(visitor):
-    text = visitor.open("build", track=TRACK, build=night(81))
+    text = visitor.open("build", track=SERIES, build=night(81))
     assert all(part in text for part in ("Driver 590", "3× slower than an equal form", "5 cases"))
     visitor.page.get_by_role("searchbox").fill("m=1, wrong")
     assert visitor.text("[role=status]") == "1 case"
@@ -186,7 +186,7 @@ def test_every_view_is_legible_fits_stays_offline_and_keeps_text_as_text(
     [
         ("constructor", {}, "no such page"),
         ("history", {"track": "gone"}, "No results are recorded for gone"),
-        ("build", {"track": TRACK, "build": "9"}, "has not measured 9"),
+        ("build", {"track": SERIES, "build": "9"}, "has not measured 9"),
         ("case", {"track": IDLE, "id": C}, f"has not measured {C}"),
     ],
 )
@@ -200,7 +200,7 @@ def test_data_of_a_later_edition_is_refused(browser, site, tmp_path):
         visitor.open()
         path = copy / "board/data/1.js"
         path.write_text(path.read_text().replace('received("', 'received("later'))
-        assert "Reload" in visitor.open("history", track=TRACK)
+        assert "Reload" in visitor.open("history", track=SERIES)
 
 
 def test_the_board_and_asv_link_to_each_other_under_a_sub_path(browser, site, tmp_path):
@@ -208,7 +208,7 @@ def test_the_board_and_asv_link_to_each_other_under_a_sub_path(browser, site, tm
     with served(site.html) as root, Visitor(browser, root) as visitor:
         page = visitor.page
         visitor.stand_in_for_cdns(libraries)
-        visitor.open("case", track=TRACK, id=A)
+        visitor.open("case", track=SERIES, id=A)
         page.get_by_role("link", name="time", exact=True).click()
         page.wait_for_selector("#main-graph canvas")
         chosen = page.locator("#graphdisplay-navigation .btn.active").all_inner_texts()

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.upstream import compare_url
-from gemmwatch.commands.bisect.pool import Lab
+from gemmwatch.commands.bisect.pool import BuildPool
 from gemmwatch.privacy import without_login
 from gemmwatch.records.record import Record
 from gemmwatch.suite.jobs import Job
@@ -15,7 +15,7 @@ State = TypeVar("State")
 
 
 @dataclass(frozen=True)
-class Change:
+class Transition:
     before: str
     after: str
     direction: str
@@ -35,10 +35,10 @@ class Change:
 
 @dataclass
 class Bisection:
-    lab: Lab
+    pool: BuildPool
     builds: Sequence[Build]
     """Oldest first, with both ends."""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[Transition] = field(default_factory=list)
     tested: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why each build was stepped round."""
@@ -61,7 +61,7 @@ class Bisection:
             if place in (0, self.last):
                 raise
             if build.name not in self.skipped:
-                self.lab.progress.say(f"Stepping round {build.name}: {error}")
+                self.pool.progress.say(f"Stepping round {build.name}: {error}")
             self.skipped[build.name] = str(error)
             return dict.fromkeys(jobs)
         if build.name not in self.tested:
@@ -70,14 +70,14 @@ class Bisection:
 
     def records_at_ends(self, jobs: Sequence[Job]) -> list[Record]:
         ends = self.builds[0], self.builds[-1]
-        return [self.lab.recorded(build)[job.id] for build in ends for job in jobs]
+        return [self.pool.recorded(build)[job.id] for build in ends for job in jobs]
 
     def show_range(self, place: int, seen: Mapping[int, object], count: int) -> None:
         known = [other for other, state in seen.items() if state is not None]
         low, high = max(p for p in known if p < place), min(p for p in known if p > place)
         names = [self.builds[each].name for each in (low, high, place)]
         cases = f" for {count:,} cases" * (count > 1)
-        self.lab.progress.say(
+        self.pool.progress.say(
             f"{names[0]} .. {names[1]}, {high - low - 1} between: trying {names[2]}{cases}"
         )
 
@@ -92,15 +92,15 @@ class Bisection:
     ) -> None:
         low, high = boundary
         before, after = self.builds[low], self.builds[high]
-        commits = (self.lab.run(before).commit, self.lab.run(after).commit)
-        repository = without_login(self.lab.catalogue.host.repository)
+        commits = (self.pool.run(before).commit, self.pool.run(after).commit)
+        repository = without_login(self.pool.catalogue.host.repository)
         self.changes.append(
-            Change(
+            Transition(
                 before=before.name,
                 after=after.name,
                 direction=direction,
                 cases=tuple(job.id for job in jobs),
-                emulated=self.lab.recorded(after)[jobs[0].id].emulated,
+                emulated=self.pool.recorded(after)[jobs[0].id].emulated,
                 was=states[0],
                 now=states[1],
                 evidence=evidence,

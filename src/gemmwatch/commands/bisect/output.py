@@ -4,7 +4,7 @@ import shlex
 from dataclasses import asdict
 from typing import Any
 
-from gemmwatch.commands.bisect.bisection import Bisection, Change
+from gemmwatch.commands.bisect.bisection import Bisection, Transition
 from gemmwatch.output import wording
 
 _INDENT = " " * 9
@@ -19,7 +19,7 @@ def as_text(bisection: Bisection, speed: bool) -> str:
     lines += bisection.notes
     first, last = bisection.builds[0].name, bisection.builds[-1].name
     work = f"{len(bisection.tested)} of {wording.count(len(bisection.builds), 'build')} tested"
-    if reused := len({*bisection.tested} - {build.name for build in bisection.lab.started}):
+    if reused := len({*bisection.tested} - {build.name for build in bisection.pool.started}):
         work += f", {reused} of them from the journal"
     if not bisection.changes and bisection.undecided:
         return "\n".join([*lines, f"Whether {first} and {last} differ is not clear; {work}."])
@@ -32,13 +32,13 @@ def as_json(bisection: Bisection) -> dict[str, Any]:
     return {
         "changes": [asdict(change) for change in bisection.changes],
         "tested": bisection.tested,
-        "installed": [build.name for build in bisection.lab.started],
+        "installed": [build.name for build in bisection.pool.started],
         "skipped": bisection.skipped,
         "notes": bisection.notes,
     }
 
 
-def _details(bisection: Bisection, change: Change, speed: bool) -> list[str]:
+def _details(bisection: Bisection, change: Transition, speed: bool) -> list[str]:
     case, others = change.cases[0], len(change.cases) - 1
     lines = [
         case
@@ -56,7 +56,7 @@ def _details(bisection: Bisection, change: Change, speed: bool) -> list[str]:
         lines.append(change.link)
     if change.from_source:
         ends = (f"git:{commit}" for commit in change.commits)
-        command = ["gemmwatch", "bisect", *ends, case, "--host", bisection.lab.catalogue.host.name]
-        command += ["--workaround", patch.spec] if (patch := bisection.lab.workaround) else []
+        command = ["gemmwatch", "bisect", *ends, case, "--host", bisection.pool.catalogue.host.name]
+        command += ["--workaround", patch.spec] if (patch := bisection.pool.workaround) else []
         lines.append(f"next: {shlex.join(command + ['--speed'] * speed)}")
     return lines

@@ -31,7 +31,7 @@ class _Open:
     closing: ExitStack
 
 
-class Lab:
+class BuildPool:
     def __init__(
         self,
         catalogue: Catalogue,
@@ -51,7 +51,7 @@ class Lab:
         self.started: list[Build] = []
         """The builds that had to be installed and run."""
 
-    def __enter__(self) -> "Lab":
+    def __enter__(self) -> "BuildPool":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -91,7 +91,7 @@ class Lab:
         return self._runs[build]
 
     def recorded(self, build: Build) -> dict[str, Record]:
-        """By id, from runs with this machine, set-up and patch.
+        """By id, from runs with this machine, configuration and patch.
 
         Until the build has been started, nothing shows that they still hold. They may guide a
         search, but no answer may rest on them.

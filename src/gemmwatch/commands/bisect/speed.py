@@ -26,15 +26,15 @@ _BEYOND_NOISE = 0.04  # two processes of one build can differ by nearly half of 
 
 
 def bisect_speed(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
-    bisection.lab.open([bisection.builds[0], bisection.builds[-1]])
-    scale = bisection.lab.run(bisection.builds[0]).platform.scale
+    bisection.pool.open([bisection.builds[0], bisection.builds[-1]])
+    scale = bisection.pool.run(bisection.builds[0]).platform.scale
     jobs = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
-    _Search(bisection, jobs).run()
+    _SpeedSearch(bisection, jobs).run()
 
 
-class _Search:
+class _SpeedSearch:
     def __init__(self, bisection: Bisection, jobs: Sequence[Job]) -> None:
-        self._bisection, self._lab, self._builds = bisection, bisection.lab, bisection.builds
+        self._bisection, self._pool, self._builds = bisection, bisection.pool, bisection.builds
         self._alpha = ALPHA / max(len(jobs), 1)
         self._seen: dict[Job, Seen[float]] = {}
         self._totals: dict[Job, Ratio] = {}
@@ -45,7 +45,7 @@ class _Search:
             found = bisection.visit(place, jobs, lambda build: self._right(build, jobs))
             for job in [job for job in timed if not found[job]]:
                 timed.remove(job)
-                verdict = symptom(self._lab.recorded(build)[job.id])
+                verdict = symptom(self._pool.recorded(build)[job.id])
                 bisection.notes.append(f"{job.id} is {verdict} on {build.name}, so it has no speed")
         require_patch_reached(bisection.records_at_ends(jobs))
         if not timed:
@@ -87,7 +87,7 @@ class _Search:
         return lambda first, second: abs(first - second) >= least
 
     def _right(self, build: Build, jobs: Sequence[Job]) -> dict[Job, bool]:
-        records = self._lab.measure(build, jobs, live=True)
+        records = self._pool.measure(build, jobs, live=True)
         return {job: records[job.id].status is Status.OK for job in jobs}
 
     def _look(self, place: int, jobs: Sequence[Job]) -> Mapping[Job, float | None]:
@@ -95,7 +95,9 @@ class _Search:
             right = self._right(build, jobs)
             for job in jobs:
                 if not right[job]:
-                    self._bisection.skipped[build.name] = symptom(self._lab.recorded(build)[job.id])
+                    self._bisection.skipped[build.name] = symptom(
+                        self._pool.recorded(build)[job.id]
+                    )
             ratios = self._ratios(self._builds[0], build, [job for job in jobs if right[job]])
             return {job: math.log(ratios[job].value) if job in ratios else None for job in jobs}
 
@@ -110,7 +112,9 @@ class _Search:
     def _ratios(self, first: Build, second: Build, jobs: Sequence[Job]) -> dict[Job, Ratio]:
         if not jobs:
             return {}
-        found = time_paired(self._lab.session(first), self._lab.session(second), jobs, self._alpha)
+        found = time_paired(
+            self._pool.session(first), self._pool.session(second), jobs, self._alpha
+        )
         for job, crash in found.crashes.items():
             name = (second if crash.of_second else first).name
             self._bisection.notes.append(f"{job.id} crashed on {name} when timed: {crash.lost}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gemmwatch.builds.build import Build
-from gemmwatch.commands.bisect.pool import Lab
+from gemmwatch.commands.bisect.pool import BuildPool
 from gemmwatch.errors import CannotRun
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Kind, Record, Status
@@ -19,14 +19,14 @@ _SYMPTOM_TRIALS = 4
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Confirmation:
     text: str
     sure: bool = True
 
 
 @dataclass(frozen=True)
 class Trials:
-    lab: Lab
+    pool: BuildPool
     job: Job
 
     def symptoms(self, build: Build, record: Record) -> set[str]:
@@ -39,11 +39,11 @@ class Trials:
 
     def confirm(
         self, bad: tuple[Build, Record], good: tuple[Build, Record], alpha: float
-    ) -> Evidence | Record:
+    ) -> Confirmation | Record:
         """The evidence, or a record against it: a failure on `good`, or only passes on `bad`."""
         if plain := _plain_evidence(bad[1], good[1], alpha):
             return plain
-        self.lab.progress.say(f"Making sure of {bad[0].name} and {good[0].name}")
+        self.pool.progress.say(f"Making sure of {bad[0].name} and {good[0].name}")
         job, fresh, records = self._provoke(bad[0])
         failures = sum(record.failed for record in records)
         if not failures:
@@ -52,12 +52,12 @@ class Trials:
         made = min(needed, _MOST_CLEAN_TRIALS)
         for index in range(made):
             if (record := self._trial(good[0], job, fresh or index == 0)).failed:
-                self.lab.keep(good[0], record)
+                self.pool.keep(good[0], record)
                 return record
         counts = (
             f"failed {failures} of {len(records)} trials on one build and 0 of {made} on the other"
         )
-        return Evidence(counts, sure=made == needed)
+        return Confirmation(counts, sure=made == needed)
 
     def _provoke(self, build: Build) -> tuple[Job, bool, list[Record]]:
         """The cheapest kind of trial that always fails, or else the most thorough; and its runs.
@@ -80,23 +80,23 @@ class Trials:
         return thorough, True, records
 
     def _trial(self, build: Build, job: Job, fresh: bool) -> Record:
-        if is_infra_failure(record := self.lab.session(build).trial(job, fresh)):
+        if is_infra_failure(record := self.pool.session(build).trial(job, fresh)):
             raise CannotRun(f"cannot make sure of {job.id} on {build.name}: {record.reason}")
         return record
 
 
-def _plain_evidence(bad: Record, good: Record, alpha: float) -> Evidence | None:
+def _plain_evidence(bad: Record, good: Record, alpha: float) -> Confirmation | None:
     """From the two records alone, if the failure showed in a worker of its own and is steady."""
     if not bad.alone or bad.status is not Status.WRONG:
         return None
     for fault in bad.faults:
         if fault.kind is Kind.PRECISION:
-            return Evidence("the same inputs lose precision every time on one build only")
+            return Confirmation("the same inputs lose precision every time on one build only")
         # Gradients are missing from the three calls without a backward pass.
         if fault.failed_calls == fault.calls and good.calls - 3 >= clean_trials(
             fault.calls, fault.calls, alpha
         ):
-            return Evidence(
+            return Confirmation(
                 f"all {fault.calls} calls failed on one build, and 0 of {good.calls} on the other"
             )
     return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.commands.bisect.bisection import Bisection
-from gemmwatch.commands.bisect.trials import Evidence, Trials
+from gemmwatch.commands.bisect.trials import Confirmation, Trials
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.infra import is_infra_failure
@@ -22,7 +22,7 @@ from gemmwatch.stats.certainty import alphas
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 
-Boundary = tuple[int, int]
+Bracket = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -46,21 +46,21 @@ def _manner(record: Record) -> str:
 
 
 def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
-    bisection.lab.open([bisection.builds[0], bisection.builds[-1]])
+    bisection.pool.open([bisection.builds[0], bisection.builds[-1]])
     if given:
         jobs = [job.repeated() for job in suite.jobs(given)]
     else:
-        scale = bisection.lab.run(bisection.builds[0]).platform.scale
+        scale = bisection.pool.run(bisection.builds[0]).platform.scale
         listed = [*suite.benchmarks(scale, Role.CHECKED), *suite.checked(scale)]
         jobs = list({job.id: job for job in listed}.values())
-    _Search(bisection, jobs, explain=bool(given)).run()
+    _VerdictSearch(bisection, jobs, explain=bool(given)).run()
 
 
-class _Search:
+class _VerdictSearch:
     def __init__(self, bisection: Bisection, jobs: Sequence[Job], explain: bool) -> None:
-        self._bisection, self._lab, self._builds = bisection, bisection.lab, bisection.builds
+        self._bisection, self._pool, self._builds = bisection, bisection.pool, bisection.builds
         self._alphas = alphas()
-        self._evidence: dict[tuple[Job, Boundary], Evidence] = {}
+        self._evidence: dict[tuple[Job, Bracket], Confirmation] = {}
         self._seen: dict[Job, Seen[_State]] = {}
 
         self._recalled: dict[int, str] = {}
@@ -108,7 +108,7 @@ class _Search:
         stale = defaultdict(list)
         for job, seen in self._seen.items():
             for place in {place for boundary in boundaries(seen, _differ) for place in boundary}:
-                if place not in self._recalled and not self._lab.is_live(self._builds[place], job):
+                if place not in self._recalled and not self._pool.is_live(self._builds[place], job):
                     stale[place].append(job)
         for place, jobs in sorted(stale.items()):
             if self._can_run(place):
@@ -122,12 +122,12 @@ class _Search:
         """A build whose environment is gone may still be known from the journal."""
         build = self._builds[place]
         try:
-            self._lab.session(build)
+            self._pool.session(build)
         except BuildUnavailable:
-            if not self._lab.recorded(build):
+            if not self._pool.recorded(build):
                 raise
             if place not in self._recalled:
-                day = self._lab.run(build).started[:10]
+                day = self._pool.run(build).started[:10]
                 self._recalled[place] = f"{build.name} was recorded on {day}, not measured now"
                 self._bisection.notes.append(self._recalled[place])
         return place not in self._recalled
@@ -136,7 +136,7 @@ class _Search:
         self, place: int, jobs: Sequence[Job], live: bool = False
     ) -> Mapping[Job, _State | None]:
         def judge(build: Build) -> dict[Job, _State | None]:
-            records = self._lab.measure(build, jobs, live and self._can_run(place))
+            records = self._pool.measure(build, jobs, live and self._can_run(place))
             for void in filter(is_infra_failure, records.values()):
                 self._bisection.skipped[build.name] = void.reason
                 self._bisection.notes.append(f"{void.id} on {build.name}: {void.reason}")
@@ -163,14 +163,14 @@ class _Search:
         return found
 
     def _recorded_places(self, job: Job) -> set[int]:
-        return {at for at, build in enumerate(self._builds) if self._lab.answers(build, job)}
+        return {at for at, build in enumerate(self._builds) if self._pool.answers(build, job)}
 
-    def _sides(self, job: Job, boundary: Boundary) -> tuple[_State, _State]:
+    def _sides(self, job: Job, boundary: Bracket) -> tuple[_State, _State]:
         before, after = (self._seen[job][place] for place in boundary)
         assert before and after
         return before, after
 
-    def _groups(self) -> dict[tuple[Boundary, str, str, str], list[Job]]:
+    def _groups(self) -> dict[tuple[Bracket, str, str, str], list[Job]]:
         """The cases of one op that change in one way at one boundary, the smallest first."""
         groups = defaultdict(list)
         for job, seen in self._seen.items():
@@ -179,20 +179,20 @@ class _Search:
                 groups[boundary, job.subject.op, before, after].append(job)
         return groups
 
-    def _test(self, job: Job, boundary: Boundary) -> None:
+    def _test(self, job: Job, boundary: Bracket) -> None:
         """Either give the boundary its evidence, or change a state so that it is one no longer."""
         seen, sides = self._seen[job], dict(zip(boundary, self._sides(job, boundary), strict=True))
-        trials = Trials(self._lab, job)
+        trials = Trials(self._pool, job)
         failed = [place for place, state in sides.items() if state.record.failed]
         if caveats := [self._recalled[place] for place in boundary if place in self._recalled]:
-            self._evidence[job, boundary] = Evidence("; ".join(caveats), sure=False)
+            self._evidence[job, boundary] = Confirmation("; ".join(caveats), sure=False)
         elif not failed or any(s.record.status is Status.UNSUPPORTED for s in sides.values()):
-            self._evidence[job, boundary] = Evidence("one of the two builds lacks the op")
+            self._evidence[job, boundary] = Confirmation("one of the two builds lacks the op")
         elif len(failed) == 2:
             for place, state in sides.items():
                 symptoms = state.symptoms | trials.symptoms(self._builds[place], state.record)
                 seen[place] = replace(state, symptoms=symptoms)
-            self._evidence[job, boundary] = Evidence("neither build fails in the other's way")
+            self._evidence[job, boundary] = Confirmation("neither build fails in the other's way")
         else:
             [bad], [good] = failed, sides.keys() - failed
             found = trials.confirm(
@@ -200,7 +200,7 @@ class _Search:
                 (self._builds[good], sides[good].record),
                 next(self._alphas),
             )
-            if isinstance(found, Evidence):
+            if isinstance(found, Confirmation):
                 self._evidence[job, boundary] = found
             elif found.failed:
                 seen[good] = _state(found)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from gemmwatch.commands.explain.symptom import Symptom
-from gemmwatch.history.tracks import differences
+from gemmwatch.history.series import differences
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.records.record import Platform, Record, Status
 from gemmwatch.records.versions import BuildKind, Order, kind_of, order_of

@@ -16,7 +16,7 @@ from asv.benchmarks import Benchmarks
 from asv.machine import Machine
 from asv_runner.statistics import quantile_ci  # type: ignore[import-untyped]
 
-from gemmwatch.history.tracks import is_finished, weight
+from gemmwatch.history.series import is_finished, weight
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.metrics import METRICS, TIME, VERDICT, Metric
@@ -62,7 +62,7 @@ def benchmark_of(op: str, metric: Metric) -> str:
 def params_of(run: Run) -> dict[str, str]:
     """Each parameter splits a series, so the OS and the driver are not among them.
 
-    The set-up and the line of history are, so that a step across either is never put down to a
+    The configuration and the kind of build are, so that a step across either is never put down to a
     build.
     """
     line = str(kind_of(run.build, run.depth))

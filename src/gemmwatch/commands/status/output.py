@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gemmwatch.history.overview import RECENT, Summary, ordered
-from gemmwatch.history.tracks import Track
+from gemmwatch.history.series import Series
 from gemmwatch.history.verdicts import Verdict
 from gemmwatch.output import history as words
 from gemmwatch.output.history import CellText, ChangeText
@@ -26,9 +26,9 @@ _STYLES |= dict.fromkeys((Verdict.IMPRECISE, Verdict.INTERMITTENT, Verdict.PARTI
 def show(summaries: Sequence[Summary], now: datetime) -> None:
     lines: list[tuple[str, str]] = []
     for summary in summaries:
-        track = summary.track
-        lines.append((f"{_build(summary)} on {words.track_name(track)}", "bold"))
-        lines += [(f"  {warning}", "bold yellow") for warning in _warnings(track, now)]
+        series = summary.series
+        lines.append((f"{_build(summary)} on {words.series_name(series)}", "bold"))
+        lines += [(f"  {warning}", "bold yellow") for warning in _warnings(series, now)]
         cells = {op: words.cell_text(cell) for op, cell in summary.cells.items()}
         rows = [[op, _verdict(cell), "; ".join(_facts(cell))] for op, cell in cells.items()]
         styles = (_STYLES.get(cell.verdict, "dim") for cell in cells.values())
@@ -37,8 +37,8 @@ def show(summaries: Sequence[Summary], now: datetime) -> None:
     sections = list(_sections(summaries))
     for heading, changes, more in sections:
         lines.append((heading, "bold"))
-        for track, text in changes:
-            lines.append((f"  {_headline(track, text)}", ""))
+        for series, text in changes:
+            lines.append((f"  {_headline(series, text)}", ""))
             details = [f"{text.example}: {text.detail}", *text.caveats, text.link]
             details += [f"next: {command}" for command in text.commands[:1]]
             lines += [(f"      {line}", "dim") for line in details if line]
@@ -54,8 +54,8 @@ def as_markdown(summaries: Sequence[Summary], now: datetime, problems: Sequence[
     rows = []
     for summary in summaries:
         about = [plain(_build(summary))]
-        about += [f"**⚠ {plain(warning)}**" for warning in _warnings(summary.track, now)]
-        rows.append(["<br>".join([f"**{plain(words.track_name(summary.track))}**", *about])])
+        about += [f"**⚠ {plain(warning)}**" for warning in _warnings(summary.series, now)]
+        rows.append(["<br>".join([f"**{plain(words.series_name(summary.series))}**", *about])])
         for op in ops:
             cell = words.cell_text(summary.cells[op]) if op in summary.cells else None
             parts = [f"**{_verdict(cell)}**", *map(plain, _facts(cell))] if cell else []
@@ -64,10 +64,10 @@ def as_markdown(summaries: Sequence[Summary], now: datetime, problems: Sequence[
     sections = list(_sections(summaries))
     for heading, changes, more in sections:
         lines += [f"### {heading}", ""]
-        for track, text in changes:
+        for series, text in changes:
             link = re.sub(r"[<>\s\\]", "", text.link)
             lines.append(
-                f"- {plain(_headline(track, text))}" + f" ([commits](<{link}>))" * bool(link)
+                f"- {plain(_headline(series, text))}" + f" ([commits](<{link}>))" * bool(link)
             )
             lines.append(f"  - {code(text.example)}: {plain(text.detail)}")
             lines += [f"  - {plain(caveat)}" for caveat in text.caveats]
@@ -81,22 +81,22 @@ def as_markdown(summaries: Sequence[Summary], now: datetime, problems: Sequence[
 
 def _sections(
     summaries: Sequence[Summary],
-) -> Iterator[tuple[str, list[tuple[Track, ChangeText]], str]]:
+) -> Iterator[tuple[str, list[tuple[Series, ChangeText]], str]]:
     """Each with its first few changes, and a line for the rest."""
     for heading, news in words.sections(summaries).items():
-        listed = [(track, words.change_text(change)) for track, change in news[:_LISTED]]
+        listed = [(series, words.change_text(change)) for series, change in news[:_LISTED]]
         rest = len(news) - len(listed)
         if listed:
             yield heading, listed, f"and {count(rest, 'more change')} on the board" * bool(rest)
 
 
 def _build(summary: Summary) -> str:
-    return f"{summary.track.package} {summary.newest.build}"
+    return f"{summary.series.package} {summary.newest.build}"
 
 
-def _warnings(track: Track, now: datetime) -> list[str]:
-    stopped = track.overdue and now > track.overdue
-    return list(filter(None, (words.silence(track) if stopped else "", words.lag(track))))
+def _warnings(series: Series, now: datetime) -> list[str]:
+    stopped = series.overdue and now > series.overdue
+    return list(filter(None, (words.silence(series) if stopped else "", words.lag(series))))
 
 
 def _verdict(cell: CellText) -> str:
@@ -108,7 +108,9 @@ def _facts(cell: CellText) -> list[str]:
     return list(filter(None, (found, *cell.notes, cell.trend)))
 
 
-def _headline(track: Track, text: ChangeText) -> str:
+def _headline(series: Series, text: ChangeText) -> str:
     notes = [text.label] * (text.label not in ("broken", "fixed", "slower", "faster"))
     notes += [text.cases, *([f"known: {text.report}"] if text.report else [])]
-    return f"{text.op}: {text.title} ({', '.join(notes)}), {text.span} on {words.track_name(track)}"
+    return (
+        f"{text.op}: {text.title} ({', '.join(notes)}), {text.span} on {words.series_name(series)}"
+    )

@@ -21,7 +21,13 @@ from gemmwatch.stats.ratios import ALPHA, Ratio
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.reports import Report
-from gemmwatch.suite.workaround_results import Remedy, Trial, Verdict, judge, reports_of
+from gemmwatch.suite.workaround_results import (
+    Trial,
+    WorkaroundResult,
+    WorkaroundVerdict,
+    judge,
+    reports_of,
+)
 from gemmwatch.suite.workarounds import Workaround
 
 _RETURNS = (Status.OK, Status.WRONG)
@@ -35,10 +41,10 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Assessment:
+class Evaluation:
     workaround: Workaround
     reports: Sequence[Report]
-    remedy: Remedy
+    result: WorkaroundResult
     costs: Sequence[Cost] = ()
     problem: str = ""
     """Why it could not be tried."""
@@ -47,7 +53,7 @@ class Assessment:
 
 
 @dataclass(frozen=True)
-class Assessor:
+class WorkaroundEvaluator:
     stock: Session
     suite: Suite
     """Without a workaround of its own."""
@@ -61,7 +67,7 @@ class Assessor:
         ops = _ops(reports_of(workaround.name, self.suite.reports))
         return not asked or not ops or bool(asked & ops)
 
-    def assess(self, workaround: Workaround) -> Assessment:
+    def evaluate(self, workaround: Workaround) -> Evaluation:
         reports = reports_of(workaround.name, self.suite.reports)
         timed, batches = self._jobs(reports)
         with self.stock.sibling() as patched:
@@ -72,13 +78,13 @@ class Assessor:
                     for job, trial in zip(batch, self._try(patched, workaround, batch), strict=True)
                 }
             except PatchFailed as error:
-                return Assessment(workaround, reports, judge([], reports), problem=str(error))
+                return Evaluation(workaround, reports, judge([], reports), problem=str(error))
             found = self._time(patched, workaround, {job: trials[job.id] for job in timed})
         costs = [Cost(trials[job.id], ratio) for job, ratio in found.ratios.items()]
         for job, crash in found.crashes.items():
             trials[job.id] = Trial(*crash.amend(trials[job.id].stock, trials[job.id].patched))
         asked = {job.id for job in self.suite.jobs(self.given)}
-        return Assessment(workaround, reports, judge(trials.values(), reports, asked), costs)
+        return Evaluation(workaround, reports, judge(trials.values(), reports, asked), costs)
 
     def _jobs(self, reports: list[Report]) -> tuple[list[Job], list[tuple[Job, ...]]]:
         """Those to time, and the batches to check. Where a case is in two, the later counts."""
@@ -137,12 +143,12 @@ class Assessor:
 
 
 def with_history(
-    assessments: Sequence[Assessment],
+    evaluations: Sequence[Evaluation],
     platform: Platform,
     build: Build | None,
     journal: Journal,
     machine: str | None,
-) -> list[Assessment]:
+) -> list[Evaluation]:
     """With the build since which each has not been needed, from the journal or else its report."""
     wanted = machine or machine_name(platform.device), platform.package
 
@@ -151,19 +157,19 @@ def with_history(
         found = journal.read(lambda point: (point.machine, point.package) == wanted).values()
         return [each for each in found if each.run.platform.backend == platform.backend]
 
-    def retired(each: Assessment) -> Retirement | None:
-        if each.remedy.verdict is not Verdict.NOT_NEEDED:
+    def retired(each: Evaluation) -> Retirement | None:
+        if each.result.verdict is not WorkaroundVerdict.NOT_NEEDED:
             return None
         name = build.name if build else platform.version.partition("+")[0]
         present = build.order if build else order_of(name)
         fixes = [r.first_good for r in each.reports if r.first_good and r.fixed_on(platform)]
         reported = Retirement("", max(fixes, key=order_of)) if fixes else None
         return (
-            retirement(each.workaround.name, each.reports, each.remedy, name, present, history())
+            retirement(each.workaround.name, each.reports, each.result, name, present, history())
             or reported
         )
 
-    return [replace(each, retired=retired(each)) for each in assessments]
+    return [replace(each, retired=retired(each)) for each in evaluations]
 
 
 def _ops(reports: Sequence[Report]) -> set[str]:

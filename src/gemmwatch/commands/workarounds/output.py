@@ -4,27 +4,27 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from gemmwatch.commands.workarounds.evaluation import Assessment, Cost
+from gemmwatch.commands.workarounds.evaluation import Cost, Evaluation
 from gemmwatch.output import wording
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.record import Platform
 from gemmwatch.records.severity import symptom
 from gemmwatch.runner.outcome import UNREACHED
-from gemmwatch.suite.workaround_results import Trial, Verdict
+from gemmwatch.suite.workaround_results import Trial, WorkaroundVerdict
 from gemmwatch.words import duration
 
 _INDENT = "  "
 
 
-def as_text(platform: Platform, assessments: Sequence[Assessment]) -> str:
+def as_text(platform: Platform, evaluations: Sequence[Evaluation]) -> str:
     lines = [wording.heading(platform)]
-    for each in assessments:
+    for each in evaluations:
         lines += ["", f"{each.workaround.name}: {_headline(each)}"]
         lines += [_INDENT + line for line in _details(each)]
     return "\n".join(lines)
 
 
-def as_json(platform: Platform, assessments: Sequence[Assessment]) -> dict[str, Any]:
+def as_json(platform: Platform, evaluations: Sequence[Evaluation]) -> dict[str, Any]:
     def entry(trial: Trial) -> dict[str, Any]:
         states = {"without": symptom(trial.stock), "with": symptom(trial.patched)}
         return {"id": trial.stock.id, **states, "errors": trial.errors}
@@ -43,54 +43,54 @@ def as_json(platform: Platform, assessments: Sequence[Assessment]) -> dict[str, 
                 "since": each.retired and each.retired.first_good,
                 "last_needed": (each.retired and each.retired.last_bad) or None,
                 "problem": each.problem,
-                "tried": len(each.remedy.tried),
+                "tried": len(each.result.tried),
                 **{
-                    name: [entry(trial) for trial in getattr(each.remedy, name)]
+                    name: [entry(trial) for trial in getattr(each.result, name)]
                     for name in ("fixed", "unhelped", "broken", "traded")
                 },
                 "costs": [cost(found) for found in each.costs],
             }
-            for each in assessments
+            for each in evaluations
         ],
     }
 
 
-def _verdict(assessment: Assessment) -> str:
-    return "no longer needed" if assessment.retired else str(assessment.remedy.verdict)
+def _verdict(evaluation: Evaluation) -> str:
+    return "no longer needed" if evaluation.retired else str(evaluation.result.verdict)
 
 
-def _headline(assessment: Assessment) -> str:
-    text = _verdict(assessment).upper()
-    if retired := assessment.retired:
+def _headline(evaluation: Evaluation) -> str:
+    text = _verdict(evaluation).upper()
+    if retired := evaluation.retired:
         source = f"last seen wrong on {retired.last_bad}" if retired.last_bad else "by its report"
         text += f" since {retired.first_good} ({source})"
-    return text + wording.trade(assessment.remedy)
+    return text + wording.trade(evaluation.result)
 
 
-def _details(assessment: Assessment) -> list[str]:
-    remedy, workaround = assessment.remedy, assessment.workaround
+def _details(evaluation: Evaluation) -> list[str]:
+    result, workaround = evaluation.result, evaluation.workaround
     lines = [f"{workaround.summary}."] * bool(workaround.summary)
-    lines += [f"for {report.name}: {report.title}" for report in assessment.reports]
-    if remedy.verdict is Verdict.UNTESTED:
-        why = UNREACHED if remedy.bypassed else "none of its cases can run on this build"
-        return [*lines, assessment.problem or why]
-    tried = wording.count(len(remedy.tried), "case")
+    lines += [f"for {report.name}: {report.title}" for report in evaluation.reports]
+    if result.verdict is WorkaroundVerdict.UNTESTED:
+        why = UNREACHED if result.bypassed else "none of its cases can run on this build"
+        return [*lines, evaluation.problem or why]
+    tried = wording.count(len(result.tried), "case")
     for verb, trials in (
-        ("breaks", remedy.broken),
-        ("fixes", remedy.fixed),
-        ("does not fix", remedy.unhelped),
-        ("loses precision in", remedy.traded),
+        ("breaks", result.broken),
+        ("fixes", result.fixed),
+        ("does not fix", result.unhelped),
+        ("loses precision in", result.traded),
     ):
         if trials:
             first = trials[0]
             lines.append(f"{verb} {len(trials):,} of {tried}, such as {wording.label(first.stock)}")
             lines.append(f"  without it {symptom(first.stock)}; with it {symptom(first.patched)}")
-    if remedy.broken:
-        broken = remedy.broken[0].patched
+    if result.broken:
+        broken = result.broken[0].patched
         lines += [f"  {line}" for line in wording.failure_lines(broken, 0)[:1] or [broken.reason]]
-    if remedy.verdict is Verdict.NOT_NEEDED:
+    if result.verdict is WorkaroundVerdict.NOT_NEEDED:
         lines.append(f"it fixes none of {tried}, and none fails in the way that it is for")
-    return [*lines, *_costs(assessment.costs)]
+    return [*lines, *_costs(evaluation.costs)]
 
 
 def _costs(costs: Sequence[Cost]) -> list[str]:

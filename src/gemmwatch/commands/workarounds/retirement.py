@@ -7,7 +7,7 @@ from gemmwatch.journal.storage import Measured
 from gemmwatch.records.record import Status
 from gemmwatch.records.versions import Order
 from gemmwatch.suite.reports import Report
-from gemmwatch.suite.workaround_results import Remedy, is_meant, judge, trials_of
+from gemmwatch.suite.workaround_results import WorkaroundResult, is_meant, judge, trials_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Retirement:
 def retirement(
     name: str,
     reports: Sequence[Report],
-    now: Remedy,
+    now: WorkaroundResult,
     build: str,
     present: Order,
     history: Iterable[Measured],
@@ -38,7 +38,7 @@ def retirement(
         passed = {r.id for r in stock if r.status is Status.OK}
         if bad := (failed | cured) & right:
             found, failing = Retirement(measured.run.build, build), (failing - passed) | bad
-        # A build has a set of records for each host and set-up, and a failure in one counts.
+        # A build has a set of records for each host and configuration, and a failure in one counts.
         elif found and failing and failing <= passed and measured.run.build != found.last_bad:
             found, failing = Retirement(found.last_bad, measured.run.build), set()
     return found

@@ -19,7 +19,7 @@ from gemmwatch.words import Word
 LETTERS = "AB"
 
 
-class Verdict(Word):
+class Agreement(Word):
     IDENTICAL = "identical"
     ROUNDING = "rounding"
     """Other bits, and each side is within the bound of its own contract."""
@@ -46,9 +46,9 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Drift:
+class CaseDrift:
     id: str
-    verdict: Verdict
+    verdict: Agreement
     sides: tuple[str, ...]
     """Those that are beyond the bound, crashed or vary."""
     outputs: dict[str, Difference]
@@ -60,12 +60,12 @@ class Drift:
         return max((output.ulps or 0 for output in self.outputs.values()), default=0)
 
 
-def compare_sides(first: BuildRecords, second: BuildRecords) -> list[Drift]:
+def compare_sides(first: BuildRecords, second: BuildRecords) -> list[CaseDrift]:
     """Raises `CannotRun` if no case can be compared."""
     ids = dict.fromkeys([*first.records, *second.records])
     drifts = [_compare(id, (first.records.get(id), second.records.get(id))) for id in ids]
     if all(drift.reason for drift in drifts):
-        refused = [drift for drift in drifts if drift.verdict is Verdict.REFUSED]
+        refused = [drift for drift in drifts if drift.verdict is Agreement.REFUSED]
         [(reason, _)] = Counter(drift.reason for drift in refused or drifts).most_common(1)
         raise CannotRun(
             f"{first.source} (A) and {second.source} (B) share no case that can be compared: "
@@ -74,10 +74,10 @@ def compare_sides(first: BuildRecords, second: BuildRecords) -> list[Drift]:
     return drifts
 
 
-def _compare(id: str, pair: tuple[Record | None, Record | None]) -> Drift:
+def _compare(id: str, pair: tuple[Record | None, Record | None]) -> CaseDrift:
     records = {letter: record for letter, record in zip(LETTERS, pair, strict=True) if record}
     if len(records) < 2:
-        return Drift(id, Verdict.SKIPPED, (), {}, f"measured only on {min(records)}")
+        return CaseDrift(id, Agreement.SKIPPED, (), {}, f"measured only on {min(records)}")
 
     def having(status: Status) -> tuple[str, ...]:
         return tuple(letter for letter, record in records.items() if record.status is status)
@@ -86,19 +86,19 @@ def _compare(id: str, pair: tuple[Record | None, Record | None]) -> Drift:
     same_inputs = len(prints) == 2 and prints["A"].inputs == prints["B"].inputs
     outputs = _differences(id, prints) if same_inputs else {}
     # Each side was judged against the exact result, so a failure needs nothing of the other.
-    for status, verdict in ((Status.WRONG, Verdict.BEYOND), (Status.CRASHED, Verdict.CRASHED)):
+    for status, verdict in ((Status.WRONG, Agreement.BEYOND), (Status.CRASHED, Agreement.CRASHED)):
         if failed := having(status):
-            return Drift(id, verdict, failed, outputs)
+            return CaseDrift(id, verdict, failed, outputs)
     if lacking := having(Status.UNSUPPORTED):
-        return Drift(id, Verdict.SKIPPED, (), {}, f"unsupported on {' and '.join(lacking)}")
+        return CaseDrift(id, Agreement.SKIPPED, (), {}, f"unsupported on {' and '.join(lacking)}")
     if len(prints) < 2:
-        return Drift(id, Verdict.SKIPPED, (), {}, "recorded without a fingerprint")
+        return CaseDrift(id, Agreement.SKIPPED, (), {}, "recorded without a fingerprint")
     if not same_inputs:
-        return Drift(id, Verdict.REFUSED, (), {}, "the two sides were fed different inputs")
+        return CaseDrift(id, Agreement.REFUSED, (), {}, "the two sides were fed different inputs")
     if varying := tuple(letter for letter, found in prints.items() if found.varying):
-        return Drift(id, Verdict.VARIES, varying, outputs)
+        return CaseDrift(id, Agreement.VARIES, varying, outputs)
     identical = all(output.identical for output in outputs.values())
-    return Drift(id, Verdict.IDENTICAL if identical else Verdict.ROUNDING, (), outputs)
+    return CaseDrift(id, Agreement.IDENTICAL if identical else Agreement.ROUNDING, (), outputs)
 
 
 def _differences(id: str, prints: dict[str, Fingerprint]) -> dict[str, Difference]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
-from gemmwatch.commands.drift.kernels.comparison import LETTERS, Difference, Drift, Verdict
+from gemmwatch.commands.drift.kernels.comparison import LETTERS, Agreement, CaseDrift, Difference
 from gemmwatch.commands.drift.kernels.sources import BuildRecords
 from gemmwatch.ops.ids import last_case
 from gemmwatch.output import wording
@@ -18,17 +18,17 @@ from gemmwatch.words import printable
 _LISTED_CASES = 12
 _LISTED_SIZES = 8
 _LISTED_FINDINGS = 8
-_WITHIN = (Verdict.IDENTICAL, Verdict.ROUNDING, Verdict.VARIES)
-_FAILED = (Verdict.BEYOND, Verdict.CRASHED)
+_WITHIN = (Agreement.IDENTICAL, Agreement.ROUNDING, Agreement.VARIES)
+_FAILED = (Agreement.BEYOND, Agreement.CRASHED)
 _SAMPLED = [
     "ULPs come from a sample of each output, 8 fp32 or 16 half-precision values, so others may be",
     "further apart. A sum that cancels is measured at the size it would typically have.",
 ]
 
-Item = TypeVar("Item", Drift, Record)
+Item = TypeVar("Item", CaseDrift, Record)
 
 
-def as_json(sides: Sequence[BuildRecords], drifts: Sequence[Drift]) -> dict[str, Any]:
+def as_json(sides: Sequence[BuildRecords], drifts: Sequence[CaseDrift]) -> dict[str, Any]:
     def described(side: BuildRecords) -> dict[str, Any]:
         return {
             "source": side.source,
@@ -55,7 +55,7 @@ def as_json(sides: Sequence[BuildRecords], drifts: Sequence[Drift]) -> dict[str,
 
 
 def as_text(
-    sides: Sequence[BuildRecords], drifts: Sequence[Drift], reports: Sequence[Report]
+    sides: Sequence[BuildRecords], drifts: Sequence[CaseDrift], reports: Sequence[Report]
 ) -> str:
     """`drifts` is empty if there is one side."""
     named = dict(zip(LETTERS, sides, strict=False))
@@ -97,7 +97,7 @@ def _by_kernel(items: Iterable[Item], emulated: set[str]) -> dict[str, list[Item
     return dict(sorted(found.items()))
 
 
-def _bits(drifts: Sequence[Drift], emulated: set[str]) -> list[list[str]]:
+def _bits(drifts: Sequence[CaseDrift], emulated: set[str]) -> list[list[str]]:
     compared = [drift for drift in drifts if not drift.reason]
     kernels = _by_kernel(compared, emulated)
     if len(compared) <= _LISTED_CASES:
@@ -124,16 +124,16 @@ def _bits(drifts: Sequence[Drift], emulated: set[str]) -> list[list[str]]:
         blocks = [aligned(rows, left=[0])]
         if furthest:
             blocks.append(["Furthest apart within the bound, in ULPs", *aligned(furthest, [1, 2])])
-    if any(drift.verdict in (Verdict.ROUNDING, Verdict.VARIES) for drift in compared):
+    if any(drift.verdict in (Agreement.ROUNDING, Agreement.VARIES) for drift in compared):
         blocks[-1] += _SAMPLED
     reasons = Counter(drift.reason for drift in drifts if drift.reason).most_common()
     return [*blocks, [f"not compared ({wording.count(n, 'case')}): {why}" for why, n in reasons]]
 
 
-def _case(drift: Drift, emulated: bool) -> list[str]:
+def _case(drift: CaseDrift, emulated: bool) -> list[str]:
     verdict = drift.verdict + f" on {' and '.join(drift.sides)}" * bool(drift.sides)
     lines = [f"{verdict}  {drift.id}" + " [emulated]" * emulated]
-    if drift.verdict is not Verdict.IDENTICAL:
+    if drift.verdict is not Agreement.IDENTICAL:
         lines += [f"  {name}: {_difference(output)}" for name, output in drift.outputs.items()]
     return lines
 
@@ -232,14 +232,14 @@ def _scan(record: Record, batches: Batches) -> str:
     return f"a row has other bits alone than in the whole call, but M alone moves none ({tried})"
 
 
-def _conclusion(drifts: Sequence[Drift]) -> list[str]:
+def _conclusion(drifts: Sequence[CaseDrift]) -> list[str]:
     counts = Counter((drift.verdict, drift.sides) for drift in drifts if not drift.reason)
     words = {
-        Verdict.IDENTICAL: "bit-identical",
-        Verdict.ROUNDING: "within rounding",
-        Verdict.VARIES: "varying from call to call",
-        Verdict.BEYOND: "beyond the bound",
-        Verdict.CRASHED: "crashed",
+        Agreement.IDENTICAL: "bit-identical",
+        Agreement.ROUNDING: "within rounding",
+        Agreement.VARIES: "varying from call to call",
+        Agreement.BEYOND: "beyond the bound",
+        Agreement.CRASHED: "crashed",
     }
     parts = [
         f"{number:,} {word}" + f" on {' and '.join(sides)}" * bool(sides)

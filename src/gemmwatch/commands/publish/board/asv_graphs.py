@@ -8,8 +8,8 @@ from urllib.parse import urlencode
 from asv.graph import Graph
 
 from gemmwatch.commands.publish.asv_export import benchmark_of, build_id, label_of, params_of
+from gemmwatch.history.series import Series
 from gemmwatch.history.steps import Timed
-from gemmwatch.history.tracks import Track
 from gemmwatch.records.metrics import METRICS, TIME
 from gemmwatch.records.record import Record
 
@@ -39,10 +39,10 @@ class AsvGraphs:
         starts = {bisect_left(points, left, key=revision) for left, *_ in graph.get_steps()[column]}
         return sorted(starts - {0, len(points)})
 
-    def links(self, track: Track, records: Iterable[Record]) -> dict[str, str]:
+    def links(self, series: Series, records: Iterable[Record]) -> dict[str, str]:
         """By metric, the graph of one case with its workarounds, if asv has it."""
         labels = {(record.op, repr(label_of(record))) for record in records}
-        chosen = [("machine", track.machine), ("host", track.host), ("line", str(track.kind))]
+        chosen = [("machine", series.machine), ("host", series.host), ("line", str(series.kind))]
         links = {}
         for metric in METRICS:
             named = sorted((benchmark_of(op, metric), label) for op, label in labels)

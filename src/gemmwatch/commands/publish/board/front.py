@@ -5,78 +5,82 @@ from datetime import datetime
 from statistics import geometric_mean
 from typing import Any
 
-from gemmwatch.commands.publish.board.story import CODES, Story, change_as_json
+from gemmwatch.commands.publish.board.series_history import CODES, SeriesHistory, change_as_json
+from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.history.known import (
     Exposure,
-    RemedyStanding,
     ReportStanding,
-    remedy_standings,
+    WorkaroundStanding,
     report_standings,
+    workaround_standings,
 )
-from gemmwatch.history.overview import RECENT, ordered, tracked
-from gemmwatch.history.topics import Topics
+from gemmwatch.history.overview import RECENT, main_summaries, ordered
 from gemmwatch.history.verdicts import of_op
 from gemmwatch.output import history as words
 from gemmwatch.output.wording import confounded, count, times, trade
-from gemmwatch.suite import workaround_results as remedies
+from gemmwatch.suite import workaround_results
 
 _STRIP = 16  # builds in a cell
-_LISTED = 60  # changes in a section, and problems; a track's own page has every change
+_LISTED = 60  # changes in a section, and problems; a series' own page has every change
 
 
-def overview(stories: Sequence[Story], problems: Sequence[str], now: datetime) -> dict[str, Any]:
-    main = _main(stories)
-    numbers = {story.track: number for number, story in main.items()}
+def overview(
+    histories: Sequence[SeriesHistory], problems: Sequence[str], now: datetime
+) -> dict[str, Any]:
+    main = _main(histories)
+    numbers = {history.series: number for number, history in main.items()}
     news = [
-        [name, [change_as_json(c) | {"track": numbers[t]} for t, c in found[:_LISTED]], len(found)]
-        for name, found in words.sections(story.summary for story in main.values()).items()
+        [name, [change_as_json(c) | {"series": numbers[t]} for t, c in found[:_LISTED]], len(found)]
+        for name, found in words.sections(history.summary for history in main.values()).items()
     ]
     return {
         "published": f"{now:%Y-%m-%d %H:%M} UTC",
         "recent": RECENT,
         "verdicts": [[verdict, *words.VERDICTS[verdict]] for verdict in CODES],
-        "ops": ordered({op for story in main.values() for op in story.summary.cells}),
-        "tracks": [_track(story) | {"main": at in main} for at, story in enumerate(stories)],
+        "ops": ordered({op for history in main.values() for op in history.summary.cells}),
+        "series": [_series(history) | {"main": at in main} for at, history in enumerate(histories)],
         "news": news,
         "problems": [problems[:_LISTED], len(problems)],
     }
 
 
-def _main(stories: Sequence[Story]) -> dict[int, Story]:
-    shown = {summary.track for summary in tracked([story.summary for story in stories])}
-    return {number: story for number, story in enumerate(stories) if story.track in shown}
+def _main(histories: Sequence[SeriesHistory]) -> dict[int, SeriesHistory]:
+    shown = {
+        summary.series for summary in main_summaries([history.summary for history in histories])
+    }
+    return {number: history for number, history in enumerate(histories) if history.series in shown}
 
 
-def _track(story: Story) -> dict[str, Any]:
-    track, newest = story.track, story.summary.newest
+def _series(history: SeriesHistory) -> dict[str, Any]:
+    series, newest = history.series, history.summary.newest
     return {
-        "id": track.name,
-        "name": words.track_name(track),
-        "machine": track.machine,
-        "host": track.host,
-        "package": track.package,
-        "line": track.kind,
+        "id": series.name,
+        "name": words.series_name(series),
+        "machine": series.machine,
+        "host": series.host,
+        "package": series.package,
+        "line": series.kind,
         "device": newest.run.platform.device,
         "build": newest.build,
         "date": newest.date,
-        "overdue": track.overdue and track.overdue.isoformat(),
-        "silence": words.silence(track),
-        "lag": words.lag(track),
+        "overdue": series.overdue and series.overdue.isoformat(),
+        "silence": words.silence(series),
+        "lag": words.lag(series),
         "cells": [
             vars(words.cell_text(cell))
-            | {"op": op, "strip": [CODES[of_op(each, op)] for each in track.snapshots[-_STRIP:]]}
-            for op, cell in story.summary.cells.items()
+            | {"op": op, "strip": [CODES[of_op(each, op)] for each in series.snapshots[-_STRIP:]]}
+            for op, cell in history.summary.cells.items()
         ],
     }
 
 
-def known(stories: Sequence[Story], topics: Topics) -> dict[str, Any]:
-    main, reports = _main(stories), topics.reports
-    exposures = [report_standings(each.track, topics, each.changes) for each in main.values()]
-    cures = [remedy_standings(each.track, reports) for each in main.values()]
+def known(histories: Sequence[SeriesHistory], index: FindingIndex) -> dict[str, Any]:
+    main, reports = _main(histories), index.reports
+    exposures = [report_standings(each.series, index, each.changes) for each in main.values()]
+    cures = [workaround_standings(each.series, reports) for each in main.values()]
     names = {name for report in reports for name in report.workarounds}.union(*cures)
     return {
-        "tracks": list(main),
+        "series": list(main),
         "reports": [
             {
                 "name": report.name,
@@ -90,8 +94,8 @@ def known(stories: Sequence[Story], topics: Topics) -> dict[str, Any]:
         "workarounds": [
             {
                 "name": name,
-                "reports": [report.name for report in remedies.reports_of(name, reports)],
-                "cells": [_remedy(standings.get(name)) for standings in cures],
+                "reports": [report.name for report in workaround_results.reports_of(name, reports)],
+                "cells": [_workaround(standings.get(name)) for standings in cures],
             }
             for name in sorted(names)
         ],
@@ -110,23 +114,26 @@ def _exposure(standing: ReportStanding) -> dict[str, str]:
     return {"state": standing.exposure, "text": text, "note": note, "example": standing.example}
 
 
-def _remedy(standing: RemedyStanding | None) -> dict[str, str]:
+def _workaround(standing: WorkaroundStanding | None) -> dict[str, str]:
     if not standing:
-        return {"state": remedies.Verdict.UNTESTED, "text": remedies.Verdict.UNTESTED}
-    remedy, verdict = standing.remedy, standing.remedy.verdict
+        return {
+            "state": workaround_results.WorkaroundVerdict.UNTESTED,
+            "text": workaround_results.WorkaroundVerdict.UNTESTED,
+        }
+    result, verdict = standing.result, standing.result.verdict
     text, notes = str(verdict), [f"on {standing.snapshot.build}"]
-    if verdict is remedies.Verdict.NOT_NEEDED and standing.ever_needed:
+    if verdict is workaround_results.WorkaroundVerdict.NOT_NEEDED and standing.ever_needed:
         text, notes = f"not needed since {standing.since.build}", []
     ratios = [
         trial.patched.timing.median / trial.stock.timing.median
-        for trial in remedy.tried
+        for trial in result.tried
         if trial.patched.timing and trial.stock.timing
     ]
     if ratios:
         notes.append(
             f"takes {times(geometric_mean(ratios))} the time in {count(len(ratios), 'case')}"
         )
-    note = ("; ".join(notes) + trade(remedy)).removeprefix(", and ")
-    timed = [trial for trial in remedy.tried if trial.patched.timing]
-    example = (remedy.broken or remedy.fixed or remedy.unhelped or timed or remedy.tried)[0]
+    note = ("; ".join(notes) + trade(result)).removeprefix(", and ")
+    timed = [trial for trial in result.tried if trial.patched.timing]
+    example = (result.broken or result.fixed or result.unhelped or timed or result.tried)[0]
     return {"state": verdict, "text": text, "note": note, "example": example.stock.id}

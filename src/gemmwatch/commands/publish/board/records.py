@@ -1,12 +1,17 @@
-"""A track's records twice over, by case and by build, so that a view loads one small file."""
+"""A series' records twice over, by case and by build, so that a view loads one small file."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from gemmwatch.commands.publish.board.asv_graphs import AsvGraphs
-from gemmwatch.commands.publish.board.story import CODES, Story, change_as_json, changes_by_case
-from gemmwatch.history.topics import Topic, Topics
-from gemmwatch.history.tracks import Series, Snapshot, conditions
+from gemmwatch.commands.publish.board.series_history import (
+    CODES,
+    SeriesHistory,
+    change_as_json,
+    changes_by_case,
+)
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey
+from gemmwatch.history.series import Snapshot, Variant, conditions
 from gemmwatch.history.verdicts import of_case
 from gemmwatch.journal.storage import Run
 from gemmwatch.output import wording
@@ -17,31 +22,31 @@ _CASES_IN_A_FILE = 8
 _BUILDS_IN_A_FILE = 10
 _STDERR_LINES = 8
 
-Cell = tuple[Any, ...]
+Packed = tuple[Any, ...]
 """Verdict, note, conditions and error; and if it is right and timed, median, low, high, TFLOP/s."""
 
 
 class Tables:
-    def __init__(self, story: Story, topics: Topics, graphs: AsvGraphs) -> None:
-        self._story, self._topics, self._graphs = story, topics, graphs
+    def __init__(self, history: SeriesHistory, index: FindingIndex, graphs: AsvGraphs) -> None:
+        self._history, self._index, self._graphs = history, index, graphs
         self._notes: list[dict[str, Any]] = []
         self._note_numbers: dict[object, int] = {}
         self._conditions: dict[tuple[tuple[str, str], ...], int] = {}
-        self._cells = [self._cells_of(snapshot) for snapshot in story.track.snapshots]
+        self._cells = [self._cells_of(snapshot) for snapshot in history.series.snapshots]
 
-        latest: dict[Series, Record] = {}
-        for snapshot in story.track.snapshots:
+        latest: dict[Variant, Record] = {}
+        for snapshot in history.series.snapshots:
             latest |= snapshot.records
-        self._series = {series: number for number, series in enumerate(sorted(latest))}
+        self._variants = {variant: number for number, variant in enumerate(sorted(latest))}
         self.cases: dict[str, list[Record]] = {}
         """By id, the latest record of the stock kernel and of each workaround."""
-        for series in self._series:
-            self.cases.setdefault(series[0], []).append(latest[series])
+        for variant in self._variants:
+            self.cases.setdefault(variant[0], []).append(latest[variant])
 
     def contents(self) -> dict[str, Any]:
         """What a page needs to find and read the files."""
         return {
-            "series": [
+            "variants": [
                 [id, record.workaround, number // _CASES_IN_A_FILE, record.op]
                 for number, (id, records) in enumerate(self.cases.items())
                 for record in records
@@ -51,7 +56,7 @@ class Tables:
         }
 
     def files(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        ids, changes = list(self.cases), changes_by_case(self._story)
+        ids, changes = list(self.cases), changes_by_case(self._history)
         for number, start in enumerate(range(0, len(ids), _CASES_IN_A_FILE)):
             cases = [self._case(id) for id in ids[start : start + _CASES_IN_A_FILE]]
             for case in cases:
@@ -59,7 +64,7 @@ class Tables:
             rows = (line["cells"] for case in cases for line in case["lines"])
             yield f"c{number}", {"cases": cases, "notes": self._notes_of(rows)}
 
-        snapshots = self._story.track.snapshots
+        snapshots = self._history.series.snapshots
         for number, start in enumerate(range(0, len(snapshots), _BUILDS_IN_A_FILE)):
             builds = list(map(self._build, snapshots[start : start + _BUILDS_IN_A_FILE]))
             notes = self._notes_of(build["cells"] for build in builds)
@@ -68,44 +73,44 @@ class Tables:
     def _case(self, id: str) -> dict[str, Any]:
         lines = []
         for record in self.cases[id]:
-            series = id, record.workaround
-            cells = [cells.get(series) for cells in self._cells]
+            variant = id, record.workaround
+            cells = [cells.get(variant) for cells in self._cells]
             lines.append({"workaround": record.workaround, "cells": cells})
-        links = self._graphs.links(self._story.track, self.cases[id])
+        links = self._graphs.links(self._history.series, self.cases[id])
         return {"id": id, "lines": lines, "asv": links}
 
     def _build(self, snapshot: Snapshot) -> dict[str, Any]:
-        cells, failures = self._cells[snapshot.place], self._topics.failures(snapshot)
+        cells, failures = self._cells[snapshot.place], self._index.failures(snapshot)
         return {
-            "series": list(map(self._series.__getitem__, cells)),
+            "variants": list(map(self._variants.__getitem__, cells)),
             "cells": list(cells.values()),
             "findings": [
-                [number, [self._series[record.id, ""] for record in failures[topic]]]
-                for number, topic in enumerate(self._story.strips)
-                if topic in failures
+                [number, [self._variants[record.id, ""] for record in failures[finding]]]
+                for number, finding in enumerate(self._history.strips)
+                if finding in failures
             ],
             "environments": _environments(snapshot),
         }
 
-    def _cells_of(self, snapshot: Snapshot) -> dict[Series, Cell]:
+    def _cells_of(self, snapshot: Snapshot) -> dict[Variant, Packed]:
         numbers = {
             id(entry.run): self._conditions.setdefault(
                 tuple(conditions(entry.run).items()), len(self._conditions)
             )
             for entry in snapshot.entries
         }
-        cells, topics = {}, self._topics.of(snapshot)
-        for series, record in snapshot.records.items():
+        cells, findings = {}, self._index.of(snapshot)
+        for variant, record in snapshot.records.items():
             error = max(record.errors.values(), default=None)
-            named = () if record.workaround else topics.get(record.id, ())
-            where = numbers[id(snapshot.origin(series))]
-            cell: Cell = (CODES[of_case(record)], self._note(record, named), where, error)
+            named = () if record.workaround else findings.get(record.id, ())
+            where = numbers[id(snapshot.origin(variant))]
+            cell: Packed = (CODES[of_case(record)], self._note(record, named), where, error)
             if (timing := record.timing) and record.status is Status.OK:
                 cell += (timing.median, timing.low, timing.high, timing.tflops)
-            cells[series] = cell
+            cells[variant] = cell
         return cells
 
-    def _note(self, record: Record, topics: tuple[Topic, ...]) -> int:
+    def _note(self, record: Record, named: tuple[FindingKey, ...]) -> int:
         """The number of the record's text, which most builds repeat."""
         kernels = record.timing.kernels if record.timing else ()
         failure = record.faults, record.reason, record.stderr, record.alone, len(record.after)
@@ -115,14 +120,14 @@ class Tables:
             kernels,
             record.cliff,
             record.emulated,
-            topics,
+            named,
             "/" in record.id,
         )
         if key not in self._note_numbers:
             self._note_numbers[key] = len(self._notes)
             lines = wording.failure_lines(record, _STDERR_LINES) or [record.reason]
             note = {
-                "reports": [[topic.report, topic.title] for topic in topics if topic.report],
+                "reports": [[finding.report, finding.title] for finding in named if finding.report],
                 "lines": list(filter(None, lines)),
                 "maps": [[fault.output, fault.map] for fault in record.faults if fault.map],
                 "kernels": kernels,
@@ -132,7 +137,7 @@ class Tables:
             self._notes.append({name: value for name, value in note.items() if value})
         return self._note_numbers[key]
 
-    def _notes_of(self, rows: Iterable[list[Cell | None]]) -> dict[int, dict[str, Any]]:
+    def _notes_of(self, rows: Iterable[list[Packed | None]]) -> dict[int, dict[str, Any]]:
         used = {cell[1] for row in rows for cell in row if cell}
         return {number: self._notes[number] for number in used}
 
@@ -159,7 +164,7 @@ def _environment(run: Run) -> tuple[tuple[str, str], ...]:
         "NumPy": platform.numpy,
         "Threads": platform.threads,
         "Switches": " ".join(f"{name}={value}" for name, value in platform.switches.items()),
-        "Set-up": run.setup.label,
+        "Configuration": run.setup.label,
         "Pins": scrub(run.setup.pins.get("requires", "")),
     }
     return tuple((name, str(value)) for name, value in facts.items() if value)

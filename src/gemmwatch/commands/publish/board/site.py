@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 from importlib.resources import files
 from pathlib import Path
 
-from gemmwatch.commands.publish.board import front, records, story
+from gemmwatch.commands.publish.board import front, records, series_history
 from gemmwatch.commands.publish.board.asv_graphs import AsvGraphs
-from gemmwatch.history.topics import Topics
-from gemmwatch.history.tracks import tracks_of
+from gemmwatch.history.finding_keys import FindingIndex
+from gemmwatch.history.series import series_of
 from gemmwatch.journal.storage import Entry
 from gemmwatch.suite.reports import Report
 
@@ -33,19 +33,21 @@ def write(
         text = json.dumps([edition, name, content], separators=(",", ":"), check_circular=False)
         (folder / "data" / f"{name}.js").write_text(f"received({text[1:-1]});\n", "ascii")
 
-    topics = Topics(reports)
-    stories = [story.tell(track, topics, graphs.fit) for track in tracks_of(entries)]
+    index = FindingIndex(reports)
+    histories = [
+        series_history.history_of(series, index, graphs.fit) for series in series_of(entries)
+    ]
     holders: dict[str, list[int]] = {}
-    for number, each in enumerate(stories):
-        tables = records.Tables(each, topics, graphs)
-        save(f"{number}", story.as_json(each) | tables.contents())
+    for number, each in enumerate(histories):
+        tables = records.Tables(each, index, graphs)
+        save(f"{number}", series_history.as_json(each) | tables.contents())
         for name, content in tables.files():
             save(f"{number}-{name}", content)
         for id in tables.cases:
             holders.setdefault(id, []).append(number)
     save("cases", list(holders.items()))
-    save("known", front.known(stories, topics))
-    save("overview", front.overview(stories, problems, datetime.now(timezone.utc)))
+    save("known", front.known(histories, index))
+    save("overview", front.overview(histories, problems, datetime.now(timezone.utc)))
 
     theirs = (site / "index.html").read_text("utf-8")
     (site / "asv.html").write_text(theirs.replace("</body>", _TO_THE_BOARD), "utf-8")

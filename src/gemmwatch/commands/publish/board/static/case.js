@@ -26,10 +26,10 @@ function marker(style, x, y, size) {
   return shape("circle", { class: "point", cx: x, cy: y, r: size });
 }
 
-// The line stops at every build without a value, at every gap and at every new set-up.
-function curve(track, axis, line, scale, { value, interval }) {
+// The line stops at every build without a value, at every gap and at every new configuration.
+function curve(series, axis, line, scale, { value, interval }) {
   const { style } = line;
-  const setup = (cell) => track.conditions[cell.conditions]["set-up"];
+  const setup = (cell) => series.conditions[cell.conditions]["configuration"];
   const size = Math.min(3.5, Math.max(1, axis.step / 3));
   let path = "";
   let previous = null;
@@ -48,7 +48,7 @@ function curve(track, axis, line, scale, { value, interval }) {
   return shape("g", { class: `curve style-${style % 3}`, "data-workaround": line.workaround }, shape("path", { class: "stroke", d: path }), points);
 }
 
-function plotLane(track, lines, marks, plot) {
+function plotLane(series, lines, marks, plot) {
   const valuesIn = (places) => lines.flatMap(({ cells }) => places.map((place) => cells[place]))
     .filter((cell) => cell && Number.isFinite(plot.value(cell)))
     .flatMap((cell) => (plot.interval ? [cell.low, cell.high] : [plot.value(cell)]));
@@ -64,19 +64,19 @@ function plotLane(track, lines, marks, plot) {
         shape("path", { class: "grid", d: `M0 ${scale.y(tick)}h${axis.width}` }),
         shape("text", { x: -8, y: scale.y(tick) + 4, "text-anchor": "end" }, plot.format(tick)),
       ]),
-      scale && [...lines].reverse().map((line) => curve(track, axis, line, scale, plot)),
+      scale && [...lines].reverse().map((line) => curve(series, axis, line, scale, plot)),
     ];
   };
   const label = [el("b", plot.title), " ", el("span.muted", plot.about)];
-  return valuesIn([...track.builds.keys()]).length > 0 && { label, height: plot.height, draw, kind: plot.kind };
+  return valuesIn([...series.builds.keys()]).length > 0 && { label, height: plot.height, draw, kind: plot.kind };
 }
 
 // For each place, what differs from the last build that measured the case.
-function shifts(track, cells) {
+function shifts(series, cells) {
   let [conditions, kernels] = [null, null];
   return cells.map((cell) => {
     if (!cell) return [];
-    const now = track.conditions[cell.conditions];
+    const now = series.conditions[cell.conditions];
     const found = Object.keys(conditions ?? {}).filter((name) => now[name] !== conditions[name]).map((name) => [name, conditions[name], now[name]]);
     const launched = cell.kernels?.join(", ");
     if (launched && kernels && launched !== kernels) found.push(["kernel", kernels, launched]);
@@ -104,7 +104,7 @@ function lineName(line) {
   return el("span.key", sample, line.workaround ? `with ${line.workaround}` : "stock kernel");
 }
 
-function cellDetails(track, line, cell, named) {
+function cellDetails(series, line, cell, named) {
   const facts = cell && [
     cell.median && [el("b", duration(cell.median)), ` ${spread(cell)}`],
     cell.median && `${figure(cell.tflops)} TFLOP/s`,
@@ -123,51 +123,51 @@ function cellDetails(track, line, cell, named) {
 async function caseView(params) {
   const holders = new Map(await load("cases")).get(params.id);
   if (!holders) throw new Trouble(`No machine has measured ${params.id}.`);
-  const tracks = holders.map((number) => site.tracks[number]);
-  const fitting = tracks.filter((each) => ["machine", "host", "line"].every((key) => !params[key] || params[key] === each[key]));
-  const track = await loadTrack(params.track ?? (fitting.find(({ main }) => main) ?? fitting[0] ?? tracks[0]).id);
-  const found = await loadCase(track, params.id);
+  const allSeries = holders.map((number) => site.series[number]);
+  const fitting = allSeries.filter((each) => ["machine", "host", "line"].every((key) => !params[key] || params[key] === each[key]));
+  const series = await loadSeries(params.track ?? (fitting.find(({ main }) => main) ?? fitting[0] ?? allSeries[0]).id);
+  const found = await loadCase(series, params.id);
   const lines = found.lines.map((line, at) => ({ ...line, style: found.lines[0].workaround ? at + 1 : at }));
   const named = lines.some(({ workaround }) => workaround);
-  const shifted = shifts(track, lines[0].cells);
+  const shifted = shifts(series, lines[0].cells);
   const marks = shifted.map((each) => each.map(([name]) => name).join(", "));
   const codes = lines.map(({ cells }) => cells.map((cell) => cell?.verdict));
   const lanes = [
     ...lines.map((line, at) => stripLane([el("b", "Verdict"), named && [" ", lineName(line)]], codes[at])),
     marksLane(el("span.muted", "Changes of environment or launched kernel"), marks),
-    plotLane(track, lines, marks, {
+    plotLane(series, lines, marks, {
       title: "Time", about: "per call, with its 95% interval; a failed result has none", kind: "time",
       value: (cell) => cell.median, interval: true, format: duration, height: PLOT_HEIGHT,
     }),
-    plotLane(track, lines, marks, {
+    plotLane(series, lines, marks, {
       title: "Error", about: "over that of a correctly rounded result", kind: "error",
       value: (cell) => (cell.error === null ? NaN : Math.max(1, cell.error)), format: (value) => `${figure(value)}${value ? "×" : ""}`, height: 0.7 * PLOT_HEIGHT,
     }),
   ];
   const readout = (place) => [
-    el("p.line", el("b", link("build", { track: track.id, build: track.builds[place].name }, `${track.package} ${track.builds[place].name}`)), el("span.muted", track.builds[place].date)),
+    el("p.line", el("b", link("build", { track: series.id, build: series.builds[place].name }, `${series.package} ${series.builds[place].name}`)), el("span.muted", series.builds[place].date)),
     shifted[place].map(([name, was, now]) => el("p.caveat", `${name}: ${was || "none"} → ${now || "none"}`)),
-    lines.map((line) => cellDetails(track, line, line.cells[place], named)),
+    lines.map((line) => cellDetails(series, line, line.cells[place], named)),
   ];
-  const chosen = params.build ? placeOf(track, params.build) : lines[0].cells.findLastIndex(Boolean);
-  const elsewhere = tracks.filter(({ id }) => id !== track.id).map((each) => link("case", { track: each.id, id: found.id }, each.name));
+  const chosen = params.build ? placeOf(series, params.build) : lines[0].cells.findLastIndex(Boolean);
+  const elsewhere = allSeries.filter(({ id }) => id !== series.id).map((each) => link("case", { track: each.id, id: found.id }, each.name));
   const graphs = Object.entries(found.asv).map(([metric, href]) => el("a", { href }, metric));
   const emulated = lines[0].cells.findLast(Boolean).emulated;
   const page = [
-    heading([link("", {}, "Overview"), link("history", { track: track.id }, track.name), link("history", { track: track.id, op: found.op }, found.op)],
+    heading([link("", {}, "Overview"), link("history", { track: series.id }, series.name), link("history", { track: series.id, op: found.op }, found.op)],
       [caseId(found.id), emulated && [" ", tag("emulated")]],
-      track.device, elsewhere.length > 0 && ["also on ", joined(elsewhere, ", ")], graphs.length > 0 && ["in asv: ", joined(graphs, ", ")]),
-    timeline({ view: "case", params: { track: track.id, id: found.id, last: params.last }, builds: track.builds, lanes, chosen, readout, kind: "stacked" }),
-    legend(codes.flat(), track.builds.some(({ gap }) => gap)),
-    section("Changes", found.changes.length ? shortened(found.changes, 12, (change) => changeRow(track, change, true)) : el("p.muted", "None.")),
+      series.device, elsewhere.length > 0 && ["also on ", joined(elsewhere, ", ")], graphs.length > 0 && ["in asv: ", joined(graphs, ", ")]),
+    timeline({ view: "case", params: { track: series.id, id: found.id, last: params.last }, builds: series.builds, lanes, chosen, readout, kind: "stacked" }),
+    legend(codes.flat(), series.builds.some(({ gap }) => gap)),
+    section("Changes", found.changes.length ? shortened(found.changes, 12, (change) => changeRow(series, change, true)) : el("p.muted", "None.")),
   ];
-  return { title: `${found.id} on ${track.name}`, page };
+  return { title: `${found.id} on ${series.name}`, page };
 }
 
 async function casesView(params) {
   const row = ([id, holders]) => el("tr",
     el("td", link("case", { id }, caseId(id))),
-    el("td", joined(holders.map((number) => link("case", { track: site.tracks[number].id, id }, site.tracks[number].name)), ", ")));
+    el("td", joined(holders.map((number) => link("case", { track: site.series[number].id, id }, site.series[number].name)), ", ")));
   const draw = (cases) => table("plain", ["Case", "Measured on"], cases.map(row));
   return { title: "Cases", page: [heading([], "Cases"), searchable(await load("cases"), ([id]) => id, draw, params.filter)] };
 }

@@ -13,19 +13,19 @@ const STATES = {
   "not tested": ["unmeasured", "–"],
 };
 
-function standingCell(track, cell) {
+function standingCell(series, cell) {
   const [kind, sign] = STATES[cell.state];
   const text = el("span.verdict", { class: kind }, el("span.sign", { "aria-hidden": "true" }, sign), cell.text);
-  return el("td", el("span.machine.muted", track.name), cell.example ? link("case", { track: track.id, id: cell.example }, text) : text, el("p.muted", cell.note));
+  return el("td", el("span.machine.muted", series.name), cell.example ? link("case", { track: series.id, id: cell.example }, text) : text, el("p.muted", cell.note));
 }
 
 async function knownView() {
   const known = await load("known");
-  const tracks = known.tracks.map((number) => site.tracks[number]);
+  const allSeries = known.series.map((number) => site.series[number]);
   const gravity = ({ cells }) => Math.min(...cells.map(({ state }) => Object.keys(STATES).indexOf(state)));
-  const against = (what, items, about) => table("plain.standings", [what, ...tracks.map(({ name }) => name)],
+  const against = (what, items, about) => table("plain.standings", [what, ...allSeries.map(({ name }) => name)],
     [...items].sort((a, b) => gravity(a) - gravity(b)).map((item) =>
-      el("tr", el("th", { scope: "row" }, about(item)), item.cells.map((cell, at) => standingCell(tracks[at], cell)))));
+      el("tr", el("th", { scope: "row" }, about(item)), item.cells.map((cell, at) => standingCell(allSeries[at], cell)))));
   const page = [
     heading([], "Known faults", "Each report's own cases run on every machine, whichever one it was found on."),
     against("Report", known.reports, ({ name, title, url, workarounds }) => [

@@ -36,15 +36,15 @@ function received(edition, name, content) {
 // The overview's file, which every view may use. routes.js sets it.
 let site;
 
-async function loadTrack(id) {
-  const number = site.tracks.findIndex((track) => track.id === id);
+async function loadSeries(id) {
+  const number = site.series.findIndex((series) => series.id === id);
   if (number < 0) throw new Trouble(`No results are recorded for ${id}.`);
-  return { ...site.tracks[number], ...(await load(`${number}`)), number };
+  return { ...site.series[number], ...(await load(`${number}`)), number };
 }
 
-function placeOf(track, build) {
-  const place = track.builds.findIndex(({ name }) => name === build);
-  if (place < 0) throw new Trouble(`${track.name} has not measured ${build}.`);
+function placeOf(series, build) {
+  const place = series.builds.findIndex(({ name }) => name === build);
+  if (place < 0) throw new Trouble(`${series.name} has not measured ${build}.`);
   return place;
 }
 
@@ -54,21 +54,21 @@ function readCell(cell, notes) {
   return { ...notes[note], verdict, conditions, error, median, low, high, tflops };
 }
 
-async function loadCase(track, id) {
-  const series = track.series.find(([each]) => each === id);
-  if (!series) throw new Trouble(`${track.name} has not measured ${id}.`);
-  const { cases, notes } = await load(`${track.number}-c${series[2]}`);
+async function loadCase(series, id) {
+  const variant = series.variants.find(([each]) => each === id);
+  if (!variant) throw new Trouble(`${series.name} has not measured ${id}.`);
+  const { cases, notes } = await load(`${series.number}-c${variant[2]}`);
   const found = cases.find((each) => each.id === id);
   const lines = found.lines.map(({ workaround, cells }) => (
     { workaround, cells: cells.map((cell) => readCell(cell, notes)) }));
-  return { ...found, op: series[3], lines };
+  return { ...found, op: variant[3], lines };
 }
 
-async function loadBuild(track, place) {
-  const { builds, notes } = await load(`${track.number}-b${Math.floor(place / track.buildsInAFile)}`);
-  const build = builds[place % track.buildsInAFile];
-  const rows = new Map(build.series.map((number, at) => {
-    const [id, workaround, , op] = track.series[number];
+async function loadBuild(series, place) {
+  const { builds, notes } = await load(`${series.number}-b${Math.floor(place / series.buildsInAFile)}`);
+  const build = builds[place % series.buildsInAFile];
+  const rows = new Map(build.variants.map((number, at) => {
+    const [id, workaround, , op] = series.variants[number];
     return [number, { id, workaround, op, ...readCell(build.cells[at], notes) }];
   }));
   return { ...build, rows };

@@ -3,13 +3,13 @@
 
 const MAIN_NEWS = 3; // the sections that are always shown
 
-function overviewCell(track, op) {
-  const cell = track.cells.find((each) => each.op === op);
+function overviewCell(series, op) {
+  const cell = series.cells.find((each) => each.op === op);
   if (!cell) return el("td", el("div.cell.unmeasured", el("span.op", op), badge("unmeasured")));
   const arrow = DIRECTION_SIGNS[cell.direction];
   const strip = shape("svg", { width: 7 * cell.strip.length, height: 14, "aria-hidden": "true" },
     cell.strip.map((code, at) => verdictBar(code, 7 * at, 7, 14, "", isRepeated(cell.strip, at))));
-  return el("td", el("a.cell", { class: `${cell.verdict}${cell.new ? " new" : ""}`, href: address("history", { track: track.id, op }) },
+  return el("td", el("a.cell", { class: `${cell.verdict}${cell.new ? " new" : ""}`, href: address("history", { track: series.id, op }) },
     el("span.op", op),
     el("span.lead", badge(cell.verdict), cell.emulated && tag("emulated")),
     cell.findings && el(cell.new ? "strong" : "span", cell.findings),
@@ -19,25 +19,25 @@ function overviewCell(track, op) {
       el("span.trend", { class: cell.direction }, arrow && `${arrow} `, cell.trend))));
 }
 
-function overviewRow(track) {
-  const others = site.tracks.filter((each) => !each.main && each.machine === track.machine && each.host === track.host);
+function overviewRow(series) {
+  const others = site.series.filter((each) => !each.main && each.machine === series.machine && each.host === series.host);
   return el("tr",
     el("th", { scope: "row" },
-      el("p.build", link("build", { track: track.id, build: track.build }, `${track.package} ${track.build}`)),
-      el("p", link("history", { track: track.id }, track.name)),
-      el("p.muted", joined([track.device, el("time", track.date)])),
+      el("p.build", link("build", { track: series.id, build: series.build }, `${series.package} ${series.build}`)),
+      el("p", link("history", { track: series.id }, series.name)),
+      el("p.muted", joined([series.device, el("time", series.date)])),
       others.length > 0 && el("p.muted", "also ", joined(others.map((each) => link("history", { track: each.id }, `${each.line} builds`)))),
-      warnings(track)),
-    site.ops.map((op) => overviewCell(track, op)));
+      warnings(series)),
+    site.ops.map((op) => overviewCell(series, op)));
 }
 
 function newsItem(change) {
-  const track = site.tracks[change.track];
+  const series = site.series[change.series];
   const odd = change.label !== change.direction || change.direction === "intermittent";
   return el("div.item", { class: change.sure ? change.direction : "changed" },
-    el("p", link("case", { track: track.id, id: change.example, build: change.build }, el("b", change.op), " ", change.title),
+    el("p", link("case", { track: series.id, id: change.example, build: change.build }, el("b", change.op), " ", change.title),
       odd && [" ", tag(change.label)]),
-    el("p.muted", joined([el("span.span", change.span), change.cases, track.name])),
+    el("p.muted", joined([el("span.span", change.span), change.cases, series.name])),
     change.caveats.map((text) => el("p.caveat", text)));
 }
 
@@ -49,7 +49,7 @@ function newsList(changes, total, limit) {
 }
 
 function overviewView() {
-  const tracks = site.tracks.filter((track) => track.main);
+  const allSeries = site.series.filter((series) => series.main);
   const [problems, unread] = site.problems;
   const page = [
     heading([], "The newest build on each machine"),
@@ -57,7 +57,7 @@ function overviewView() {
       () => el("ul", problems.map((text) => el("li", text))))),
     el("table.matrix",
       el("thead", el("tr", el("td"), site.ops.map((op) => el("th", { scope: "col" }, op)))),
-      el("tbody", tracks.map(overviewRow))),
+      el("tbody", allSeries.map(overviewRow))),
     el("div.news", site.news.slice(0, MAIN_NEWS).map(([name, changes, total]) => section(
       [name, total > 0 && el("span.number", `${total}`)],
       total ? newsList(changes, total, 3) : el("p.muted", `Nothing in the newest ${site.recent} builds.`)))),

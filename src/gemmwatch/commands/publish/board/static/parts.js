@@ -124,8 +124,8 @@ function nextSteps(change) {
   ];
 }
 
-function changeRow(track, change, ofOneCase) {
-  const target = { track: track.id, id: change.example, build: change.build };
+function changeRow(series, change, ofOneCase) {
+  const target = { track: series.id, id: change.example, build: change.build };
   const title = ofOneCase ? change.title : link("case", target, `${change.op}: ${change.title}`);
   return el("div.change",
     el("div", changeLabel(change), el("p.span", change.span)),
@@ -135,7 +135,7 @@ function changeRow(track, change, ofOneCase) {
       ofOneCase ? nextSteps(change) : change.caveats.map((text) => el("p.caveat", text))));
 }
 
-function warnings(track) {
-  const stopped = track.overdue && Date.now() > Date.parse(track.overdue);
-  return [stopped && el("p.stopped", "⚠ ", track.silence), track.lag && el("p.caveat", track.lag)];
+function warnings(series) {
+  const stopped = series.overdue && Date.now() > Date.parse(series.overdue);
+  return [stopped && el("p.stopped", "⚠ ", series.silence), series.lag && el("p.caveat", series.lag)];
 }

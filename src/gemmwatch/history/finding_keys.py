@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.history.tracks import Snapshot
+from gemmwatch.history.series import Snapshot
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Record, Status
@@ -16,35 +16,35 @@ _REASON_LETTERS = 160
 
 
 @dataclass(frozen=True, order=True)
-class Topic:
+class FindingKey:
     op: str
     report: str
     """The name of the report that accounts for it; empty if it is new."""
     title: str
 
 
-class Topics:
+class FindingIndex:
     """Folds each distinct failure once, however many builds repeat it."""
 
     def __init__(self, reports: Sequence[Report]) -> None:
         self.reports = reports
-        self._folded: dict[tuple[str, ...], dict[object, tuple[Topic, ...]]] = {}
-        self._by_snapshot: dict[Snapshot, dict[str, tuple[Topic, ...]]] = {}
+        self._folded: dict[tuple[str, ...], dict[object, tuple[FindingKey, ...]]] = {}
+        self._by_snapshot: dict[Snapshot, dict[str, tuple[FindingKey, ...]]] = {}
 
-    def of(self, snapshot: Snapshot) -> dict[str, tuple[Topic, ...]]:
+    def of(self, snapshot: Snapshot) -> dict[str, tuple[FindingKey, ...]]:
         """By the id of each case that failed on the stock kernels."""
         if snapshot not in self._by_snapshot:
             self._by_snapshot[snapshot] = self._fold(snapshot)
         return self._by_snapshot[snapshot]
 
-    def failures(self, snapshot: Snapshot) -> dict[Topic, list[Record]]:
-        found: dict[Topic, list[Record]] = {}
-        for id, topics in self.of(snapshot).items():
-            for topic in topics:
-                found.setdefault(topic, []).append(snapshot.records[id, ""])
+    def failures(self, snapshot: Snapshot) -> dict[FindingKey, list[Record]]:
+        found: dict[FindingKey, list[Record]] = {}
+        for id, keys in self.of(snapshot).items():
+            for key in keys:
+                found.setdefault(key, []).append(snapshot.records[id, ""])
         return found
 
-    def _fold(self, snapshot: Snapshot) -> dict[str, tuple[Topic, ...]]:
+    def _fold(self, snapshot: Snapshot) -> dict[str, tuple[FindingKey, ...]]:
         failed = {
             _signature(record): record
             for record in snapshot.records.values()
@@ -57,7 +57,9 @@ class Topics:
         folded = self._folded.setdefault(tuple(report.name for report in expected), {})
         fresh = [record for signature, record in failed.items() if signature not in folded]
         for record in fresh:
-            folded[_signature(record)] = (Topic(record.op, "", "a case that this version lacks"),)
+            folded[_signature(record)] = (
+                FindingKey(record.op, "", "a case that this version lacks"),
+            )
         readable = list(filter(is_readable, fresh))
         for finding in fold(readable, expected, platform) if readable else ():
             folded.update(
@@ -89,11 +91,11 @@ def _signature(record: Record) -> object:
     return record.id, record.status, record.reason, record.alone, faults, *record.errors.items()
 
 
-def _name(finding: Finding, record: Record) -> tuple[Topic, ...]:
+def _name(finding: Finding, record: Record) -> tuple[FindingKey, ...]:
     """A case that takes two reports to account for belongs to both."""
     if finding.known:
-        return tuple(Topic(record.op, report.name, report.title) for report in finding.known)
+        return tuple(FindingKey(record.op, report.name, report.title) for report in finding.known)
     if record.status is Status.CRASHED:
-        return (Topic(record.op, "", f"crashes: {record.symptom[1][:_REASON_LETTERS]}"),)
+        return (FindingKey(record.op, "", f"crashes: {record.symptom[1][:_REASON_LETTERS]}"),)
     fault = record.faults[0]
-    return (Topic(record.op, "", f"{fault.output} has wrong {fault.kind}"),)
+    return (FindingKey(record.op, "", f"{fault.output} has wrong {fault.kind}"),)

@@ -1,4 +1,4 @@
-"""The journal as tracks: what one machine measured on one line of a host's builds."""
+"""The journal as series: what one machine measured on one line of a host's builds."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ from gemmwatch.journal.storage import Entry, Run
 from gemmwatch.records.record import Key, Record, Role, Status
 from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of
 
-Series = tuple[str, str]
+Variant = tuple[str, str]
 """A case's id and a workaround's name, which is empty for the stock kernel."""
 
 _PATIENCE = {
@@ -26,7 +26,7 @@ def conditions(run: Run) -> dict[str, str]:
     """What can move a result, and is not the build's doing."""
     platform = run.platform
     return {
-        "set-up": run.setup.label,
+        "configuration": run.setup.label,
         "device": platform.device,
         "driver": platform.driver,
         "OS": platform.os,
@@ -45,15 +45,15 @@ def differences(before: Run, after: Run) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Contents:
-    records: dict[Series, Record]
-    origins: dict[Series, Run]
+    records: dict[Variant, Record]
+    origins: dict[Variant, Run]
     whole: frozenset[str]
     """The ops whose sweeps ran to their end on the stock kernels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """One build on a track. Its files are read when its records are first asked for."""
+    """One build on a series. Its files are read when its records are first asked for."""
 
     place: int
     entries: tuple[Entry, ...]
@@ -78,7 +78,7 @@ class Snapshot:
         return sum(entry.size for entry in self.entries)
 
     @property
-    def records(self) -> dict[Series, Record]:
+    def records(self) -> dict[Variant, Record]:
         return self._contents.records
 
     @property
@@ -88,9 +88,9 @@ class Snapshot:
     def stock(self, id: str) -> Record | None:
         return self._contents.records.get((id, ""))
 
-    def origin(self, series: Series) -> Run:
+    def origin(self, variant: Variant) -> Run:
         """A case may have been measured months after the others, under another driver."""
-        return self._contents.origins.get(series, self.run)
+        return self._contents.origins.get(variant, self.run)
 
     @cached_property
     def by_op(self) -> dict[str, list[Record]]:
@@ -103,14 +103,16 @@ class Snapshot:
 
     @cached_property
     def _contents(self) -> Contents:
-        """A later set-up replaces the cases that it measured, and all of an op that it swept."""
+        """A later configuration replaces the cases that it measured, and each op that it swept."""
         setups: dict[str, list[Entry]] = {}
         for entry in self.entries:
             label = entry.run.setup.label
             setups[label] = [*setups.pop(label, ()), entry]
         found, *later = map(_under_one_setup, setups.values())
         for new in later:
-            kept = {series: old for series, old in found.records.items() if old.op not in new.whole}
+            kept = {
+                variant: old for variant, old in found.records.items() if old.op not in new.whole
+            }
             found = Contents(
                 kept | new.records, found.origins | new.origins, found.whole | new.whole
             )
@@ -128,12 +130,12 @@ def _under_one_setup(entries: list[Entry]) -> Contents:
                 sweeps[record.op].add(record.sweep)
         last_sweeps |= sweeps
 
-    records: dict[Series, Record] = {}
-    origins: dict[Series, Run] = {}
+    records: dict[Variant, Record] = {}
+    origins: dict[Variant, Run] = {}
     for record, run in latest.values():
-        series = record.id, record.workaround
-        if series not in records or weight(record) >= weight(records[series]):
-            records[series], origins[series] = record, run
+        variant = record.id, record.workaround
+        if variant not in records or weight(record) >= weight(records[variant]):
+            records[variant], origins[variant] = record, run
     done = Counter(sweep for _, _, sweep, workaround in latest if not workaround)
     whole = (op for op, names in last_sweeps.items() if all(is_finished(s, done[s]) for s in names))
     return Contents(records, origins, frozenset(whole))
@@ -149,7 +151,7 @@ def is_finished(sweep: str, measured: int) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class Series:
     machine: str
     host: str
     package: str
@@ -174,7 +176,7 @@ class Track:
         return self.reported + _PATIENCE[self.kind] if self.kind in _PATIENCE else None
 
 
-def tracks_of(entries: Iterable[Entry]) -> list[Track]:
+def series_of(entries: Iterable[Entry]) -> list[Series]:
     """From entries in the order of their start. It reads no records."""
     grouped: dict[tuple[str, str, str, BuildKind], dict[str, list[Entry]]] = defaultdict(dict)
     anywhere: dict[tuple[str, str, BuildKind], dict[str, Order]] = defaultdict(dict)
@@ -184,7 +186,7 @@ def tracks_of(entries: Iterable[Entry]) -> list[Track]:
         grouped[(run.machine, *kind)].setdefault(run.build, []).append(entry)
         anywhere[kind].setdefault(run.build, run.order)
 
-    tracks = []
+    all_series = []
     for (machine, host, package, line), builds in sorted(grouped.items()):
         ordered = sorted(builds.values(), key=lambda entries: entries[0].run.order)
         runs = [entries[0].run for entries in ordered]
@@ -192,8 +194,8 @@ def tracks_of(entries: Iterable[Entry]) -> list[Track]:
         gaps = [0, *(_missed(*pair, known) for pair in pairwise(runs))]
         snapshots = (Snapshot(at, tuple(each), gaps[at]) for at, each in enumerate(ordered))
         behind = len(known) - bisect_right(known, runs[-1].order)
-        tracks.append(Track(machine, host, package, line, tuple(snapshots), behind))
-    return tracks
+        all_series.append(Series(machine, host, package, line, tuple(snapshots), behind))
+    return all_series
 
 
 def _missed(before: Run, after: Run, known: list[Order]) -> int:

@@ -1,15 +1,15 @@
-"""A track's whole history: its builds, a strip for each op and finding, and every change."""
+"""A series' whole history: its builds, a strip for each op and finding, and every change."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gemmwatch.history.changes import Change, Direction, newest_first
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey, smallest_first
 from gemmwatch.history.flips import verdict_changes
 from gemmwatch.history.overview import Summary, ordered, summarise
+from gemmwatch.history.series import Series, Snapshot, differences
 from gemmwatch.history.steps import Fit, speed_changes
-from gemmwatch.history.topics import Topic, Topics, smallest_first
-from gemmwatch.history.tracks import Snapshot, Track, differences
 from gemmwatch.history.verdicts import Strips, Verdict, of_op, strips_of
 from gemmwatch.output.history import change_text
 
@@ -17,31 +17,31 @@ CODES = {verdict: code for code, verdict in enumerate(Verdict)}
 
 
 @dataclass(frozen=True)
-class Story:
-    track: Track
+class SeriesHistory:
+    series: Series
     summary: Summary
     strips: Strips
     changes: list[Change]
-    examples: dict[Topic, tuple[str, Snapshot]]
+    examples: dict[FindingKey, tuple[str, Snapshot]]
     """Of each finding, its smallest case on the last build that showed it."""
 
 
-def tell(track: Track, topics: Topics, fit: Fit) -> Story:
+def history_of(series: Series, index: FindingIndex, fit: Fit) -> SeriesHistory:
     """Recent steps are the summary's, so that the board agrees with `gemmwatch status`."""
-    summary, strips = summarise(track, topics), strips_of(track.snapshots, topics)
-    older = [c for c in speed_changes(track.snapshots, fit) if c.after.place < summary.recent]
-    changes = [*verdict_changes(track.snapshots, topics, strips), *older, *summary.steps]
+    summary, strips = summarise(series, index), strips_of(series.snapshots, index)
+    older = [c for c in speed_changes(series.snapshots, fit) if c.after.place < summary.recent]
+    changes = [*verdict_changes(series.snapshots, index, strips), *older, *summary.steps]
     examples = {}
-    for topic, strip in strips.items():
+    for finding, strip in strips.items():
         last = next(snapshot for snapshot in reversed(strip) if strip[snapshot].failed)
-        examples[topic] = smallest_first(topics.failures(last)[topic])[0].id, last
-    return Story(track, summary, strips, newest_first(changes), examples)
+        examples[finding] = smallest_first(index.failures(last)[finding])[0].id, last
+    return SeriesHistory(series, summary, strips, newest_first(changes), examples)
 
 
-def as_json(story: Story) -> dict[str, Any]:
-    snapshots = story.track.snapshots
+def as_json(history: SeriesHistory) -> dict[str, Any]:
+    snapshots = history.series.snapshots
     ops = ordered({op for snapshot in snapshots for op in snapshot.by_op})
-    chance = Counter(c.topic for c in story.changes if c.direction is Direction.INTERMITTENT)
+    chance = Counter(c.finding for c in history.changes if c.direction is Direction.INTERMITTENT)
     earlier = (snapshots[0], *snapshots)
     return {
         "builds": [
@@ -55,18 +55,18 @@ def as_json(story: Story) -> dict[str, Any]:
         ],
         "ops": [[op, [CODES[of_op(snapshot, op)] for snapshot in snapshots]] for op in ops],
         "findings": [
-            vars(topic)
+            vars(finding)
             | {
                 "verdicts": [CODES[mark.verdict] for mark in strip.values()],
                 "failed": [mark.failed for mark in strip.values()],
                 "open": bool(strip[snapshots[-1]].unresolved),
-                "intermittent": topic in chance,
-                "example": story.examples[topic][0],
-                "last": story.examples[topic][1].place,
+                "intermittent": finding in chance,
+                "example": history.examples[finding][0],
+                "last": history.examples[finding][1].place,
             }
-            for topic, strip in story.strips.items()
+            for finding, strip in history.strips.items()
         ],
-        "changes": [change_as_json(change) for change in story.changes],
+        "changes": [change_as_json(change) for change in history.changes],
     }
 
 
@@ -77,9 +77,9 @@ def change_as_json(change: Change) -> dict[str, Any]:
     return vars(change_text(change)) | about
 
 
-def changes_by_case(story: Story) -> dict[str, list[Change]]:
+def changes_by_case(history: SeriesHistory) -> dict[str, list[Change]]:
     found: dict[str, list[Change]] = {}
-    for change in story.changes:
+    for change in history.changes:
         for move in change.moves:
             found.setdefault(move.id, []).append(replace(change, moves=(move,), unresolved=0))
     return found
