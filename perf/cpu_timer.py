@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gemmwatch.backends.base import Backend
+from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Loaded
 from gemmwatch.ops.cases import Case, steps_of

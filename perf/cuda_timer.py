@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from gemmwatch.backends.base import Backend
+from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case
@@ -42,7 +42,7 @@ def readings(backend: Backend, case: Case) -> list[float]:
 
 def figures() -> Iterator[Figure]:
     backend, gaps, repeats = open_backend("torch-cuda"), [], []
-    for job in Suite(suite_root()).benchmarks(backend.scale):
+    for job in Suite(suite_root()).benchmarks(backend.device.scale):
         assert isinstance(job.subject, Case)
         with suppress(Unsupported):
             backend.require(job.subject)

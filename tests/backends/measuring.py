@@ -5,9 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from gemmwatch.backends.backend import Backend
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.worker.serve import measure
 from gemmwatch.worker.timing import Timer
+
+
+def backend_on(device, library):
+    return Backend(device, library.kernels(device), library.matmul)
 
 
 def timing_of(backend, id):

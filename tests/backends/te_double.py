@@ -12,8 +12,10 @@ from unittest import mock
 
 import torch
 
+from backends.measuring import backend_on
 from backends.te_release import module_of, reference, reference_quantizer
-from gemmwatch.backends.te import TransformerEngine
+from gemmwatch.backends import te_kernels
+from gemmwatch.backends.te_device import TransformerEngine
 
 ROOT = "transformer_engine.pytorch"
 GRID = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
@@ -25,7 +27,7 @@ MI355 = SimpleNamespace(**vars(H100) | {"name": "AMD Instinct MI355X", "gcnArchN
 
 
 class OnCpu(TransformerEngine):
-    device = "cpu"
+    type = "cpu"
 
     def synchronize(self):
         pass
@@ -59,7 +61,7 @@ class Double:
                     setattr(modules[path.rpartition(".")[0]], parts[depth - 1], module)
             vars(module).update(held)
         pretend(monkeypatch, self.gpu)
-        return OnCpu()
+        return backend_on(OnCpu(), te_kernels)
 
     def _members(self):
         support = self.gpu.major >= 10 or bool(self.gpu.gcnArchName), "needs Blackwell"

@@ -1,17 +1,20 @@
 """Contracts of CUDA and ROCm, against each GPU's arithmetic imitated on the CPU."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
-from backends.measuring import measured
+from backends.measuring import backend_on, measured
+from backends.scripting import ending, script_for
 from backends.te_double import H100, MI300, MI355, pretend
+from gemmwatch.backends import torch_kernels
 from gemmwatch.backends.torch_cuda import TorchCuda
-from gemmwatch.commands.explain.script.plan import WRONG, Inputs, Plan
-from gemmwatch.commands.explain.script.writing import write
-from gemmwatch.commands.explain.symptom import Symptom
+from gemmwatch.commands.explain.script import WRONG
 from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.real_probes import RealProbes
+from gemmwatch.oracle.rng import Rng
 from mutation.mutant import EVERY_PRODUCT, linear
 from mutation.torch_patches import installed
 
@@ -21,7 +24,7 @@ FP32 = "linear:m=64,n=64,k=64,dtype=fp32"
 
 
 class OnCpu(TorchCuda):
-    device = "cpu"
+    type = "cpu"
 
     def synchronize(self):
         pass
@@ -33,7 +36,7 @@ def gpu(monkeypatch):
         pretend(monkeypatch, properties)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        return OnCpu()
+        return backend_on(OnCpu(), torch_kernels)
 
     return gpu
 
@@ -81,22 +84,23 @@ def test_an_mi200_may_flush_or_narrow_each_output_but_not_both(
     assert wrong_outputs(backend, FP16, forward, backward) == wrong
 
 
-def script_is_wrong(backend, id, output, inputs, kernel):
-    case = parse_id(id)
-    plan = Plan("torch-cpu", (case,), (backend.traits(case),), Symptom(output), inputs=inputs)
-    with installed(linear("imitation", EVERY_PRODUCT, kernel)):
-        try:
-            exec(write(plan).replace('np.seterr(all="ignore")', ""), {})
-        except SystemExit as stop:
-            return stop.code.startswith(WRONG)
-    return False
+def script_is_wrong(backend, id, output, probes, kernel):
+    """On any of those that the method `probes` makes for the output's contract."""
+    case, endings = parse_id(id), []
+    for probe in probes(RealProbes(case, backend.contracts(case)[output], Rng("script"))):
+        with mock.patch("gemmwatch.checks.transcript._probe", return_value=probe):
+            script = script_for(backend, id, output)
+        with installed(linear("imitation", EVERY_PRODUCT, kernel)):
+            endings.append(ending(script))
+    assert endings
+    return any(str(each).startswith(WRONG) for each in endings)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_script_has_the_contract_of_its_own_output(gpu):
     backend = gpu(MI250)
-    assert not script_is_wrong(backend, FP16, "y", Inputs.WIDE, flushing)
-    assert script_is_wrong(backend, FP16, "dx", Inputs.WIDE, flushing)
+    assert not script_is_wrong(backend, FP16, "y", RealProbes.wide, flushing)
+    assert script_is_wrong(backend, FP16, "dx", RealProbes.wide, flushing)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -106,7 +110,8 @@ def test_a_script_has_the_contract_of_its_own_output(gpu):
 def test_nan_stands_for_infinity_only_where_it_is_declared(gpu, properties, tf32, allowed):
     backend = gpu(properties, TORCH_ALLOW_TF32_CUBLAS_OVERRIDE=tf32)
     assert bool(wrong_outputs(backend, FP32, nan_for_infinity)) is not allowed
-    assert script_is_wrong(backend, FP32, "y", Inputs.NON_FINITE, nan_for_infinity) is not allowed
+    wrong = script_is_wrong(backend, FP32, "y", RealProbes.non_finite, nan_for_infinity)
+    assert wrong is not allowed
 
 
 def test_fp16_totals_pass_only_if_the_user_chose_them(gpu, request):
@@ -122,5 +127,5 @@ def test_fp16_totals_pass_only_if_the_user_chose_them(gpu, request):
     matmul.allow_fp16_accumulation = True
     assert wrong_outputs(before, id, narrow) == {"y"}
     after = TorchCuda()
-    after.device, after.synchronize = "cpu", lambda: None
-    assert wrong_outputs(after, id, narrow) == set()
+    after.type, after.synchronize = "cpu", lambda: None
+    assert wrong_outputs(backend_on(after, torch_kernels), id, narrow) == set()

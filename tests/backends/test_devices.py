@@ -30,7 +30,7 @@ def on_gpu(name):
         backend = open_backend(name)
     except CannotRun as absent:
         pytest.skip(str(absent))
-    if backend.scale is Scale.CPU:
+    if backend.device.scale is Scale.CPU:
         pytest.skip(f"{name} finds no GPU")
     return backend
 
@@ -63,9 +63,9 @@ def test_a_planted_fault_is_caught(name, monkeypatch):
 
 @pytest.mark.parametrize("size", [256, 1 << 22])
 def test_unwritten_memory_is_nan_on_mps(size):
-    backend = on_gpu("torch-mps")
-    backend.poison([4 * size])
-    assert np.isnan(backend.download(torch.empty(size, device="mps"))).all()
+    device = on_gpu("torch-mps").device
+    device.poison([4 * size])
+    assert np.isnan(device.download(torch.empty(size, device="mps"))).all()
 
 
 def test_blackwell_runs_nvfp4_natively():

@@ -85,7 +85,7 @@ def test_an_amd_gpu_that_hip_does_not_see_is_not_passed_over(wheel):
 )
 def test_a_gpu_wheel_without_a_gpu_checks_the_cpu(wheel, reason, how):
     wheel(reason, **how)
-    assert open_backend(None).name == "torch-cpu"
+    assert open_backend(None).device.name == "torch-cpu"
 
 
 @pytest.mark.parametrize(
@@ -94,4 +94,4 @@ def test_a_gpu_wheel_without_a_gpu_checks_the_cpu(wheel, reason, how):
 def test_a_gpu_that_is_hidden_may_be_broken(wheel, runtime, value, hip, monkeypatch):
     wheel(TOO_OLD, warns=True, hip=hip)
     monkeypatch.setenv(f"{runtime}_VISIBLE_DEVICES", value)
-    assert open_backend(None).name == "torch-cpu"
+    assert open_backend(None).device.name == "torch-cpu"

@@ -1,11 +1,13 @@
 """What the adapter does for Metal, as far as MLX on the CPU can show it."""
 
+from types import SimpleNamespace
+
 import mlx.core as mx
 import pytest
 
 from backends.measuring import measured
 from gemmwatch.backends import mlx_limits as limits
-from gemmwatch.backends.mlx import Mlx
+from gemmwatch.backends.opening import open_backend
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Status
@@ -15,7 +17,7 @@ GROUPED = "nvfp4:m=3+0+2,n=8,k=64,dtype=fp32,quantized="
 
 
 def metal(*version):
-    return limits.Build(version, on_cpu=False, on_metal=True)
+    return SimpleNamespace(version=version, on_cpu=False, on_metal=True)
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +37,9 @@ def unasked(monkeypatch):
     ],
 )
 def test_a_version_that_lacks_an_op_on_metal_is_unsupported(id, last_without, first_with):
-    limits.require(parse_id(id), metal(*first_with))
+    limits.require(metal(*first_with), parse_id(id))
     with pytest.raises(Unsupported, match=".".join(map(str, first_with))):
-        limits.require(parse_id(id), metal(*last_without))
+        limits.require(metal(*last_without), parse_id(id))
 
 
 @pytest.mark.parametrize(
@@ -55,13 +57,13 @@ def test_each_refusal_of_qqmm_is_met_before_the_case_runs(message, monkeypatch):
 
     monkeypatch.setattr(mx, "qqmm", refuse)
     with pytest.raises(Unsupported):
-        limits.require(parse_id(f"{DENSE}xw,global_scale=1"), metal(0, 32, 0))
+        limits.require(metal(0, 32, 0), parse_id(f"{DENSE}xw,global_scale=1"))
 
 
 @pytest.mark.skipif(mx.default_device() != mx.cpu, reason="the GPU has the kernels themselves")
 @pytest.mark.parametrize("mode", ["w,global_scale=1", "xw", "xw,global_scale=1"])
 def test_the_arguments_of_the_gpus_grouped_calls_mean_the_product(mode, monkeypatch):
-    backend, real_qmm, real_qqmm = Mlx(), mx.gather_qmm, mx.gather_qqmm
+    backend, real_qmm, real_qqmm = open_backend("mlx"), mx.gather_qmm, mx.gather_qqmm
     assert "GPU" in measured(backend, GROUPED + mode).reason
 
     def gather_qmm(x, codes, scales, global_scale, **options):
@@ -83,6 +85,6 @@ def test_the_arguments_of_the_gpus_grouped_calls_mean_the_product(mode, monkeypa
 
     monkeypatch.setattr(mx, "gather_qmm", gather_qmm)
     monkeypatch.setattr(mx, "gather_qqmm", gather_qqmm)
-    monkeypatch.setattr(backend, "require", lambda case: None)
+    monkeypatch.setattr(type(backend), "require", lambda self, case: None)
     record = measured(backend, f"{GROUPED}{mode},grad=none")
     assert record.status is Status.OK, record

@@ -6,8 +6,8 @@ import mlx.core as mx
 import pytest
 
 from backends.measuring import measured
-from gemmwatch.backends.mlx import Mlx
 from gemmwatch.backends.mlx_metal import partials
+from gemmwatch.backends.opening import open_backend
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Kind, Status
 
@@ -21,7 +21,7 @@ def on_metal(architecture):
         mock.patch.object(mx.metal, "is_available", lambda: True),
         mock.patch.object(mx, "device_info", lambda: {"architecture": architecture}),
     ):
-        return Mlx()
+        return open_backend("mlx")
 
 
 def case(m, n, k, dtype="bf16", quantized="w"):
@@ -84,9 +84,12 @@ def test_split_k_passes_only_where_upstream_splits(shape, y_step, dx_step, dtype
         (case(3, 16384, 64), "dx", (0, 30, 3), M1, 32),
         (case("2x3", 1024, 64), "dx", (0, 32, 1), M1, 0),
         (case("2x3", 1024, 64) + ",dy=padded", "dx", (0, 32, 1), M1, 8),
-        (case("32+32", 64, 512), "y", (0, 32, 1), M1, 0),
-        (case(32, 64, 512, quantized="xw"), "y", (0, 32, 1), M1, 0),
     ],
 )
 def test_the_parts_are_those_that_upstream_chooses(id, output, version, architecture, parts):
     assert partials(parse_id(id), output, version, architecture) == parts
+
+
+def test_only_quantized_matmul_may_split():
+    ids = case(32, 64, 512), case("32+32", 64, 512), case(32, 64, 512, quantized="xw")
+    assert [on_metal(M1).contracts(parse_id(id))["y"].partials for id in ids] == [16, 0, 0]

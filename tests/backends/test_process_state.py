@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from command import ROOT
+
 CASES = [
     *(f"linear:m=16,n=32,k=64,dtype={dtype},bias=1" for dtype in ("fp32", "bf16", "fp16")),
     "nvfp4:m=4,n=16,k=64,dtype=fp32,quantized=w",
@@ -72,14 +74,11 @@ def test_the_same_as_the_librarys_own_default_is_a_finding(gemmwatch, setting):
 
 
 WRITE_SCRIPT = """
+import sys
+sys.path.insert(0, {tests!r})
+from backends.scripting import script_for
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.commands.explain.script.plan import Inputs, Plan
-from gemmwatch.commands.explain.script.writing import write
-from gemmwatch.commands.explain.symptom import Symptom
-from gemmwatch.ops.ids import parse_id
-case = parse_id("linear:m=16,n=32,k=64,dtype=fp32")
-traits = open_backend("torch-cpu").traits(case)
-print(write(Plan("torch-cpu", (case,), (traits,), Symptom("dx"), inputs=Inputs.NON_FINITE)))
+print(script_for(open_backend("torch-cpu"), "linear:m=16,n=32,k=64,dtype=fp32", "dx"))
 """
 
 
@@ -88,4 +87,4 @@ def test_a_script_undoes_the_same_modes():
         modes = "if True:" + MODES.partition("    warnings.simplefilter")[0]
         return subprocess.check_output([sys.executable, "-c", modes + source], text=True)
 
-    assert output(output(WRITE_SCRIPT)) == "right\n"
+    assert output(output(WRITE_SCRIPT.format(tests=str(ROOT / "tests")))) == "right\n"

@@ -1,6 +1,8 @@
 """The adapter, against a double that has the names and signatures of real releases."""
 
 import ast
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -139,11 +141,14 @@ def test_a_missing_kernel_is_a_crash_unless_rows_are_misaligned(monkeypatch):
 def test_fresh_tensors_get_a_new_module_and_others_keep_theirs(monkeypatch):
     double = Double(NEWEST)
     backend, case = double.install(monkeypatch), parse_id("linear:m=2,n=2,k=2,dtype=fp32")
-    backend.forward(case, tensors := {name: backend.upload(ones()) for name in "xw"})
+    backend.forward(case, tensors := {name: backend.device.upload(ones()) for name in "xw"})
     backend.forward(case, tensors)
     assert double.layers == 1
-    backend.forward(case, tensors := {name: backend.upload(ones()) for name in "xw"})
-    assert (double.layers, len(backend._layers)) == (2, 1)
+    backend.forward(case, tensors := {name: backend.device.upload(ones()) for name in "xw"})
+    assert double.layers == 2
+    layer = weakref.ref(tensors.pop("w").layer)
+    gc.collect()
+    assert layer() is None
 
 
 def ones():
@@ -162,8 +167,8 @@ def test_timing_a_backward_pass_leaves_its_forward_passes_out(monkeypatch):
     monkeypatch.setattr(TorchCuda, "time", time)
     backend = double.install(monkeypatch)
     call = timed_call(backend, timed_probe(backend, parse_id(f"{LINEAR},time=backward")))
-    backend.time(call, 3)
-    backend.time(call, 5)
+    backend.device.time(call, 3)
+    backend.device.time(call, 5)
     assert during == [(0, 3), (0, 5)]
 
 
@@ -178,7 +183,7 @@ def test_timing_a_backward_pass_leaves_its_forward_passes_out(monkeypatch):
 )
 def test_the_platform_is_that_of_transformer_engine(version, commit, monkeypatch):
     monkeypatch.setattr(NEWEST, "version", version)
-    found = Double(NEWEST).install(monkeypatch).describe()
+    found = Double(NEWEST).install(monkeypatch).device.describe()
     assert (found.package, found.version, found.commit) == ("transformer_engine", version, commit)
 
 
@@ -186,8 +191,8 @@ def test_only_rocm_is_labelled_emulated_and_only_nvidia_may_use_tf32(monkeypatch
     fp32 = parse_id("linear:m=2,n=2,k=2,dtype=fp32")
     for gpu, emulated, bits in ((B200, False, 11), (MI355, True, 24)):
         backend = Double(NEWEST, gpu).install(monkeypatch)
-        assert backend.emulates(parse_id(RECIPE)) is emulated
-        assert backend.contract(fp32).operand_bits == bits
+        assert backend.kernel(parse_id(RECIPE)).emulated is emulated
+        assert backend.contracts(fp32)["y"].operand_bits == bits
 
 
 def test_the_wheel_without_its_core_cannot_run(monkeypatch):

@@ -56,4 +56,4 @@ def test_an_unwritten_result_is_nan_in_every_pool_of_the_allocator(monkeypatch, 
     monkeypatch.setattr(torch.nn.functional, "linear", unwritten)
     [fault] = judged(f"linear:m={size},n={size},k=8,dtype=bf16,grad=none").faults
     assert fault.wrong_elements == size * size
-    assert " is nan" in fault.detail
+    assert fault.got_nan

@@ -5,9 +5,11 @@ import json
 import pytest
 import torch
 
-from backends.measuring import measured
+from backends.measuring import backend_on, measured
+from gemmwatch.backends import torch_kernels
 from gemmwatch.backends.torch_mps import TorchMps
 from gemmwatch.devices import gpus
+from gemmwatch.errors import Unsupported
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Status
 
@@ -18,7 +20,7 @@ MISSING = "The operator 'aten::{}' is not currently implemented for the MPS devi
 
 
 class OnCpu(TorchMps):
-    device = "cpu"
+    type = "cpu"
 
     def synchronize(self):
         pass
@@ -28,7 +30,7 @@ class OnCpu(TorchMps):
 def backend(monkeypatch):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     monkeypatch.setattr(torch.backends.mps, "get_name", lambda: "Apple M5 Max")
-    return OnCpu()
+    return backend_on(OnCpu(), torch_kernels)
 
 
 @pytest.mark.parametrize(
@@ -48,16 +50,15 @@ def test_an_error_is_a_refusal_only_where_it_is_expected(backend, message, decli
     def upload(array):
         raise TypeError(message)
 
-    backend.upload = upload
+    backend.device.upload = upload
     assert measured(backend, crashed).status is Status.CRASHED
     assert not declined or measured(backend, declined).status is Status.UNSUPPORTED
 
 
 def test_a_huge_case_may_be_too_large(backend):
-    refusals = backend.refusals(parse_id("linear:m=65539,n=65541,k=8,dtype=fp16"))
-    assert any(
-        text in "MPSGaph does not support tensor dims larger than INT_MAX" for text in refusals
-    )
+    case = parse_id("linear:m=65539,n=65541,k=8,dtype=fp16")
+    with pytest.raises(Unsupported, match="too large"), backend.declining(case):
+        raise RuntimeError("MPSGaph does not support tensor dims larger than INT_MAX")
 
 
 def test_old_torch_on_an_intel_mac_is_named_after_the_amd_gpu(backend, monkeypatch):
@@ -65,10 +66,10 @@ def test_old_torch_on_an_intel_mac_is_named_after_the_amd_gpu(backend, monkeypat
     profile = json.dumps({"SPDisplaysDataType": [{"sppci_model": model} for model in models]})
     monkeypatch.delattr(torch.backends.mps, "get_name")
     monkeypatch.setattr(gpus, "metal", lambda: gpus.discrete(profile))
-    assert backend.describe().device == "AMD Radeon RX 6800 XT"
-    assert not backend.contract(parse_id(FP32)).truncates
+    assert backend.device.describe().device == "AMD Radeon RX 6800 XT"
+    assert not backend.contracts(parse_id(FP32))["y"].truncates
 
 
 def test_new_torch_names_the_device_itself(backend):
-    assert backend.describe().device == "Apple M5 Max"
-    assert backend.contract(parse_id(FP32)).truncates
+    assert backend.device.describe().device == "Apple M5 Max"
+    assert backend.contracts(parse_id(FP32))["y"].truncates

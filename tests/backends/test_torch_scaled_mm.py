@@ -5,13 +5,16 @@ import torch
 import torch.nn.functional as F
 from torchao.prototype.mx_formats.utils import from_blocked, to_blocked
 
-from backends.measuring import measured
+from backends.measuring import backend_on, measured
+from backends.scripting import ending, script_for
+from gemmwatch.backends import torch_kernels
 from gemmwatch.backends import torch_scaled_mm as native
 from gemmwatch.backends.torch_cpu import TorchCpu
 from gemmwatch.checks.caller import Loaded
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.oracle import nvfp4
+from gemmwatch.oracle.blocks import Quantized, unpack
+from gemmwatch.oracle.formats import BLOCK_FORMATS, E2M1
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Status
 
@@ -31,43 +34,45 @@ def entry(request, monkeypatch):
     return request.param
 
 
-class Native(TorchCpu):
-    def _kernel(self, case, tensors):
-        return native.prepare(case, tensors)
+class Blackwell(TorchCpu):
+    capability = 10
+
+
+NATIVELY = backend_on(Blackwell(), torch_kernels)
 
 
 def on_meta(id):
     case = parse_id(id)
     probe = ExactProbes(case, case.dtype.info, Rng(id)).next()
-    tensors = Loaded(TorchCpu(), probe).tensors
+    tensors = Loaded(NATIVELY, probe).tensors
     return case, {name: tensor.to("meta") for name, tensor in tensors.items()}
 
 
 @pytest.mark.parametrize("id", NATIVE)
 def test_torch_accepts_the_call(entry, id):
     case, tensors = on_meta(id)
-    assert native.is_native(case, 10, False, (2, 8))
-    y = native.prepare(case, tensors)()
-    assert (y.shape, y.dtype) == (case.shape("y"), native.DTYPES[case.dtype])
+    assert native.is_native(case, 10, (2, 8))
+    y = NATIVELY.forward(case, tensors)()
+    assert (y.shape, y.dtype) == (case.shape("y"), getattr(torch, case.dtype.info.name))
 
 
 def test_meta_device_rejects_scales_without_padding(entry, monkeypatch):
     monkeypatch.setattr(native, "swizzle", torch.flatten)
     with pytest.raises((RuntimeError, ValueError), match="scal"):
-        native.prepare(*on_meta(ALIGNED))()
+        NATIVELY.forward(*on_meta(ALIGNED))()
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (5, 6), (128, 4), (129, 5), (300, 17)])
 def test_swizzle_equals_torchao(shape):
     scales = torch.from_numpy(1 + Rng("scales").below(126, shape)).to(torch.uint8)
-    assert torch.equal(native.swizzle(scales), to_blocked(scales).flatten())
+    assert torch.equal(native.swizzle(scales).view(torch.uint8), to_blocked(scales).flatten())
 
 
 def decoded(codes, scales):
     rows, pairs = codes.shape
     blocks = from_blocked(scales.view(torch.uint8), rows, pairs // 8).contiguous().numpy()
-    values = nvfp4.Quantized(nvfp4.unpack(codes.view(torch.uint8).numpy()), blocks).decode()
-    return torch.from_numpy(values)
+    values = unpack(codes.view(torch.uint8).numpy(), E2M1)
+    return torch.from_numpy(Quantized(BLOCK_FORMATS["nvfp4"], values, blocks).decode())
 
 
 @pytest.mark.parametrize("id", NATIVE)
@@ -84,16 +89,15 @@ def test_the_arguments_mean_the_product_of_the_case(entry, id, monkeypatch):
     monkeypatch.setattr(
         entry.replace("F.", "torch.nn.functional."), new if entry[0] == "F" else old
     )
-    record = measured(Native(), id)
-    assert record.status is Status.OK, record
+    record = measured(NATIVELY, id)
+    assert (record.status, record.emulated) == (Status.OK, False), record
+    assert ending(script := script_for(NATIVELY, id, "y")) is None, script
+    assert "scaled_mm(x, w.t()" in script
 
 
-@pytest.mark.parametrize(
-    ("capability", "rocm", "version"),
-    [(9, False, (2, 13)), (12, True, (2, 13)), (10, False, (2, 7))],
-)
-def test_hopper_rocm_and_old_torch_are_not_native(capability, rocm, version):
-    assert not native.is_native(parse_id(ALIGNED), capability, rocm, version)
+@pytest.mark.parametrize(("capability", "version"), [(9, (2, 13)), (0, (2, 13)), (10, (2, 7))])
+def test_hopper_rocm_and_old_torch_are_not_native(capability, version):
+    assert not native.is_native(parse_id(ALIGNED), capability, version)
 
 
 @pytest.mark.parametrize(
@@ -109,4 +113,4 @@ def test_hopper_rocm_and_old_torch_are_not_native(capability, rocm, version):
     ],
 )
 def test_cases_that_the_kernel_cannot_take_are_not_native(old, new):
-    assert not native.is_native(parse_id(ALIGNED.replace(old, new)), 10, False, (2, 13))
+    assert not native.is_native(parse_id(ALIGNED.replace(old, new)), 10, (2, 13))

@@ -42,7 +42,7 @@ def test_the_inputs_are_the_same_on_every_backend_and_in_every_release(id, backe
 def test_the_inputs_depend_on_no_contract_extra_call_or_failure(monkeypatch):
     id = next(iter(INPUTS))
     backend = open_backend("torch-cpu")
-    monkeypatch.setattr(backend, "contract", lambda case: Contract(11, True, True, 16))
+    monkeypatch.setattr(backend.device, "contract", lambda *of: Contract(11, True, True, 16))
     assert measured(id, backend, calls=7).fingerprint.inputs == INPUTS[id]
     monkeypatch.setattr(torch.nn.functional, "linear", lambda *operands: LINEAR(*operands) + 1)
     wrong = measured(id)

@@ -10,7 +10,6 @@ from functools import cache
 import numpy as np
 import torch
 
-from gemmwatch.backends.base import declining
 from gemmwatch.checks.caller import Loaded
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import steps_of
@@ -41,11 +40,12 @@ def _calls(backend, case):
     for _ in range(max(case.calls, 1)):
         if case.gradients:
             y, gradients = backend.backward(case, tensors)
-            outputs = {"y": y, **gradients()}
+            outputs = [y, *gradients()]
         else:
-            outputs = backend.forward(case, tensors)()
+            outputs = [backend.forward(case, tensors)()]
         yield {
-            name: None if got is None else backend.download(got) for name, got in outputs.items()
+            name: None if got is None else backend.device.download(got)
+            for name, got in zip(case.outputs, outputs, strict=True)
         }
 
 
@@ -83,7 +83,7 @@ def _fails(backend, case, right):
 def _runs(package, case):
     """A library may decline a case only when it is called."""
     try:
-        with declining(backend_of(package), case), np.errstate(all="ignore"):
+        with backend_of(package).declining(case), np.errstate(all="ignore"):
             accepted(package, case)
     except Unsupported:
         return False

@@ -4,8 +4,7 @@ import numpy as np
 import torch
 
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.oracle.nvfp4 import CODE_VALUES, SCALE_VALUES
+from gemmwatch.oracle.formats import E2M1, E4M3, Dtype
 from mutation.damage import half_partials, partial_sums, tf32
 from mutation.mutant import EVERY_PRODUCT, Mutant, grouped_mm, linear
 from mutation.wrong.quantizers import block_amax, scaled_by
@@ -140,7 +139,7 @@ def _decoded(words, scales):
     import mlx.core as mx
 
     codes = words[..., None] >> mx.arange(0, 32, 4, dtype=mx.uint32) & 15
-    values, steps = (mx.array(t.astype(np.float32)) for t in (CODE_VALUES, SCALE_VALUES))
+    values, steps = (mx.array(t.astype(np.float32)) for t in (E2M1.values, E4M3.values))
     return values[codes].reshape(*scales.shape, 16), steps[scales]
 
 

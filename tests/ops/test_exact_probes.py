@@ -3,7 +3,7 @@ import pytest
 
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.oracle import nvfp4
+from gemmwatch.oracle import blocks
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.rng import Rng
 
@@ -35,4 +35,6 @@ def test_the_rounds_cover_every_term_of_every_output_with_short_sums(sizes):
 def test_a_quantised_x_survives_a_quantiser():
     case = parse_id("nvfp4:m=8,n=8,k=256,dtype=bf16,quantized=xw,global_scale=1")
     x = ExactProbes(case, Dtype.BF16.info, Rng("lossless")).next().operands["x"]
-    assert np.array_equal(nvfp4.quantize(x.decode(), x.global_scale).decode(), x.decode())
+    assert np.array_equal(
+        blocks.quantize(x.decode(), x.format, x.global_scale).decode(), x.decode()
+    )

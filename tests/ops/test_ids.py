@@ -1,6 +1,6 @@
 import shlex
-from dataclasses import MISSING, fields
 from itertools import islice
+from typing import get_type_hints
 
 import pytest
 from hypothesis import given, reject, settings
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from command import ROOT
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import OPS, GroupedNVFP4, Sequence
+from gemmwatch.ops.cases import OPS, Case, Sequence, make_case
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
@@ -53,7 +53,7 @@ def test_an_id_as_people_type_it_is_the_same_case(text):
 def test_slashes_make_a_sequence_and_plus_signs_make_groups():
     parsed = parse_id(f"{PLAIN}/nvfp4:m=1+2,n=8,k=16,dtype=bf16,quantized=w")
     assert isinstance(parsed, Sequence)
-    assert isinstance(parsed.steps[1], GroupedNVFP4)
+    assert [case.grouped for case in parsed.steps] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -81,16 +81,17 @@ def test_a_bad_id_names_its_fault_and_the_fix(text, hint):
 @st.composite
 def cases(draw):
     """Of any op, with any of its fields set."""
-    kind = draw(st.sampled_from([*OPS.values(), GroupedNVFP4]))
+    op = draw(st.sampled_from([*OPS.values()]))
+    grouped = draw(st.booleans()) if op.grouped is None else op.grouped
     sizes = st.integers(0, 40) | st.integers(0, 10**12)
     runs = st.tuples(sizes, st.sampled_from([1, 2, 16, 17, 40]))
     values = {"m": tuple(size for size, n in draw(st.lists(runs, max_size=3)) for _ in range(n))}
-    for field in fields(kind):
-        if field.name != "m" and (field.default is MISSING or draw(st.booleans())):
-            values[field.name] = draw(sizes if field.type is int else st.from_type(field.type))
+    for name, kind in get_type_hints(Case).items():
+        if name != "m" and (name in op.required or (name in op.optional and draw(st.booleans()))):
+            values[name] = draw(sizes if kind is int else st.from_type(kind))
     values["k"] *= draw(st.sampled_from([16, 1]))
     try:
-        return kind(**values)
+        return make_case(op, grouped, **values)
     except CannotRun:
         reject()
 

@@ -37,10 +37,9 @@ def assign(memory: Tensor, values: Tensor) -> None:
 def backward(
     kernel: Function, arguments: Tensors, names: Sequence[str], dy: Tensor
 ) -> tuple[Tensor, Launch]:
-    """The y inside vjp is lazy, and no gradient needs it, so `gradients` runs no forward kernel."""
-
     def layer(*values: Tensor) -> Tensor:
         return kernel(**{**arguments, **dict(zip(names, values, strict=True))})
 
+    # The y inside vjp is lazy, and no gradient needs it, so the call runs no forward kernel.
     primals = [arguments[name] for name in names]
     return evaluated(layer(*primals)), lambda: evaluated(mx.vjp(layer, primals, [dy])[1])

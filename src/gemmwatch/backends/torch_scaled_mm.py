@@ -38,7 +38,7 @@ def swizzled(
     w_global: Tensor | None = None,
 ) -> dict[str, Any]:
     """The operands as a model holds them. Each list has the block scales, and a global one."""
-    x, w = (codes.view(torch.uint8).flatten(end_dim=-2) for codes in (x_codes, w_codes))
+    x, w = (each.view(torch.uint8).reshape(-1, 4 * each.shape[-1]) for each in (x_codes, w_codes))
     return {
         "x": x.view(torch.float4_e2m1fn_x2),
         "w": w.view(torch.float4_e2m1fn_x2),

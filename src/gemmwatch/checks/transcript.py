@@ -20,6 +20,8 @@ from gemmwatch.oracle.formats import Array, same_bits
 from gemmwatch.oracle.product import Expected
 from gemmwatch.records.record import Fault
 
+SAME = "(got == want) | np.isnan(got) & np.isnan(want)"
+_FEW = 64  # NaN between and around an operand's values, which a script may spell out
 _PERIOD = 17  # blocks or 16s of values; odd, so that an index which wraps meets other values
 
 
@@ -69,12 +71,13 @@ class Transcript:
 def transcribe(caller: Caller, case: Case, wanted: Wanted) -> dict[str, Any]:
     backend, source = caller.backend, Source()
     device, check, output = backend.device, check_of(caller, case), wanted.output
-    probe, _ = _probe(caller, case, wanted), check.exact_probe()
+    probe = _probe(caller, case, wanted)
+    check.exact_probe()
     other = check.exact_probe()  # its first exact probe may be `probe`
     other = _periodic(other) if wanted.periodic else other
     fed, host = probe.feed(wanted.guarded), source.quote(device.tensors.host)
     operands = _Operands(backend, case, source, fed)
-    expect, right = [], "(got == want) | np.isnan(got) & np.isnan(want)"
+    expect, right = [], SAME
     got = f"{host}({operands.memory(output or case.outputs[-1])})"
     if output in case.outputs:
         expected = check.expected(probe, output, wanted.strict)
@@ -99,7 +102,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> dict[str, Any]:
         got=got,
         right=right,
         form=_form(case, output, host),
-        strictly=_wrapped("main", strict, source),
+        strictly=_wrapped("main", strict, source) if strict else "",
     )
     return asdict(replace(found, imports=sorted(source.imports)))
 
@@ -252,9 +255,10 @@ class _Operands:
         return wanted_by(function, self._available)
 
     def _memory_of(self, placed: Placed) -> str:
-        view = placed.view
-        spreading = (placed.memory.size, view.strides, view.offset) if view else ()
-        return self.tensor(_window(placed), spreading)
+        view, window = placed.view, _window(placed)
+        if view is None or placed.memory.size <= _FEW + window.size:
+            return self.tensor(placed.memory)
+        return self.tensor(window, (placed.memory.size, view.strides, view.offset))
 
 
 def _window(placed: Placed) -> Array:
@@ -293,12 +297,12 @@ def _expectation(expected: Expected, source: Source) -> list[str]:
 def _rule(expected: Expected) -> str:
     if expected.allowed.dtype.kind != "f":
         return "(got ^ want) & allowed == 0"
-    rules = ["(abs(got - want) <= allowed)"]
+    rules = ["abs(got - want) <= allowed"]
     if not np.isfinite(expected.wanted).all():
-        rules.append("(got == want) | np.isnan(got) & np.isnan(want)")
+        rules.append(SAME)
     if np.isnan(expected.allowed).any():
         rules.append("np.isnan(allowed)")
-    return " | ".join(rules)
+    return " | ".join(f"({rule})" for rule in rules) if rules[1:] else rules[0]
 
 
 def _form(case: Case, output: str, host: str) -> str:

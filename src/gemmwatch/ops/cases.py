@@ -140,6 +140,8 @@ class Case:
             _require(math.prod(filter(None, self.m)) <= MAX_ROWS, wide)
         if self.quantizes:
             _require(bool(self.m), "m needs at least one dimension")
+        if "quantized" in self.fields:
+            _require(bool(self.quantized), "quantized must be w or xw")
         _require(Layout.SCALAR not in (self.x, self.w), "only dy can be scalar; try broadcast")
         _require(self.time is Pass.FORWARD or bool(self.gradients), "time=backward needs gradients")
         _require(self.bias or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")

@@ -107,7 +107,7 @@ def test_a_fault_in_one_call_of_fifty_still_gets_its_exact_boundary(gemmwatch):
 
 
 def test_the_journal_gives_the_cases_before_a_failure_and_the_builds_around_it(gemmwatch):
-    platform = open_backend("mlx").describe()
+    platform = open_backend("mlx").device.describe()
     journal = Journal(gemmwatch.folder / "results", print)
     records = {
         "0.1.0": Record(CASE, Status.OK),

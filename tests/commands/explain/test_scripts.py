@@ -2,31 +2,20 @@
 
 import ast
 import contextlib
-import io
-import warnings
-from dataclasses import replace
 from unittest import mock
 
 import mlx.core as mx
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 
+from backends.scripting import ending, script_for
 from backends.te_double import Double
 from backends.te_release import Release
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.commands.explain.script.plan import WRONG, Claim, Inputs, Plan, Route, Way
-from gemmwatch.commands.explain.script.tolerance import Tolerance
-from gemmwatch.commands.explain.script.writing import has_matmul_neighbour, write
-from gemmwatch.commands.explain.symptom import Symptom
-from gemmwatch.ops.cases import steps_of
-from gemmwatch.ops.ids import parse_id
-from gemmwatch.oracle.contract import Bound, Contract
-from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Kind
+from gemmwatch.commands.explain.script import WRONG, Loop
+from gemmwatch.ops.ids import last_case, parse_id
+from gemmwatch.records.record import Claim
 
 BOTH = [
     "linear:m=2x3,n=5,k=40,dtype=bf16,bias=1,x=permuted,w=transposed,b=strided,dy=padded",
@@ -48,46 +37,24 @@ CASES = [
 ]
 
 
-def plan_for(backend, id, output, **changes):
-    steps = steps_of(parse_id(id))
-    traits = tuple(map(backend.traits, steps))
-    plan = Plan(backend.name, steps, traits, Symptom(output, Kind.STRUCTURE), calls=4)
-    return replace(plan, **changes)
-
-
-def plans(backend, id):
+def scripts(backend, id):
     case = parse_id(id)
     for output in case.outputs:
-        base = plan_for(backend, id, output)
-        for inputs in Inputs:
-            yield replace(base, inputs=inputs, calls=12)
-        yield from (replace(base, way=way) for way in Way)
-        if has_matmul_neighbour(base):
-            yield replace(base, route=Route.MATMUL)
+        yield from (script_for(backend, id, output, loop=loop) for loop in Loop)
+        for option in ("gaussian", "periodic", "guarded", "strict"):
+            yield script_for(backend, id, output, {option: True})
         if not case.quantizes:
-            yield from (replace(base, claim=claim) for claim in (Claim.FORM, Claim.KEPT))
-    yield replace(base, route=Route.ROUND_TRIP)
-    yield replace(base, claim=Claim.RETURNS, symptom=Symptom(crash="hung"))
-    yield replace(base, claim=Claim.UNCHANGED, symptom=Symptom("x"), way=Way.GUARDED)
-
-
-def ending(script):
-    """What it exits with: None if it runs to its end."""
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(), np.errstate():
-        warnings.simplefilter("ignore")
-        try:
-            exec(script, {})
-        except SystemExit as stop:
-            return stop.code
-        except Exception as error:
-            pytest.fail(f"{error!r} in\n{script}")
-    return None
+            for claim in (Claim.FORM, Claim.KEPT):
+                yield script_for(backend, id, output, claim=claim)
+    yield script_for(backend, id, "")
+    if "quantized=xw" not in id:
+        yield script_for(backend, id, "x", {"guarded": True}, claim=Claim.UNCHANGED)
 
 
 @pytest.mark.parametrize(("name", "id"), CASES)
 def test_every_form_of_script_passes_on_a_right_library(name, id):
-    for plan in plans(open_backend(name), id):
-        assert ending(write(plan)) is None, write(plan)
+    for script in scripts(open_backend(name), id):
+        assert ending(script) is None, script
 
 
 def damaged(real):
@@ -104,7 +71,7 @@ def test_a_script_sees_a_wrong_result_in_each_output(name, id):
     names = "matmul addmm gather_mm segmented_mm quantized_matmul qqmm gather_qmm"
     entries += [(mx, entry) for entry in names.split()]
     backend = open_backend(name)
-    scripts = [write(plan_for(backend, id, output)) for output in parse_id(id).outputs]
+    scripts = [script_for(backend, id, output) for output in parse_id(id).outputs]
     with contextlib.ExitStack() as patches:
         for owner, entry in entries:
             patches.enter_context(mock.patch.object(owner, entry, damaged(getattr(owner, entry))))
@@ -114,11 +81,23 @@ def test_a_script_sees_a_wrong_result_in_each_output(name, id):
 
 @pytest.mark.parametrize(("name", "id"), CASES)
 def test_a_script_is_short_and_imports_only_its_framework_and_numpy(name, id):
-    script = write(plan_for(open_backend(name), id, parse_id(id).outputs[-1]))
+    script = script_for(open_backend(name), id, parse_id(id).outputs[-1])
     imports = [n for n in ast.walk(ast.parse(script)) if isinstance(n, ast.Import | ast.ImportFrom)]
     packages = {(getattr(n, "module", "") or n.names[0].name).split(".")[0] for n in imports}
-    assert packages <= {"sys", "numpy", "torch", "torchao", "mlx"}
-    assert len(script.splitlines()) <= 42, script
+    assert packages <= {"base64", "lzma", "sys", "numpy", "torch", "torchao", "mlx"}
+    assert is_short(script), script
+
+
+def is_short(script):
+    """It may quote as much of its kernel as it needs."""
+    lines = script.splitlines()
+    return len(lines) <= 100 and len(lines) - script.count("\n", 0, script.rindex("\n\n")) <= 25
+
+
+@pytest.mark.parametrize("name", ["torch-cpu", "mlx"])
+def test_a_script_for_a_shrunk_layer_fits_on_a_page_and_shows_its_numbers(name):
+    script = script_for(open_backend(name), "linear:m=2,n=3,k=16,dtype=bf16,dy=scalar", "dw")
+    assert len(script.splitlines()) <= 42 and "unpacked" not in script, script
 
 
 @pytest.mark.parametrize(
@@ -137,53 +116,10 @@ def test_a_script_is_short_and_imports_only_its_framework_and_numpy(name, id):
 def test_a_transformer_engine_script_runs_against_the_signatures_of_a_release(id, monkeypatch):
     double = Double(Release.installed())
     backend = double.install(monkeypatch)
-    outputs = steps_of(parse_id(id))[-1].outputs
-    scripts = [
-        write(plan_for(backend, id, output)).replace('"cuda"', '"cpu"') for output in outputs
-    ]
+    scripts = [script_for(backend, id, output) for output in last_case(id).outputs]
     for script in scripts:
         assert ending(script) is None, script
-        assert len(script.splitlines()) <= 50, script
+        assert is_short(script), script
     if id.startswith(("linear", "grouped")):
         monkeypatch.setattr(double, "product", damaged(double.product))
         assert str(ending(scripts[0])).startswith(WRONG)
-
-
-def test_a_script_for_fp4_hardware_hands_over_what_the_adapter_does(monkeypatch):
-    from gemmwatch.backends.torch_scaled_mm import swizzle
-
-    id = "nvfp4:m=3,n=16,k=32,dtype=bf16,quantized=xw,global_scale=1"
-    plan = plan_for(open_backend("torch-cpu"), id, "y", claim=Claim.RETURNS, calls=1)
-    script = write(replace(plan, traits=(replace(plan.traits[0], emulated=False),)))
-    kernel, variables = mock.Mock(return_value=torch.zeros(3, 16)), {}
-    monkeypatch.setattr(F, "scaled_mm", kernel)
-    exec(script, variables)
-    x, w, x_scales, _, w_scales, *_ = kernel.call_args.args
-    assert (x.shape, w.shape, x.dtype) == ((3, 16), (16, 16), torch.float4_e2m1fn_x2)
-    assert torch.equal(w_scales[0].view(torch.uint8), swizzle(variables["w_scales"]))
-    assert x_scales[1].item() == variables["x_global"]
-
-
-@given(
-    st.sampled_from(Dtype),
-    st.builds(
-        Contract,
-        st.sampled_from([8, 11, 24]),
-        st.booleans(),
-        st.booleans(),
-        st.sampled_from([0, 64, 512]),
-    ),
-    st.booleans(),
-    st.booleans(),
-    st.booleans(),
-    st.sampled_from([0, 1, 2, 16, 300, 8192, 1 << 20]),
-)
-def test_the_tolerance_is_never_below_the_judges_bound(dtype, contract, late, equal, biased, terms):
-    chance, bound = np.random.default_rng(0), Bound(dtype.info, contract, late, equal)
-    mass = 2.0 ** chance.uniform(-150, 120, 4000)
-    product = mass * chance.choice([0, 1, -1, 0.5, 1e-3], 4000)
-    bias = product * chance.choice([0, -1, 1, 50], 4000) * biased
-    limit = Tolerance.of(bound, terms, biased)
-    ours = limit.per_result * (abs(product + bias) + abs(bias)) + limit.floor
-    ours += limit.per_mass * (mass + abs(bias))
-    assert (ours >= bound.allowed(product, mass, bias if biased else None, terms)).all()

@@ -1,11 +1,11 @@
 """Put a repro script together from the worker's transcripts of its calls."""
 
-import re
+import ast
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwatch.checks.transcript import Transcript
+from gemmwatch.checks.transcript import SAME, Transcript
 from gemmwatch.records.record import Claim
 from gemmwatch.words import Word
 
@@ -55,8 +55,10 @@ def write(plan: Plan, steps: Sequence[Transcript]) -> str:
         each = [f"faulthandler.dump_traceback_later({plan.hang_seconds}, exit=True)", *each]
     judged = last.expect if plan.claim is Claim.VALUES else []
     loop = [f"for call in range({plan.calls}):", *_indented(each + _judged_call(plan, last))]
-    main = ["def main():", *_indented([*last.start, *judged, *before, *loop, 'print("right")'])]
-    body = "\n".join([*main, "", *_supervision(plan), f"{last.strictly}()"])
+    main = [*last.start, *judged, *before, *loop, 'print("right")']
+    if last.strictly:
+        main = ["def main():", *_indented(main), "", f"{last.strictly}()"]
+    body = "\n".join([*_supervision(plan), *main])
     return _with_definitions(body, steps)
 
 
@@ -77,12 +79,11 @@ def _judged_call(plan: Plan, step: Transcript) -> list[str]:
     elif plan.claim is Claim.KEPT:
         later = [*step.upload_other, *step.call]
         lines = [*step.call, f"kept, want = {name}, {step.got}", *later, f"{name} = kept"]
-        right = "(got == want) | np.isnan(got) & np.isnan(want)"
+        right = SAME
     return [
         *lines,
         f"got = {step.got}",
-        f"wrong = ~({right})",
-        "if wrong.any():",
+        f"if (wrong := ~({right})).any():",
         f'    sys.exit(f"{WRONG} in call {{call}}, {{wrong.sum()}} of {{wrong.size}} values of "',
         f'             f"{name}: {{got[wrong][:3]}}, wanted {{want[wrong][:3]}}")',
     ]
@@ -104,13 +105,18 @@ def _supervision(plan: Plan) -> list[str]:
 def _with_definitions(body: str, steps: Sequence[Transcript]) -> str:
     """Only the functions and imports that the script uses are kept."""
     unused = {name: text for step in steps for name, text in step.definitions.items()}
-    text = body
-    while needed := [name for name in unused if re.search(rf"(?<![\w.]){name}(?=[(,.])", text)]:
-        text = "\n\n".join([*map(unused.pop, needed), text])
+    text, names = body, _names(body)
+    while needed := [name for name in unused if name in names]:
+        quoted = "\n\n".join(map(unused.pop, needed))
+        text, names = f"{quoted}\n\n{text}", names | _names(quoted)
     imports = {f"import {name}" for name in ("ctypes", "faulthandler", "subprocess", "sys")}
     imports.update(line for step in steps for line in step.imports)
-    used = (line for line in imports if re.search(rf"(?<![\w.]){line.split()[-1]}[.(]", text))
+    used = (line for line in imports if line.split()[-1] in names)
     return "\n".join(sorted(used)) + f"\n\n{text}\n"
+
+
+def _names(text: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
 
 
 def _indented(lines: list[str]) -> list[str]:
