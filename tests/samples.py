@@ -3,7 +3,18 @@
 from dataclasses import replace
 
 from gemmwatch.journal.storage import Configuration, Run
-from gemmwatch.records.record import Fault, Kind, Platform, Record, Role, Scale, Status, Timing
+from gemmwatch.ops.probe import ProbeKind
+from gemmwatch.records.record import (
+    CallPattern,
+    Fault,
+    Kind,
+    Platform,
+    Record,
+    Role,
+    Scale,
+    Status,
+    Timing,
+)
 
 CASE = "linear:m=1,n=8,k=8,dtype=fp32"
 PLATFORM = Platform(
@@ -32,5 +43,5 @@ def timed(seconds, id=CASE):
 
 
 def wrong(id=CASE, output="y", kind=Kind.STRUCTURE, **changes):
-    fault = Fault(output, kind, "exact", "on fresh tensors", "1 of 8 values", 5, 5)
+    fault = Fault(output, kind, ProbeKind.EXACT, CallPattern.FRESH, "1 of 8 values", 5, 5)
     return replace(Record(id, Status.WRONG, faults=(fault,), alone=True), **changes)

@@ -2,20 +2,32 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun
 
 
 def replace_text(path: Path, text: str) -> None:
-    """A link stays, and its target is replaced."""
+    """A link stays, and its target is replaced. A pipe or a device is written directly."""
     target = path.resolve()
-    draft = target.with_name(f".gemmwatch-{os.getpid()}")
+    if _is_stream(path) or not os.access(target.parent, os.W_OK):
+        path.write_text(text, encoding="utf-8")
+        return
+    draft = target.with_name(f".gemmwatch-{os.urandom(4).hex()}")
     try:
         draft.write_text(text, encoding="utf-8")
-        draft.replace(target)
+        if target.exists():
+            shutil.copymode(target, draft)
+        shutil.move(draft, target)  # it copies if the file is mounted into a container by itself
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """/dev/stdout and /dev/fd/3 may lead to a plain file, which a shell is holding open."""
+    named = str(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return named or (path.exists() and not path.is_file())
 
 
 def save_json(document: object, path: Path) -> None:
@@ -25,7 +37,7 @@ def save_json(document: object, path: Path) -> None:
 def save_answer(text: str, path: Path) -> None:
     """The answer may have taken hours, so a full disk must not lose it."""
     try:
-        path.write_text(f"{text}\n", encoding="utf-8")
+        replace_text(path, f"{text}\n")
     except OSError as error:
         print(text, flush=True)
         raise CannotRun(

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.batches import scan
+from gemmwatch.journal.decoding import read_record
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.fingerprints import fingerprint, sample_of, sampled_places, ulps_apart
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.records.record import Batches, Record, to_json
+from gemmwatch.records.record import Batches, to_json
 from gemmwatch.worker.serve import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -112,7 +113,7 @@ def test_every_change_of_order_is_found_even_under_half_precision(monkeypatch, d
     record = measured(f"linear:m=48,n=64,k=1024,dtype={dtype},grad=none")
     assert record.status == "ok"
     assert (record.batch_invariant, record.batches.changes) == (not changes, changes)
-    assert Record.from_json(json.loads(json.dumps(to_json(record)))) == record
+    assert read_record(json.loads(json.dumps(to_json(record)))) == record
 
 
 def test_the_largest_group_is_followed(monkeypatch):

@@ -68,13 +68,20 @@ def test_a_newer_format_is_named_and_the_rest_is_read(tmp_path):
     [
         ('"status":"ok"', '"status":"ok","power":5', "has 'power' from a newer gemmwatch"),
         ('"status":"ok"', '"status":"flaky"', "has 'flaky' from a newer gemmwatch"),
-        ('"status":"ok"', '"status":"wrong"', "is damaged"),
-        ('"median":2.0', '"median":Infinity', "is damaged"),
-        ('"median":2.0', '"median":"2"', "is damaged"),
-        ('"median":2.0', '"median":0', "is damaged"),
-        ('"y":1.0', '"y":NaN', "is damaged"),
-        ('"role":"timed"', '"role":"sweep"', "is damaged"),
-        ('"id":"b"', '"id":["b"]', "is damaged"),
+        ('"status":"ok"', '"status":"wrong"', "is damaged (a wrong case should have faults)"),
+        (
+            '"median":2.0',
+            '"median":Infinity',
+            "is damaged (timing should hold finite times above 0)",
+        ),
+        ('"median":2.0', '"median":"2"', "is damaged (timing.median should be a number)"),
+        ('"median":2.0', '"median":0', "is damaged (timing should hold finite times above 0)"),
+        ('"median":2.0,', "", "is damaged (the key timing.median is missing)"),
+        ('"median":2.0', '"median":2.0,"watts":5', "has 'watts' from a newer gemmwatch"),
+        ('"median":2.0', '"median"', "is damaged (it is not whole JSON)"),
+        ('"y":1.0', '"y":NaN', "is damaged (errors should be finite)"),
+        ('"role":"timed"', '"role":"sweep"', "is damaged (sweep should start with its size)"),
+        ('"id":"b"', '"id":["b"]', "is damaged (id should be a quoted string)"),
     ],
 )
 def test_a_record_that_cannot_be_trusted_is_named_and_left_out(tmp_path, old, new, why):

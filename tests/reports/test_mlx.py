@@ -15,10 +15,12 @@ from uv import find_uv_bin
 
 from command import ROOT, Command
 from gemmwatch.builds.sources import user_sources
+from gemmwatch.journal.decoding import read_record
 from gemmwatch.ops.ids import format_id
-from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.records.record import Platform, Status
 from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
+from gemmwatch.typed import convert
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"),
@@ -70,8 +72,8 @@ def assert_script_shows(report, python):
 def check(gemmwatch, reports, *where):
     ids = [format_id(case) for report in reports for case in report.cases]
     document = gemmwatch.json("check", *ids, *where)[1]
-    records = {case["id"]: Record.from_json(case) for case in document["cases"]}
-    return Platform.from_json(document["platform"]), records
+    records = {case["id"]: read_record(case) for case in document["cases"]}
+    return convert(document["platform"], Platform), records
 
 
 def assert_cases_show(report, build, records):

@@ -22,6 +22,7 @@ from gemmwatch.builds.sources import user_sources
 from gemmwatch.devices import machine
 from gemmwatch.devices.gpus import Device
 from gemmwatch.errors import CannotRun
+from gemmwatch.files import replace_text
 from gemmwatch.privacy import scrub, without_login
 from gemmwatch.records.record import Platform
 
@@ -125,7 +126,7 @@ def prepare(catalogue: Catalogue, build: Build, say: Callable[[str], None]) -> E
             if not (installed := _installed(folder, build)):
                 installed = Installer(catalogue, build, folder, say).install()
                 stamp = [str(installed.version), installed.released]
-                (folder / _FINISHED).write_text(json.dumps(stamp))
+                replace_text(folder / _FINISHED, json.dumps(stamp))
                 cache.trim(say)
         typed_variant = build.version and build.version.local and not build.url
         if typed_variant and build.version != installed.version:

@@ -3,9 +3,9 @@
 import os
 import re
 import tomllib
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -15,16 +15,10 @@ from gemmwatch.backends.names import BACKENDS
 from gemmwatch.devices.gpus import PROBES
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.privacy import escape_logins, without_login, without_secrets
+from gemmwatch.typed import UnknownWord, convert_whole
 
 PLATFORMS = ("linux", "linux-aarch64", "linux-x86_64", "macos", "macos-arm64", "macos-x86_64")
 
-_TYPE_NAMES = {
-    str: "a quoted string",
-    int: "a whole number",
-    bool: "true or false",
-    list: "a list of quoted strings",
-    dict: "a table of quoted strings",
-}
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -85,39 +79,39 @@ def load_host(root: Path, name: str) -> Host:
     if name not in files:
         raise unknown("host", name, files)
     try:
-        table = _typed(tomllib.loads(files[name].read_text("utf-8-sig")))
-        for key in {"index", "nightlies", "requires_index", "repository"} & {*table}:
-            table[key] = escape_logins(_VARIABLE.sub(_value, table[key]))
-        host = Host(name=name, **table)
+        table = tomllib.loads(files[name].read_text("utf-8-sig"))
+        host = _expanded(_converted(table, name))
         _check_words(host)
         _check_sources(host)
     except UnicodeDecodeError:
         raise CannotRun(f"{files[name]}: a TOML file must be saved as UTF-8") from None
-    except (CannotRun, tomllib.TOMLDecodeError) as error:
+    except (CannotRun, ValueError) as error:
         raise CannotRun(f"{files[name]}: {without_secrets(str(error))}") from None
     if host.repository and ":" not in host.repository:
         return replace(host, repository=str((root / Path(host.repository).expanduser()).resolve()))
     return host
 
 
-def _typed(table: dict[str, Any]) -> dict[str, Any]:
-    keys = {key.name: key for key in fields(Host) if key.name != "name"}
-    for name, value in table.items():
-        if name not in keys:
-            raise unknown("key", name, keys)
-        kind: Any = get_origin(keys[name].type) or keys[name].type
-        members = value.values() if isinstance(value, dict) else value
-        nested = get_args(keys[name].type)
-        if type(value) is not kind or (nested and not all(type(item) is str for item in members)):
-            raise CannotRun(f"{name} should be {_TYPE_NAMES[kind]}")
-    for name, key in keys.items():
-        if name not in table and key.default is MISSING and key.default_factory is MISSING:
-            raise CannotRun(f"the key {name} is missing")
-    return table
+def _converted(table: dict[str, Any], name: str) -> Host:
+    if "name" in table:
+        raise CannotRun("a host takes its name from its file; remove the key name")
+    try:
+        return convert_whole({"name": name, **table}, Host)
+    except UnknownWord as error:
+        raise unknown("key", error.word, [key.name for key in fields(Host)[1:]]) from None
+
+
+def _expanded(host: Host) -> Host:
+    """The host with the variables in its addresses replaced by their values."""
+    addresses: dict[str, Any] = {
+        key: escape_logins(_VARIABLE.sub(_value, getattr(host, key)))
+        for key in ("index", "nightlies", "requires_index", "repository")
+    }
+    return replace(host, **addresses)
 
 
 def _value(variable: re.Match[str]) -> str:
-    """Of ${NAME} or ${NAME:-default}, so that a token need not be committed."""
+    """The value of ${NAME} or ${NAME:-default}, so that a token need not be committed."""
     value = os.environ.get(variable[1]) or variable[2]
     if value is None:
         raise CannotRun(f"it uses the variable {variable[1]}, which is not set")

@@ -22,6 +22,7 @@ from gemmwatch.builds.programs import ProgramFailed, run_program
 from gemmwatch.builds.remembered import recall
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
+from gemmwatch.files import replace_text
 from gemmwatch.privacy import without_login
 from gemmwatch.records.versions import BuildKind
 
@@ -52,7 +53,7 @@ class Installer:
                 ) from None
             log = cache_folder() / "logs" / f"{self.folder.name}.log"
             log.parent.mkdir(exist_ok=True)
-            log.write_text(str(failure))
+            replace_text(log, str(failure))
             raise BuildUnavailable(
                 f"cannot install {self._title}: {failure.summary}; the whole output is in {log}"
             ) from None

@@ -11,6 +11,7 @@ from packaging.version import Version
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
+from gemmwatch.files import replace_text
 from gemmwatch.privacy import without_login
 
 
@@ -32,9 +33,7 @@ def remember(host: Host, listed: list[Build]) -> None:
             [str(each.version), each.released, without_login(each.url), each.sha256]
             for each in builds
         ]
-        draft = path.with_suffix(".draft")
-        draft.write_text(json.dumps(rows, indent=0))
-        draft.replace(path)
+        replace_text(path, json.dumps(rows, indent=0))
 
 
 def _path(host: Host) -> Path:

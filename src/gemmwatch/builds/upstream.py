@@ -10,6 +10,7 @@ from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.programs import ProgramFailed
 from gemmwatch.builds.repository import FETCH_COMMITS, git
+from gemmwatch.files import replace_text
 from gemmwatch.privacy import without_login
 from gemmwatch.records.versions import BuildKind
 
@@ -54,7 +55,7 @@ def _on_main(host: Host, build: Build, reported: str) -> str:
             except ProgramFailed:
                 return ""
             named = re.search(r"\(([0-9a-f]{40})\)", subject)
-            path.write_text(named[1] if named else "")
+            replace_text(path, named[1] if named else "")
         return path.read_text()
 
 

@@ -5,7 +5,6 @@ Each run appends to a file of its own, so runs never contend and git merges neve
 
 import hashlib
 import json
-import math
 import mmap
 import os
 import re
@@ -21,20 +20,20 @@ from typing import Any
 
 from gemmwatch.backends.names import public_switches
 from gemmwatch.errors import CannotRun
+from gemmwatch.journal.decoding import read_record
 from gemmwatch.privacy import scrub, without_login
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Key, Platform, Record, Role, Status, Timing, to_json
+from gemmwatch.records.record import Key, Platform, Record, to_json
 from gemmwatch.records.versions import Order, order_of
+from gemmwatch.typed import UnknownWord, convert, convert_whole
 
-FORMAT = 1
+FORMAT = 2  # raise it when a field is added, or older versions skip just the lines that have it
 JUDGE = 3  # raise it when probes or bounds change
 TIMER = 3  # raise it when the way of timing changes
 
-_MISREAD = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\{\s*$")  # with the byte order mark of an editor
 _NAMED_LINES = 3  # of one file
-_HUGE = 1e15
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Run:
     setup: Configuration
     platform: Platform
     depth: int = 0
-    """Of a build from source, its commit's place on the tracked branch, from 1."""
+    """The place of a source build's commit on the tracked branch, from 1."""
 
     packages: dict[str, str] = field(default_factory=dict)
     """Digests of the files of the Python packages in the worker, by name."""
@@ -96,20 +95,19 @@ class Run:
         return order_of(self.build, self.depth, self.released or self.started)
 
     def scrubbed(self) -> "Run":
-        """As it may be stored and published. Reading does this too, as old journals hold more."""
+        """The run without secrets. Reading scrubs too, because old journals may hold some."""
         old = self.platform
         switches = public_switches(old.switches, old.backend)
         platform = replace(old, driver=scrub(old.driver), os=scrub(old.os), switches=switches)
         clean = without_login if ":" in self.repository else scrub  # an address, or a path
         return replace(self, platform=platform, repository=clean(self.repository))
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Run":
-        typed = {
-            "setup": Configuration(**data["setup"]),
-            "platform": Platform.from_json(data["platform"]),
-        }
-        return cls(**{**data, **typed})
+
+@dataclass(frozen=True)
+class _Header:
+    format: int
+    run: Any = None
+    """Its form is known only once the format is."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ class Entry:
 
     run: Run
     size: int
-    """In bytes."""
+    """The bytes that the run takes in its file."""
     load: Callable[[], list[Record]]
 
     @cached_property
@@ -135,7 +133,7 @@ class Entry:
 
 
 def by_point(entries: Iterable[Entry]) -> dict[SeriesPoint, Measured]:
-    """From entries in the order of their start."""
+    """Merge the runs of each point. They must come in the order in which they started."""
     found: dict[SeriesPoint, Measured] = {}
     for entry in entries:
         point = entry.run.point
@@ -152,14 +150,14 @@ class Journal:
         self.folder, self._warn = folder, warn
         self.problems: list[str] = []
         """What was reported, without the journal's own path, which is not for publication."""
-        self._untimed: dict[bytes, Record] = {}
-        """By their line. Most lines are the same from one build to the next."""
+        self._untimed: dict[tuple[bool, bytes], Record] = {}
+        """Records by their format and line. Most lines are the same from one build to the next."""
 
     def files(self) -> list[Path]:
         return sorted(self.folder.rglob("[!.]*.jsonl"))
 
     def entries(self) -> list[Entry]:
-        """Oldest first."""
+        """All runs, oldest first."""
         found = (entry for path in self.files() for entry in self._entries_in(path))
         return sorted(found, key=lambda entry: entry.run.started)
 
@@ -174,7 +172,7 @@ class Journal:
             raise CannotRun(f"cannot write results in {existing}; choose a folder with --results")
 
     def writer(self, run: Run) -> Callable[[Record], None]:
-        """A function that has each record on disk before it returns, unless it is void."""
+        """A function that stores a record before it returns, unless the machine was at fault."""
         stamp = run.started[:19].replace("-", "").replace(":", "")
         name = f"{stamp}-{run.host}-{run.build}-{secrets.token_hex(4)}.jsonl"
         path = self.folder / run.machine / name
@@ -208,34 +206,34 @@ class Journal:
     def _entry(self, path: Path, data: mmap.mmap, start: int, end: int) -> Entry | None:
         data.seek(start)
         try:
-            header = json.loads(data.readline()[: end - start])
-            if header["format"] <= FORMAT:
-                run = _sound_run(Run.from_json(header["run"])).scrubbed()
-                return Entry(run, end - start, partial(self._records, path, start, end))
-            problem = f"is in format {header['format']}; upgrade gemmwatch to read it"
-        except _MISREAD as error:
-            problem = f"{_newer(error) or 'does not start with a run'}, and is skipped"
+            header = convert(json.loads(data.readline()[: end - start]), _Header)
+            if header.format <= FORMAT:
+                load = partial(self._records, path, start, end, header.format == 1)
+                return Entry(_read_run(header.run), end - start, load)
+            problem = f"is in format {header.format}; upgrade gemmwatch to read it"
+        except (ValueError, RecursionError) as error:
+            problem = _why_skipped(error, "does not start with a run")
         line = data[:start].count(b"\n") + 1
         self._report(path, problem, f"the part from line {line} of " if start else "")
         return None
 
-    def _records(self, path: Path, start: int, end: int) -> list[Record]:
+    def _records(self, path: Path, start: int, end: int, old: bool) -> list[Record]:
         records, skipped, data = [], {}, path.read_bytes()
         lines = data[start:end].splitlines()[1:]
         for number, line in enumerate(lines, start=data.count(b"\n", 0, start) + 2):
-            if record := self._untimed.get(line):
+            if record := self._untimed.get((old, line)):
                 records.append(record)
             elif line.strip():
                 try:
-                    record = _scrubbed(_sound(Record.from_json(json.loads(line.decode()))))
-                except _MISREAD as error:
-                    skipped[number] = _newer(error) or "is damaged"
+                    record = _scrubbed(read_record(json.loads(line.decode()), old))
+                except (ValueError, RecursionError) as error:
+                    skipped[number] = _why_skipped(error, "is damaged")
                     continue
                 records.append(record)
                 if not record.timing:
-                    self._untimed[line] = record
+                    self._untimed[old, line] = record
         for number, why in list(skipped.items())[:_NAMED_LINES]:
-            self._report(path, f"{why}, and is skipped", f"line {number} of ")
+            self._report(path, why, f"line {number} of ")
         if len(skipped) > _NAMED_LINES:
             self._report(path, "are skipped in all", f"{len(skipped):,} lines of ")
         return records
@@ -271,7 +269,7 @@ def _line(item: object) -> bytes:
 
 
 def _append(path: Path, header: bytes, line: bytes) -> None:
-    """All of the line or none of it, and never onto the end of a torn one."""
+    """Write all of the line or none of it, and never onto the end of a torn one."""
     path.parent.mkdir(parents=True, exist_ok=True)
     size = path.stat().st_size if path.exists() else 0
     try:
@@ -284,48 +282,20 @@ def _append(path: Path, header: bytes, line: bytes) -> None:
         raise
 
 
-def _newer(error: Exception) -> str:
-    """A field or a word that this version lacks could change what the others mean."""
-    unknown = re.search(r"unexpected keyword argument ('.*?')|^('.*') is not a valid", str(error))
-    return f"has {unknown[1] or unknown[2]} from a newer gemmwatch" if unknown else ""
+def _why_skipped(error: Exception, what: str) -> str:
+    if isinstance(error, UnknownWord):
+        return f"has {error.word!r:.40} from a newer gemmwatch, and is skipped"
+    cause = "it is not whole JSON" if isinstance(error, json.JSONDecodeError) else error
+    return f"{what} ({scrub(str(cause))}), and is skipped"
 
 
-def _sound_run(run: Run) -> Run:
-    """It must have a place in history."""
-    platform, names = run.platform, (run.machine, run.host, run.build, run.setup.label)
-    texts = [run.released, run.commit, run.repository, run.supersedes, *run.setup.pins.values()]
-    texts += [*run.packages.values(), *run.system.values()]
-    texts += [platform.package, platform.version, platform.device, platform.driver, platform.os]
-    if not (
-        all(re.fullmatch(_NAME, name) for name in names)
-        and all(isinstance(text, str) for text in texts)
-        and isinstance(platform.switches, dict)
-        and isinstance(run.depth, int)
-        and run.order
-        and all(map(datetime.fromisoformat, (run.started, run.released or run.started)))
-    ):
-        raise ValueError(run)
-    return run
-
-
-def _sound(record: Record) -> Record:
-    """JSON can hold much that no run writes, and infinity would make asv eat all memory."""
-    timing = record.timing
-    if timing and not (timing.median > 0 and timing.samples and _is_finite(timing)):
-        raise ValueError(timing)
-    hash((record.faults, record.cliff, record.alone, timing and timing.kernels))  # holds no list
-    if not (
-        type(record.id) is type(record.workaround) is type(record.reason) is str
-        and isinstance(record.stderr, str)
-        and isinstance(record.emulated, bool)
-        and (record.status is not Status.WRONG or record.faults)
-        and all(min(each.step, each.calls, each.failed_calls) >= 0 for each in record.faults)
-        and (not (record.sweep or record.role is Role.SWEEP) or re.match(r"\d+-", record.sweep))
-        and math.isfinite(sum(record.errors.values()))
-    ):
-        raise ValueError(record.id)
-    return record
-
-
-def _is_finite(timing: Timing) -> bool:
-    return sum(timing.samples, timing.median + timing.low + timing.high + timing.tflops) < _HUGE
+def _read_run(data: object) -> Run:
+    """Raises ValueError unless the run has a place in history."""
+    run = convert_whole(data, Run)
+    for key in ("machine", "host", "build"):
+        if not re.fullmatch(_NAME, getattr(run, key)):
+            raise ValueError(f"{key} should be fit for a file's name")
+    for moment in (run.started, run.released or run.started):
+        datetime.fromisoformat(moment)
+    _ = run.order
+    return run.scrubbed()

@@ -84,7 +84,7 @@ class Deviation:
     relative: float = 0.0
     """The error of the first wrong element over its right value; negative if it falls short."""
     worst: float = 0.0
-    """Of a product, the largest error over the typical size of its element's running total."""
+    """The largest error in a product, over the typical size of its element's running total."""
 
 
 @dataclass(frozen=True)
@@ -114,40 +114,7 @@ class Fault:
     in_empty_groups: bool = False
     """Whether all the wrong elements belong to groups without rows."""
     deviations: tuple[Deviation, ...] = ()
-    """Of lost precision, its size on each probe that showed it."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Fault":
-        data = {**_fault_fields_in(data["detail"]), **data}
-        typed = {
-            "kind": Kind(data["kind"]),
-            "probe": ProbeKind(data["probe"]),
-            "way": CallPattern(re.sub(r"\d+", "many", data["way"])),
-            "claim": Claim(data["claim"]),
-            "deviations": tuple(
-                Deviation(**{**each, "probe": ProbeKind(each["probe"])})
-                for each in data.get("deviations", ())
-            ),
-        }
-        return cls(**{**data, **typed})
-
-
-def _fault_fields_in(detail: str) -> dict[str, object]:
-    """Version 0.1 said these only in words."""
-    claims = {"a later call": Claim.KEPT, "an input": Claim.UNCHANGED}
-    claim = next((each for start, each in claims.items() if detail.startswith(start)), Claim.VALUES)
-    return {
-        "claim": Claim.FORM if " of shape (" in detail else claim,
-        "got_nan": " is nan, " in detail,
-        "in_empty_groups": "in empty group" in detail,
-    }
-
-
-def _crash_in(reason: str) -> Crash:
-    """Version 0.1 said this only in words."""
-    if reason.startswith("hung"):
-        return Crash.HUNG
-    return Crash.DIED if reason.startswith(("killed", "exited", "closed")) else Crash.RAISED
+    """The size of the lost precision on each probe that showed it."""
 
 
 @dataclass(frozen=True)
@@ -164,14 +131,7 @@ class Timing:
     tflops: float
     gb_per_s: float
     kernels: tuple[str, ...] = ()
-    """Those that one call launches, where a profiler names them."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Timing":
-        listed: dict[str, Any] = {
-            name: tuple(data.get(name, ())) for name in ("samples", "kernels")
-        }
-        return cls(**{**data, **listed})
+    """The kernels that one call launches, where a profiler names them."""
 
 
 @dataclass(frozen=True)
@@ -192,15 +152,11 @@ class Fingerprint:
     """What a case gave on its Gaussian inputs, which have the same bits on every machine."""
 
     inputs: str
-    """Their digest. Fingerprints can be compared only where it is equal."""
+    """The digest of the inputs. Fingerprints can be compared only where it is equal."""
     outputs: dict[str, str]
     """By name, a digest; for a GEMM also a space and a sample of the elements."""
     varying: tuple[str, ...] = ()
     """The outputs that had other bits in a second call."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Fingerprint":
-        return cls(**{**data, "varying": tuple(data.get("varying", ()))})
 
 
 @dataclass(frozen=True)
@@ -212,10 +168,6 @@ class Batches:
     largest: int
     changes: tuple[int, ...] = ()
     """Each M that gave other bits than M - 1."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Batches":
-        return cls(**{**data, "changes": tuple(data.get("changes", ()))})
 
 
 @dataclass(frozen=True)
@@ -251,11 +203,11 @@ class Record:
     alone: bool | None = None
     """Whether a failure also showed in a fresh worker; None if that was not tried."""
     after: tuple[str, ...] = ()
-    """If it did not, the cases that ran before it."""
+    """The cases that ran before a failure that did not show in a fresh worker."""
 
     @property
     def op(self) -> str:
-        """Of a sequence, that of its last case."""
+        """The op of the case, or of the last case of a sequence."""
         return self.id.rpartition("/")[2].partition(":")[0]
 
     @property
@@ -284,26 +236,6 @@ class Record:
             return self.status, re.sub(r"\d+", "N", self.reason)
         return self.status, *sorted({f"{fault.output} {fault.kind}" for fault in self.faults})
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Record":
-        crashed = data["status"] == Status.CRASHED
-        timing, cliff = data.get("timing"), data.get("cliff")
-        batches, fingerprint = data.get("batches"), data.get("fingerprint")
-        typed = {
-            "status": Status(data["status"]),
-            "crash": Crash(data.get("crash") or _crash_in(data.get("reason", "")))
-            if crashed
-            else None,
-            "role": Role(data.get("role", Role.CHECKED)),
-            "faults": tuple(map(Fault.from_json, data.get("faults", ()))),
-            "timing": timing and Timing.from_json(timing),
-            "cliff": cliff and Cliff(**cliff),
-            "batches": batches and Batches.from_json(batches),
-            "fingerprint": fingerprint and Fingerprint.from_json(fingerprint),
-            "after": tuple(data.get("after", ())),
-        }
-        return cls(**{**data, **typed})
-
 
 @dataclass(frozen=True)
 class Platform:
@@ -324,10 +256,6 @@ class Platform:
     """None if the library does not say and nothing sets it."""
     switches: dict[str, str]
     """The variables and flags that change numerics or the choice of kernel."""
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Platform":
-        return cls(**{**data, "scale": Scale(data["scale"])})
 
 
 def to_json(value: Any) -> Any:

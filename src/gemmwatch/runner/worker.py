@@ -1,6 +1,5 @@
 """The controller's side of one worker process."""
 
-import json
 import math
 import os
 import re
@@ -18,8 +17,9 @@ from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.records.infra import SENT, tells_of_exhaustion
-from gemmwatch.records.record import Crash, Platform, Record, Status, Timing
+from gemmwatch.records.record import Crash, Platform, Record, Status
 from gemmwatch.suite.workarounds import Workaround
+from gemmwatch.worker.pipe import decode, encode
 
 _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
@@ -116,11 +116,7 @@ class Worker:
             if "error" in message:
                 self.close()
                 raise CannotRun(scrub(message["error"]))
-            self._greeting = Greeting(
-                Platform.from_json(message["platform"]),
-                message["unchecked"],
-                Record.from_json(message["first_product"]),
-            )
+            self._greeting = Greeting(**message)
         return self._greeting
 
     def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
@@ -163,7 +159,7 @@ class Worker:
         except WorkerDied as lost:
             self._list(id)
             return lost.amend(Record(id, Status.CRASHED))
-        record = Record.from_json(message["record"])
+        record: Record = message["record"]
         if record.status is Status.CRASHED:
             record = self._explained(WorkerDied(record.reason, Crash.RAISED)).amend(record)
         if record.status is Status.UNSUPPORTED:
@@ -183,7 +179,7 @@ class Worker:
         except WorkerDied as lost:
             return lost.amend(record)
         if timing and self._timed_since.pop(record.id) == self.paused:
-            return replace(record, timing=Timing.from_json(timing))
+            return replace(record, timing=timing)
         return record  # after a pause, its next turn starts afresh
 
     def load(self, ids: list[str], slot: int, timeout: float) -> int:
@@ -228,8 +224,8 @@ class Worker:
 
     def _send(self, request: dict[str, Any]) -> None:
         try:
-            with open(self._requests, "w", closefd=False) as pipe:
-                print(json.dumps(request), file=pipe)
+            with open(self._requests, "wb", closefd=False) as pipe:
+                pipe.write(encode(request))
         except BrokenPipeError:
             raise WorkerDied(self._cause_of_death()) from None
 
@@ -238,7 +234,7 @@ class Worker:
         while True:
             while b"\n" in self._pending:
                 line, _, self._pending = self._pending.partition(b"\n")
-                message: dict[str, Any] = json.loads(line)
+                message = decode(line)
                 if "beat" not in message:
                     self._drain()
                     return message

@@ -10,8 +10,7 @@ from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import OPS, OUTPUTS, Case, Subject
 from gemmwatch.ops.ids import as_subjects
 from gemmwatch.records.record import Deviation, Fault, Kind, Platform, Scale
-
-_VERSION = r"\d+(\.\d+)*(\.?(dev|a|b|rc|post)\d*)*(\+[\w.]+)?"
+from gemmwatch.records.versions import is_version, version_key
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,9 +64,9 @@ class Report:
             if strays := [name for name in given if name not in choices]:
                 raise unknown(what, str(strays[0]), choices)
         for version in (self.first_bad, *([] if self.first_good is None else [self.first_good])):
-            if not isinstance(version, str) or not re.fullmatch(_VERSION, version):
+            if not isinstance(version, str) or not is_version(version):
                 raise CannotRun(f"{version!r} should be a version in quotes, such as '2.14.0'")
-        if self.first_good and _order(self.first_good) <= _order(self.first_bad):
+        if self.first_good and version_key(self.first_good) <= version_key(self.first_bad):
             raise CannotRun("first_good should be a later version than first_bad")
         try:
             re.compile(self.device)
@@ -105,17 +104,9 @@ class Report:
         """Whether this is its library and device, in a version that should have the fix."""
         if self.first_good is None or not self.concerns(platform):
             return False
-        return _order(platform.version) >= _order(self.first_good)
+        return version_key(platform.version) >= version_key(self.first_good)
 
     def expected_on(self, platform: Platform) -> bool:
         """Anywhere else, even after its fix, the same symptom is a new fault."""
-        begun = _order(self.first_bad)[0] <= _order(platform.version)[0]
+        begun = version_key(self.first_bad).release <= version_key(platform.version).release
         return self.concerns(platform) and begun and not self.fixed_on(platform)
-
-
-def _order(version: str) -> tuple[list[int], bool]:
-    """A release's numbers, and whether this is the release itself rather than a nightly of it."""
-    release = re.match(r"[\d.]*\d", version)
-    numbers = release[0] if release else "0"
-    final = not re.match(r"\.?(dev|a|b|rc)", version.removeprefix(numbers))
-    return [int(number) for number in numbers.split(".")], final

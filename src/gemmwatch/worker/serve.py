@@ -1,11 +1,11 @@
-"""The worker's side of the pipe: one JSON object per line, each way.
+"""The worker's side of the pipe: one message per line, each way.
 
 It sends {"platform", "unchecked", "first_product"} or {"error"} once. Then it answers each request,
 with a {"beat"} now and then while it works. An exception outside a check gives {"crash"}.
 
     {"id", "calls"}            {"record", "tainted"}   check a case
-    {..., "derive": false}                             and make no call at any other size
-    {"turn"}                   {"timing"}              time it for a turn; null if it needs more
+    {..., "derive": False}                             and make no call at any other size
+    {"turn"}                   {"timing"}              time it for a turn; None if it needs more
     {"patch"}                  {}                      apply a workaround
     {"installation"}           {"packages", "system"}  digests of its files, and of these imports
     {"portable"}               {"portable"}            whether no right build may refuse a case
@@ -18,7 +18,6 @@ with a {"beat"} now and then while it works. An exception outside a check gives 
 
 import faulthandler
 import gc
-import json
 import os
 import resource
 import time
@@ -42,10 +41,11 @@ from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun, TooLarge, Unsupported
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import last_case, parse_id
-from gemmwatch.records.record import Crash, Record, Status, Timing, to_json
+from gemmwatch.records.record import Crash, Record, Status, Timing
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
+from gemmwatch.worker.pipe import decode, encode
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
@@ -56,11 +56,12 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     np.seterr(all="ignore")  # NaN and overflow are what some probes are made of
-    replies, last_sent = os.fdopen(replies_fd, "w"), time.monotonic()
+    replies, last_sent = os.fdopen(replies_fd, "wb"), time.monotonic()
 
     def send(**message: Any) -> None:
         nonlocal last_sent
-        print(json.dumps(message), file=replies, flush=True)
+        replies.write(encode(message))
+        replies.flush()
         last_sent = time.monotonic()
 
     def beat() -> None:
@@ -76,7 +77,7 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
     gc.freeze()  # or each full collection walks the whole framework
     gc.enable()
     desk = RequestHandler(backend, beat)
-    for request in map(json.loads, os.fdopen(requests_fd)):
+    for request in map(decode, os.fdopen(requests_fd, "rb")):
         try:
             reply = desk.answer(request)
         except (Exception, SystemExit) as error:
@@ -101,12 +102,7 @@ def _greeting(backend: Backend) -> dict[str, Any]:
         for name, adapter in BACKENDS.items()
         if adapter.automatic and adapter.framework != own and find_spec(adapter.framework)
     }
-    unchecked = list(others.values())
-    return {
-        "platform": to_json(platform),
-        "unchecked": unchecked,
-        "first_product": to_json(product),
-    }
+    return {"platform": platform, "unchecked": list(others.values()), "first_product": product}
 
 
 class RequestHandler:
@@ -136,11 +132,11 @@ class RequestHandler:
             sampler = self._samplers[request["slot"]]
             return {"seconds": sampler.sample(request["sample"], request["anew"], request["core"])}
         if "turn" in request:
-            return {"timing": to_json(self._turn(request["turn"]))}
+            return {"timing": self._turn(request["turn"])}
         self._samplers.clear()
         asked = request["id"], request["calls"]
         record, tainted = measure(self._backend, *asked, self._beat, request["derive"], self._patch)
-        return {"record": to_json(record), "tainted": tainted}
+        return {"record": record, "tainted": tainted}
 
     def _load(self, cases: list[Case], slot: int) -> int:
         self._samplers.pop(slot, None)

@@ -68,7 +68,7 @@ def test_nan_survives_in_strict_json(tmp_path):
         (lambda text: "", "cut short"),
         (lambda text: '{"cases": []}', "is not a recording"),
         (lambda text: text.replace('"version":1', '"version":2'), "version 2"),
-        (lambda text: text.replace('"top"', '"tip"'), "has no 'top'"),
+        (lambda text: text.replace('"top"', '"tip"'), "the key top is missing"),
         (lambda text: text.replace('"tokens":[', '"tokens":[0,'), "differ in length"),
         (lambda text: text.replace('"scores":[[', '"scores":[[-'), "falling order"),
     ],

@@ -27,7 +27,7 @@ def side(*ids, linear=LINEAR, backend="torch-cpu"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.nn.functional, "linear", linear)
         records = {id: measure(opened, id, 0, lambda: None)[0] for id in ids or [CASE]}
-    return BuildRecords(backend, opened.describe(), records)
+    return BuildRecords(backend, opened.device.describe(), records)
 
 
 def exactly(x, w, b):

@@ -89,10 +89,10 @@ class Steps:
         cls,
         tokens: list[int],
         top: list[list[int]],
-        scores: list[list[float]],
+        scores: Sequence[Sequence[float | None]],
         vocabulary: tuple[Token, ...],
     ) -> "Steps":
-        def table(rows: Sequence[list[int] | list[float]], filler: float, dtype: type) -> Array:
+        def table(rows: Sequence[Sequence[float | None]], filler: float, dtype: type) -> Array:
             full = [[*row, *[filler] * (CANDIDATES - len(row))] for row in rows]
             return np.array(full, dtype).reshape(len(rows), CANDIDATES)
 

@@ -3,11 +3,12 @@
 import json
 import math
 import os
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from gemmwatch.commands.drift.recording import (
     CANDIDATES,
@@ -21,12 +22,26 @@ from gemmwatch.commands.drift.recording import (
 )
 from gemmwatch.errors import CannotRun
 from gemmwatch.files import replace_text
-from gemmwatch.oracle.formats import Dtype
+from gemmwatch.typed import convert
 
 FORMAT, VERSION = "gemmwatch-drift", 1
 _LARGEST = 128 << 20  # several times the longest recording, however it is indented
 
-T = TypeVar("T")
+_Index = Annotated[int, Meta(ge=0)]
+
+
+@dataclass(frozen=True)
+class _StoredRecording:
+    model: ModelFacts
+    engine: Engine
+    prompt: Prompt
+    text: str
+    stopped: bool
+    forced: bool
+    vocabulary: list[tuple[_Index | None, str | list[Annotated[int, Meta(ge=0, le=255)]]]]
+    tokens: list[_Index]
+    top: list[Annotated[list[_Index], Meta(max_length=CANDIDATES)]]
+    scores: list[list[float | None]]
 
 
 def require_savable(path: Path) -> None:
@@ -89,75 +104,33 @@ def load(path: Path) -> Recording:
             f"reads version {VERSION}; upgrade it"
         )
     try:
-        return _recording(document)
-    except KeyError as error:
-        raise CannotRun(f"the recording {path} is damaged: it has no {error}") from None
-    except (TypeError, ValueError, ArithmeticError) as error:
+        stored = convert(document, _StoredRecording)
+        steps = _steps(stored)
+    except ValueError as error:
         raise CannotRun(f"the recording {path} is damaged: {error}") from None
-
-
-def _field(parent: dict[str, Any], key: str, kind: type[T]) -> T:
-    value = parent[key]
-    if type(value) is not kind:
-        raise ValueError(f"{key!r} is not of type {kind.__name__}")
-    return value
-
-
-def _recording(document: dict[str, Any]) -> Recording:
-    model, engine, prompt = (_field(document, key, dict) for key in ("model", "engine", "prompt"))
     return Recording(
-        ModelFacts(
-            _field(model, "name", str),
-            _field(model, "weights", str),
-            _field(model, "tokenizer", str),
-            _field(model, "settings", dict),
-            _field(model, "routed", bool),
-            _field(model, "quantizes_activations", bool),
-        ),
-        Engine(
-            _field(engine, "description", str),
-            None if engine["dtype"] is None else Dtype(engine["dtype"]),
-            _field(engine, "served", bool),
-            _field(engine, "tf32", bool),
-            _field(engine, "workaround", str),
-        ),
-        Prompt(
-            _field(prompt, "text", str),
-            _field(prompt, "chat", bool),
-            tuple(_indices(_field(prompt, "ids", list), "ids", math.inf)),
-            None if prompt["length"] is None else _field(prompt, "length", int),
-        ),
-        _steps(document),
-        _field(document, "text", str),
-        _field(document, "stopped", bool),
-        _field(document, "forced", bool),
+        stored.model,
+        stored.engine,
+        stored.prompt,
+        steps,
+        stored.text,
+        stored.stopped,
+        stored.forced,
     )
 
 
-def _indices(values: list[Any], key: str, end: float) -> list[int]:
-    if not all(type(value) is int and 0 <= value < end for value in values):
-        raise ValueError(f"{key!r} holds something that is not a token")
-    return values
-
-
-def _steps(document: dict[str, Any]) -> Steps:
-    entries, tokens, top, scores = (
-        _field(document, key, list) for key in ("vocabulary", "tokens", "top", "scores")
-    )
-    _indices([id for id, _ in entries if id is not None], "vocabulary", math.inf)
+def _steps(stored: _StoredRecording) -> Steps:
+    tokens, top, scores = stored.tokens, stored.top, stored.scores
     vocabulary = tuple(
-        Token(id, data.encode() if isinstance(data, str) else bytes(list(data)))
-        for id, data in entries
+        Token(id, data.encode() if isinstance(data, str) else bytes(data))
+        for id, data in stored.vocabulary
     )
-    widths = list(map(len, top))
-    if len(tokens) != len(top) or widths != list(map(len, scores)):
+    if len(tokens) != len(top) or list(map(len, top)) != list(map(len, scores)):
         raise ValueError("'tokens', 'top' and 'scores' differ in length")
-    if max(widths, default=0) > CANDIDATES:
-        raise ValueError(f"a position has more than {CANDIDATES} candidates")
-    _indices(tokens, "tokens", len(vocabulary))
-    _indices([place for row in top for place in row], "top", len(vocabulary))
-    if not {type(score) for row in scores for score in row} <= {int, float, type(None)}:
-        raise ValueError("'scores' holds something that is not a number")
+    if any(max(row) >= len(vocabulary) for row in (tokens, *top) if row):
+        raise ValueError("'tokens' or 'top' points beyond 'vocabulary'")
+    if min(stored.prompt.ids, default=0) < 0:
+        raise ValueError("'ids' holds something that is not a token")
     with np.errstate(over="ignore"):
         steps = Steps.from_rows(tokens, top, scores, vocabulary)
     infinite = np.isinf(steps.scores[steps.top != NOBODY]).any()

@@ -11,8 +11,7 @@ from asv.util import UserError
 from filelock import FileLock
 
 from gemmwatch.errors import CannotRun
-
-_OURS = ".gemmwatch"  # marks the folder as a site, and holds the draft of the next one
+from gemmwatch.ownership import FOLDER_MARK, foreign_entry
 
 
 def publish(root: Path, results: Path, out: Path) -> None:
@@ -20,8 +19,8 @@ def publish(root: Path, results: Path, out: Path) -> None:
 
     What the user has added beside the site, such as .git or CNAME, stays.
     """
-    own = out.absolute() / _OURS
-    if not own.is_dir() and (other := next(out.glob("[!.]*"), None)):
+    own = out.absolute() / FOLDER_MARK
+    if other := foreign_entry(out):
         raise CannotRun(
             f"{out} holds {other.name}, and is not a site that this command wrote; "
             "give a new or an empty folder with --out"

@@ -1,7 +1,6 @@
 """A trace as a case file, and as a few lines for the terminal."""
 
 import shlex
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.files import replace_text
 from gemmwatch.ops.ids import format_id
 from gemmwatch.output.wording import count
+from gemmwatch.ownership import Signature, may_replace, signed
 
-_LARGEST_FILE = 1 << 26  # bytes; no trace comes near it
 _SCOPE = (
     "never traced: matmul, addmm, bmm, einsum, convolutions, torch.func, "
     "and calls that a quantised weight or a dispatch mode takes over"
@@ -26,7 +25,7 @@ class CaseFile:
         self.path, self._target = path, path.resolve()
         self.trace, self._written = Trace(), ""
         self._problem = ""
-        if not _is_replaceable(path):
+        if not may_replace(path, Signature.TRACE):
             raise CannotRun(f"{path} exists and is not an unedited trace; choose another --out")
 
     def update(self, trace: Trace) -> None:
@@ -34,7 +33,7 @@ class CaseFile:
         self.trace, text = trace, as_text(trace)
         if (trace.cases or trace.left_out) and text != self._written:
             try:
-                if _is_replaceable(self._target):
+                if may_replace(self._target, Signature.TRACE):
                     replace_text(self._target, text)
                     self._written, self._problem = text, ""
                 else:
@@ -50,29 +49,13 @@ class CaseFile:
         say("\n".join(_summary(self.trace, self.path)))
 
 
-def _is_replaceable(path: Path) -> bool:
-    if not path.exists():
-        return True
-    if not path.is_file() or path.stat().st_size > _LARGEST_FILE:
-        return False
-    heading, _, body = path.read_bytes().partition(b"\n")
-    return heading == _heading(body).encode() or not (heading or body)
-
-
-def _heading(body: bytes) -> str:
-    """Its checksum shows whether someone has edited the file since."""
-    return f"# Written by gemmwatch trace ({zlib.crc32(body):08x})"
-
-
 def as_text(trace: Trace) -> str:
-    where = f" on {' and '.join(trace.devices)}" * bool(trace.devices)
+    where = f" on {' and '.join(trace.devices)}" if trace.devices else ""
     lines = [f"# torch {' and '.join(trace.versions)}{where}", f"# {_SCOPE}"]
     lines += [f"# left out: {' '.join(what.split())}" for what in trace.left_out]
-    lines += [
-        format_id(case) + f"  # not exact: {how}" * bool(how) for case, how in trace.cases.items()
-    ]
-    body = "\n".join(lines) + "\n"
-    return f"{_heading(body.encode())}\n{body}"
+    for case, how in trace.cases.items():
+        lines.append(f"{format_id(case)}  # not exact: {how}" if how else format_id(case))
+    return signed("\n".join(lines) + "\n", Signature.TRACE)
 
 
 def _summary(trace: Trace, path: Path) -> list[str]:

@@ -2,19 +2,28 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, get_args, get_origin
+from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.journal.decoding import read_record
 from gemmwatch.journal.storage import Entry, Journal, Run, by_point
-from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.records.record import Platform, Record
+from gemmwatch.typed import convert
+from gemmwatch.words import printable
 
 _SUFFIXES = (".json", ".jsonl")
 _LARGEST_FILE = 256 << 20  # bytes; the whole suite takes 2 MiB
 _WHAT = "give the file of `gemmwatch check --json FILE`, or a .jsonl file of a journal"
-_UNREADABLE = f"holds no cases that this gemmwatch can read; {_WHAT}"
+
+
+@dataclass(frozen=True)
+class _CheckFile:
+    """The part of `check --json` that is read back."""
+
+    platform: Platform
+    cases: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -108,41 +117,24 @@ def _read_file(path: Path, warn: Callable[[str], None]) -> BuildRecords:
             raise CannotRun(f"{path} holds several builds or machines; name one in its --results")
         return _side(str(path), measured.run.platform, measured.records.values())
     try:
-        document = json.loads(content)
-        platform = Platform.from_json(document["platform"])
-        records = [Record.from_json(case) for case in document["cases"]]
+        document = convert(json.loads(content), _CheckFile)
+        # Such a file names no format, but it spells out every field that its writer had.
+        records = [read_record(case, maybe_format_1=True) for case in document.cases]
     except json.JSONDecodeError as error:
         raise CannotRun(f"{path} is not whole JSON ({error}); {_WHAT}") from error
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise CannotRun(f"{path} {_UNREADABLE}") from error
-    return _side(str(path), platform, records)
+    except (ValueError, RecursionError) as error:
+        cause = printable(str(error))
+        raise CannotRun(
+            f"{path} holds no cases that this gemmwatch can read ({cause}); {_WHAT}"
+        ) from error
+    return _side(str(path), document.platform, records)
 
 
 def _side(source: str, platform: Platform, records: Iterable[Record]) -> BuildRecords:
     """The stock kernels, unless all ran under a workaround. A failure outranks a case's passes."""
     ordered = sorted(records, key=lambda record: record.failed)
-    if not (_is_typed(platform, Platform) and all(map(_is_sound, ordered))):
-        raise CannotRun(f"{source} {_UNREADABLE}")
     workaround = min((record.workaround for record in ordered), default="")
     kept = {record.id: record for record in ordered if record.workaround == workaround}
     if not any(record.fingerprint or record.failed for record in kept.values()):
         raise CannotRun(f"{source} holds no fingerprints; measure it again with this gemmwatch")
     return BuildRecords(source, platform, kept, workaround)
-
-
-def _is_sound(record: Record) -> bool:
-    return _is_typed(record, Record) and (record.status is not Status.WRONG or bool(record.faults))
-
-
-def _is_typed(value: Any, kind: Any) -> bool:
-    """Whether a value from JSON is what its annotation says, all the way down."""
-    origin, parts = get_origin(kind) or kind, get_args(kind)
-    if origin is UnionType:
-        return any(_is_typed(value, part) for part in parts)
-    if not isinstance(value, int | float if origin is float else origin):
-        return False
-    if is_dataclass(value):
-        return all(_is_typed(getattr(value, item.name), item.type) for item in fields(value))
-    if isinstance(value, dict):
-        return all(_is_typed(item, parts[1]) for item in value.values())
-    return not isinstance(value, tuple) or all(_is_typed(item, parts[0]) for item in value)

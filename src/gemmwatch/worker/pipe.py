@@ -1,0 +1,35 @@
+"""Messages between the controller and its worker: each is a pickle, as one line of Base64.
+
+Records thus arrive as they were sent, with no loader. Both ends run this same source.
+"""
+
+import io
+import pickle
+from binascii import a2b_base64, b2a_base64
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+_PROTOCOL = 5  # the newest that Python 3.10 reads
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """The other end has another NumPy and no framework, so it gets none of their classes."""
+        if isinstance(value, np.generic):
+            return type(value.item()), (value.item(),)
+        if isinstance(value, str) and not isinstance(value, Enum):  # as torch.__version__ is
+            return str, (str(value),)
+        return NotImplemented
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    _PlainPickler(buffer, _PROTOCOL).dump(message)
+    return b2a_base64(buffer.getvalue())
+
+
+def decode(line: bytes) -> dict[str, Any]:
+    message: dict[str, Any] = pickle.loads(a2b_base64(line))
+    return message
