@@ -62,14 +62,14 @@ def test_another_library_is_affected_only_by_the_reports_own_symptom(journal, ou
 def test_a_workaround_is_needed_until_the_cases_it_cured_pass_without_it(journal):
     def standing():
         found = workaround_standings(only_series(journal), [REPORT])["patch"]
-        return found.result.verdict, found.since.build, found.ever_needed
+        return found.result.verdict, found.since and found.since.build
 
     add(journal, "1.0", wrong(A), right(A, workaround="patch"))
     add(journal, "1.1", right(B), right(B, workaround="patch"), swept=False)
-    assert standing() == ("needed", "1.0", True)
+    assert standing() == ("needed", None)
     for build in ("1.2", "1.3"):
         add(journal, build, right(A), right(A, workaround="patch"))
-    assert standing() == ("not needed", "1.2", True)
+    assert standing() == ("not needed", "1.2")
 
 
 def test_a_sweep_of_another_op_clears_neither_a_report_nor_its_workaround(journal):

@@ -7,6 +7,7 @@ from backends.te_double import MI300, Double
 from backends.test_te_recipes import RELEASE
 from command import ROOT
 from gemmwatch.ops.ids import format_id
+from gemmwatch.records.severity import Severity, severity
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.workaround_results import is_meant
 
@@ -22,5 +23,5 @@ def test_it_covers_rounding_to_bf16_and_no_more(monkeypatch, gain, known):
 
     backend = ThroughBf16(RELEASE, MI300).install(monkeypatch)
     record = measured(backend, format_id(REPORT.large_cases[0]))
-    assert record.imprecise
+    assert severity(record) is Severity.IMPRECISE
     assert is_meant(record, [REPORT]) == known

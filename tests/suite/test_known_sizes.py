@@ -13,6 +13,7 @@ from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.journal.storage import Journal
 from gemmwatch.records.record import Kind, to_json
+from gemmwatch.records.severity import Severity, severity
 from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
 from gemmwatch.worker.serve import measure
@@ -31,7 +32,7 @@ def named(id, entry, kernel):
     """The reports that account for a case, and those that it is like, with `kernel` planted."""
     with patch.object(mx, entry, kernel), np.errstate(all="ignore"):
         record = measure(backend_of("mlx"), id, 0, lambda: None)[0]
-    assert record.imprecise, record
+    assert severity(record) is Severity.IMPRECISE, record
     stored = read_record(to_json(record))
     [here] = fold([stored], REPORTS, AFFECTED)
     [later] = fold([stored], REPORTS, replace(AFFECTED, version="0.33.0"))

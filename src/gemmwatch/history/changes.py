@@ -5,19 +5,7 @@ from dataclasses import dataclass, replace
 
 from gemmwatch.history.finding_keys import FindingKey
 from gemmwatch.history.series import Snapshot, differences
-from gemmwatch.words import Word
-
-
-class Direction(Word):
-    BROKEN = "broken"
-    LOST = "lost"
-    """It ran, and is unsupported now."""
-    INTERMITTENT = "intermittent"
-    SLOWER = "slower"
-    FIXED = "fixed"
-    FASTER = "faster"
-    CHANGED = "changed"
-    """It fails in another way that is no worse."""
+from gemmwatch.records.severity import Direction
 
 
 @dataclass(frozen=True)
@@ -34,6 +22,7 @@ class Move:
 @dataclass(frozen=True)
 class Change:
     direction: Direction
+    """A case that is added is a change only if it fails."""
     finding: FindingKey
     """That of a change in speed has only its op."""
     before: Snapshot
@@ -75,9 +64,10 @@ def newest_first(changes: Iterable[Change]) -> list[Change]:
 
 
 _UNDOES = {
-    Direction.BROKEN: (Direction.FIXED, Direction.LOST),
-    Direction.LOST: (Direction.FIXED,),
-    Direction.FIXED: (Direction.BROKEN, Direction.CHANGED, Direction.LOST),
+    Direction.FIXED: (Direction.BROKEN, Direction.ADDED, Direction.REMOVED, Direction.CHANGED),
+    Direction.BROKEN: (Direction.FIXED, Direction.REMOVED),
+    Direction.ADDED: (Direction.FIXED, Direction.REMOVED),
+    Direction.REMOVED: (Direction.FIXED,),
     Direction.INTERMITTENT: (Direction.FIXED,),
     Direction.SLOWER: (Direction.FASTER,),
     Direction.FASTER: (Direction.SLOWER,),

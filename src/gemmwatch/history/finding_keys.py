@@ -9,6 +9,7 @@ from gemmwatch.history.series import Snapshot
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Record, Status
+from gemmwatch.records.symptom import Symptom
 from gemmwatch.suite.findings import Finding, fold, size
 from gemmwatch.suite.reports import Report
 
@@ -95,7 +96,7 @@ def _name(finding: Finding, record: Record) -> tuple[FindingKey, ...]:
     """A case that takes two reports to account for belongs to both."""
     if finding.known:
         return tuple(FindingKey(record.op, report.name, report.title) for report in finding.known)
+    symptom = Symptom.of(record)
     if record.status is Status.CRASHED:
-        return (FindingKey(record.op, "", f"crashes: {record.symptom[1][:_REASON_LETTERS]}"),)
-    fault = record.faults[0]
-    return (FindingKey(record.op, "", f"{fault.output} has wrong {fault.kind}"),)
+        return (FindingKey(record.op, "", f"crashes: {symptom.cause[:_REASON_LETTERS]}"),)
+    return (FindingKey(record.op, "", f"{symptom.output} has wrong {symptom.kind}"),)

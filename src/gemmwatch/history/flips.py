@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import groupby
 
-from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
+from gemmwatch.history.changes import Change, Move, confounders, gather
 from gemmwatch.history.finding_keys import FindingIndex, FindingKey, smallest_first
 from gemmwatch.history.series import Snapshot
+from gemmwatch.history.spells import spells
 from gemmwatch.history.verdicts import Strips
-from gemmwatch.records.record import Record, Status
-from gemmwatch.records.severity import is_broken, is_lost, symptom
+from gemmwatch.records.severity import Direction, describe, direction, is_broken
 
 SETTLED = 5
 """The builds in a row after which a verdict is no longer put down to chance."""
@@ -23,7 +23,9 @@ def unsteady(failed: Sequence[bool], rare: Sequence[bool]) -> list[range]:
     A fix that is reverted, or a break that is, flips twice and is no chance. Three flips in quick
     succession are, and so is a short spell of failures that each might have passed.
     """
-    flips = [at for at in range(1, len(failed)) if failed[at] != failed[at - 1]]
+    flips = [
+        at for each in spells(enumerate(failed)) for at in (each.first_bad, each.first_good) if at
+    ]
     clusters: list[list[int]] = []
     for at in flips:
         if clusters and at - clusters[-1][-1] < SETTLED:
@@ -62,28 +64,27 @@ def verdict_changes(
 
 
 def _losses(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Change, Move]]:
-    """Cases that stop running, and their return."""
-    ids = {
-        record.id: None
-        for snapshot in snapshots
-        for record in snapshot.records.values()
-        if record.status is Status.UNSUPPORTED
-    }
-    for id in ids:
-        seen = [(each, record) for each in snapshots if (record := each.stock(id))]
-        lost = False
-        for (before, was), (after, now) in pairwise(each for each in seen if not each[1].infra):
-            returns = lost and now.status is Status.OK
-            if is_lost(was, now) or returns:
-                direction = Direction.FIXED if returns else Direction.LOST
-                finding = FindingKey(now.op, "", "cases no longer run")
-                change = Change(direction, finding, before, after, confounders(id, before, after))
-                yield change, Move(id, symptom(was), symptom(now))
-            lost = now.status is Status.UNSUPPORTED and (lost or is_lost(was, now))
+    """Cases that stop running, and their return. Those that never ran are not followed."""
+    unsupported = set[str]().union(*(each.unsupported for each in snapshots))
+    ran = {id for each in snapshots for id in unsupported - each.unsupported if each.stock(id)}
+    for id in sorted(ran):
+        seen = [(each, r) for each in snapshots if (r := each.stock(id)) and not r.infra]
+        for spell in spells(enumerate(id in each.unsupported for each, _ in seen)):
+            if spell.before is None:
+                continue
+            for at, way in (
+                (spell.first_bad, Direction.REMOVED),
+                (spell.first_good, Direction.FIXED),
+            ):
+                if at and not seen[at][1].failed:
+                    (before, was), (after, now) = seen[at - 1 : at + 1]
+                    finding = FindingKey(now.op, "", "cases no longer run")
+                    change = Change(way, finding, before, after, confounders(id, before, after))
+                    yield change, Move(id, describe(was), describe(now))
 
 
 def _by_chance(change: Change) -> Change:
-    shown = change.after if change.direction is Direction.BROKEN else change.before
+    shown = change.before if change.direction is Direction.FIXED else change.after
     moves = tuple(Move(move.id, "", _COMES_AND_GOES) for move in change.moves)
     return Change(Direction.INTERMITTENT, change.finding, shown, shown, (), moves=moves)
 
@@ -118,24 +119,13 @@ def _of_case(
         (before, was), (after, now) = seen[at - 1], seen[at]
         if was is now or at in by_chance or not (named[at - 1] or named[at]):
             continue
-        if (old := symptom(was)) != (new := symptom(now)) and now.status is not Status.UNSUPPORTED:
-            direction = _direction(was, now)
-            gained, lost = (
-                [finding for finding in these if finding not in those]
-                for these, those in ((named[at], named[at - 1]), (named[at - 1], named[at]))
-            )
-            about = (
-                (gained or named[at]) if direction is Direction.BROKEN else lost or named[at - 1]
-            )
-            for finding in about:
-                change = Change(direction, finding, before, after, confounders(id, before, after))
-                yield change, Move(id, old, new)
-
-
-def _direction(was: Record, now: Record) -> Direction:
-    if now.status is Status.OK:
-        return Direction.FIXED
-    return Direction.BROKEN if is_broken(was, now) else Direction.CHANGED
+        way = direction(was, now)
+        if way is None or way is Direction.REMOVED:
+            continue
+        own, other = (at, at - 1) if is_broken(was, now) else (at - 1, at)
+        for finding in [key for key in named[own] if key not in named[other]] or named[own]:
+            change = Change(way, finding, before, after, confounders(id, before, after))
+            yield change, Move(id, describe(was), describe(now))
 
 
 def _qualified(change: Change, strips: Strips) -> Change:

@@ -1,16 +1,24 @@
 """Where each known report and each workaround stands on a series."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gemmwatch.history.changes import Change, confounders
 from gemmwatch.history.finding_keys import FindingIndex, is_readable
 from gemmwatch.history.overview import is_unsettled
 from gemmwatch.history.series import Series, Snapshot
+from gemmwatch.history.spells import spells
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.record import Record, Status
-from gemmwatch.suite import workaround_results
 from gemmwatch.suite.reports import Report
+from gemmwatch.suite.workaround_results import (
+    Trial,
+    WorkaroundResult,
+    WorkaroundVerdict,
+    is_meant,
+    judge,
+    reports_of,
+)
 from gemmwatch.words import Word
 
 
@@ -55,25 +63,26 @@ def _standing(
     changes: Sequence[Change],
 ) -> ReportStanding:
     ids = [format_id(case) for case in report.cases_for(series.snapshots[-1].run.platform.scale)]
-    found, tested = ReportStanding(Exposure.UNTESTED), 0
+    tested: list[tuple[Snapshot, bool | None]] = []
+    example = ""
     for snapshot in series.snapshots:
         own = list(filter(None, map(snapshot.stock, ids)))
-        unexplained = (r for r in own if r.failed and not index.of(snapshot)[r.id][0].report)
-        alike = [
-            r.id for r in unexplained if is_readable(r) and workaround_results.is_meant(r, [report])
-        ]
-        if alike or snapshot in shown:
+        new = (r for r in own if r.failed and not index.of(snapshot)[r.id][0].report)
+        if snapshot in shown or any(is_readable(r) and is_meant(r, [report]) for r in new):
             example = next((r.id for r in own if r.failed), None) or shown[snapshot]
-            found = ReportStanding(Exposure.AFFECTED, snapshot, example=example)
-        elif len(own) < len(ids) or not _passed(own):
-            continue
-        elif found.exposure in (Exposure.UNTESTED, Exposure.NEVER_SEEN):
-            found = ReportStanding(Exposure.NEVER_SEEN, snapshot, example=ids[0])
-        elif found.exposure is Exposure.AFFECTED and _clears(snapshot, found.example, changes):
-            also = confounders(found.example, found.snapshot or snapshot, snapshot)
-            found = replace(found, exposure=Exposure.FIXED, snapshot=snapshot, confounders=also)
-        tested += 1
-    return replace(found, tested=tested)
+            tested.append((snapshot, True))
+        elif len(own) == len(ids) and _passed(own):
+            cleared = example and _clears(snapshot, example, changes)
+            tested.append((snapshot, False if cleared else None))
+    if not tested:
+        return ReportStanding(Exposure.UNTESTED)
+    if not example:
+        return ReportStanding(Exposure.NEVER_SEEN, tested[-1][0], len(tested), ids[0])
+    last = spells(tested)[-1]
+    if not last.first_good:
+        return ReportStanding(Exposure.AFFECTED, last.last_bad, len(tested), example)
+    also = confounders(example, last.last_bad, last.first_good)
+    return ReportStanding(Exposure.FIXED, last.first_good, len(tested), example, also)
 
 
 def _passed(records: list[Record]) -> bool:
@@ -81,7 +90,7 @@ def _passed(records: list[Record]) -> bool:
 
 
 def _clears(snapshot: Snapshot, id: str, changes: Sequence[Change]) -> bool:
-    """Not if the case that showed the fault gave no result, or may have passed by luck."""
+    """A build clears a fault unless its case gave no result, or may have passed by luck."""
     unsettled = (change for change in changes if is_unsettled(change, snapshot))
     lucky = any(move.id == id for change in unsettled for move in change.moves)
     record = snapshot.stock(id)
@@ -96,45 +105,45 @@ def _has_left(id: str, snapshot: Snapshot) -> bool:
 
 @dataclass(frozen=True)
 class WorkaroundStanding:
-    result: workaround_results.WorkaroundResult
+    result: WorkaroundResult
     snapshot: Snapshot
     """The newest build on which it was tried in full."""
-    since: Snapshot
-    """The first build of those in a row with this verdict."""
-    ever_needed: bool
+    since: Snapshot | None
+    """The first good build after the last one that had the fault, if there are both."""
 
 
 def workaround_standings(
     series: Series, reports: Sequence[Report]
 ) -> dict[str, WorkaroundStanding]:
     """By the workaround's name, for those that were tried."""
-    trials: dict[str, dict[Snapshot, list[workaround_results.Trial]]] = {}
+    trials: dict[str, dict[Snapshot, list[Trial]]] = {}
     for snapshot in series.snapshots:
         for (id, name), patched in snapshot.records.items():
             stock = name and snapshot.stock(id)
             if stock and is_readable(stock) and is_readable(patched):
-                trial = workaround_results.Trial(stock, patched)
+                trial = Trial(stock, patched)
                 trials.setdefault(name, {}).setdefault(snapshot, []).append(trial)
     found = {
-        name: _workaround_standing(tried, workaround_results.reports_of(name, reports))
+        name: _workaround_standing(tried, reports_of(name, reports))
         for name, tried in trials.items()
     }
     return {name: standing for name, standing in found.items() if standing}
 
 
 def _workaround_standing(
-    trials: dict[Snapshot, list[workaround_results.Trial]], reports: Sequence[Report]
+    trials: dict[Snapshot, list[Trial]], reports: Sequence[Report]
 ) -> WorkaroundStanding | None:
-    found: WorkaroundStanding | None = None
+    judged: dict[Snapshot, WorkaroundResult] = {}
+    needed_for: set[str] = set()
     for snapshot, tried in trials.items():
-        result = workaround_results.judge(tried, reports)
+        result = judge(tried, reports)
         # A few cases that pass do not show that those it was needed for would.
-        needed_for = found.result.fixed if found else ()
-        unchecked = {t.stock.id for t in needed_for} - {t.stock.id for t in result.tried}
-        cleared = result.verdict is workaround_results.WorkaroundVerdict.NOT_NEEDED
-        if not result.tried or (cleared and not all(_has_left(id, snapshot) for id in unchecked)):
-            continue
-        since = found.since if found and found.result.verdict is result.verdict else snapshot
-        ever_needed = bool(result.fixed or (found and found.ever_needed))
-        found = WorkaroundStanding(result, snapshot, since, ever_needed)
-    return found
+        unchecked = needed_for - {trial.stock.id for trial in result.tried}
+        cleared = result.verdict is WorkaroundVerdict.NOT_NEEDED
+        if result.tried and (not cleared or all(_has_left(id, snapshot) for id in unchecked)):
+            judged[snapshot], needed_for = result, {trial.stock.id for trial in result.fixed}
+    if not judged:
+        return None
+    found = spells((each, bool(result.fixed or result.unhelped)) for each, result in judged.items())
+    snapshot, result = judged.popitem()
+    return WorkaroundStanding(result, snapshot, found[-1].first_good if found else None)

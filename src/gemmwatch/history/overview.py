@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gemmwatch.history.changes import Change, Direction, standing
+from gemmwatch.history.changes import Change, standing
 from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.flips import SETTLED, verdict_changes
 from gemmwatch.history.series import Series, Snapshot
@@ -12,6 +12,7 @@ from gemmwatch.history.steps import HELD, Timed, is_noisy, speed_changes, timed_
 from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.record import Status
+from gemmwatch.records.severity import Direction
 from gemmwatch.records.versions import BuildKind
 
 RECENT = 7

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from gemmwatch.journal.storage import Entry, Run
-from gemmwatch.records.record import Key, Record, Role, Status
+from gemmwatch.records.record import Key, Record, Status
+from gemmwatch.records.severity import weight
 from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of
 
 Variant = tuple[str, str]
@@ -102,6 +103,12 @@ class Snapshot:
         return dict(found)
 
     @cached_property
+    def unsupported(self) -> set[str]:
+        """The ids of the cases that the stock kernels cannot run."""
+        records = chain.from_iterable(self.by_op.values())
+        return {record.id for record in records if record.status is Status.UNSUPPORTED}
+
+    @cached_property
     def _contents(self) -> Contents:
         """A later configuration replaces the cases that it measured, and each op that it swept."""
         setups: dict[str, list[Entry]] = {}
@@ -139,11 +146,6 @@ def _under_one_setup(entries: list[Entry]) -> Contents:
     done = Counter(sweep for _, _, sweep, workaround in latest if not workaround)
     whole = (op for op, names in last_sweeps.items() if all(is_finished(s, done[s]) for s in names))
     return Contents(records, origins, frozenset(whole))
-
-
-def weight(record: Record) -> tuple[bool, bool, bool]:
-    """Where a case was measured for two reasons, the record with the greater weight counts."""
-    return record.failed, record.status is Status.OK, record.role is Role.TIMED
 
 
 def is_finished(sweep: str, measured: int) -> bool:

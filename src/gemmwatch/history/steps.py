@@ -9,10 +9,11 @@ from statistics import fmean, median
 
 from asv.step_detect import detect_steps
 
-from gemmwatch.history.changes import Change, Direction, Move, confounders, gather
+from gemmwatch.history.changes import Change, Move, confounders, gather
 from gemmwatch.history.finding_keys import FindingKey
 from gemmwatch.history.series import Snapshot
 from gemmwatch.records.record import Record, Timing
+from gemmwatch.records.severity import Direction
 from gemmwatch.words import duration
 
 THRESHOLD = 1.1

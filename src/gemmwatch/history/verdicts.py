@@ -1,19 +1,20 @@
 """What can truthfully be said of a case, an op or a finding on one build."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.series import Snapshot
 from gemmwatch.records.record import Record, Status
+from gemmwatch.records.severity import Severity, severity
 from gemmwatch.words import Word
 
 
 class Verdict(Word):
-    """The gravest first: a crash at least shows itself."""
+    """Each `Severity`, the gravest first, with what can be said where records are lacking."""
 
-    WRONG = "wrong"
     CRASHED = "crashed"
+    WRONG = "wrong"
     IMPRECISE = "imprecise"
     INTERMITTENT = "intermittent"
     """It passed this time, but has been failing now and then."""
@@ -25,34 +26,21 @@ class Verdict(Word):
     UNSUPPORTED = "unsupported"
     UNMEASURED = "unmeasured"
 
-    @property
-    def failed(self) -> bool:
-        return self in (Verdict.WRONG, Verdict.CRASHED, Verdict.IMPRECISE)
 
-
-_GRAVITY = {verdict: place for place, verdict in enumerate(Verdict)}
-_PLAIN = {
-    Status.OK: Verdict.RIGHT,
-    Status.CRASHED: Verdict.CRASHED,
-    Status.UNSUPPORTED: Verdict.UNSUPPORTED,
-}
-
-
-def gravest(verdicts: Iterable[Verdict]) -> Verdict:
-    return min(verdicts, key=_GRAVITY.__getitem__, default=Verdict.UNMEASURED)
+_VERDICTS = {each: Verdict[each.name] for each in Severity}
 
 
 def of_case(record: Record) -> Verdict:
-    if plain := _PLAIN.get(record.status):
-        return plain
-    return Verdict.IMPRECISE if record.imprecise else Verdict.WRONG
+    return _VERDICTS[severity(record)]
 
 
 def of_op(snapshot: Snapshot, op: str) -> Verdict:
     """One failure makes it wrong, but only a finished sweep makes it right."""
-    found = gravest(set(map(of_case, snapshot.by_op.get(op, ()))))
-    settled = found.failed or found is Verdict.UNMEASURED or op in snapshot.whole
-    return found if settled else Verdict.PARTIAL
+    if op not in snapshot.by_op:
+        return Verdict.UNMEASURED
+    gravest = max(map(severity, snapshot.by_op[op]))
+    settled = gravest > Severity.RIGHT or op in snapshot.whole
+    return _VERDICTS[gravest] if settled else Verdict.PARTIAL
 
 
 @dataclass(frozen=True)
@@ -86,7 +74,9 @@ def strips_of(snapshots: Sequence[Snapshot], index: FindingIndex) -> Strips:
             unchecked = () if failed and whole else unresolved
             unresolved = {id for id in unchecked if not snapshot.stock(id)}
             unresolved.update(record.id for record in failed)
-            verdict = gravest(map(of_case, failed)) if failed else _unfailed(snapshot, ids, whole)
+            verdict = (
+                of_case(max(failed, key=severity)) if failed else _unfailed(snapshot, ids, whole)
+            )
             if unresolved and not failed and verdict is not Verdict.UNMEASURED:
                 verdict = Verdict.PARTIAL
             rare = bool(failed) and all(record.intermittent for record in failed)

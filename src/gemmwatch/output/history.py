@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from gemmwatch.builds.upstream import compare_url
 from gemmwatch.devices.machine import machine_name
-from gemmwatch.history.changes import Change, Direction
+from gemmwatch.history.changes import Change
 from gemmwatch.history.overview import OpSummary, Summary
 from gemmwatch.history.series import Series
 from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.journal.storage import Run
 from gemmwatch.output.wording import confounded, count
-from gemmwatch.records.record import Status
+from gemmwatch.records.severity import Direction
 from gemmwatch.records.versions import BuildKind, kind_of
 
 NO_RESULTS = (
@@ -35,12 +35,14 @@ VERDICTS = {
 _SECTIONS = {
     Direction.BROKEN: "Newly wrong",
     Direction.INTERMITTENT: "Newly wrong",
-    Direction.LOST: "Newly wrong",
+    Direction.ADDED: "Newly wrong",
+    Direction.REMOVED: "Newly wrong",
     Direction.SLOWER: "Newly slower",
     Direction.FIXED: "Newly fixed",
     Direction.FASTER: "Newly faster",
 }
 _DOUBTFUL = "Perhaps slower"
+_LABELS = {Direction.ADDED: "arrived broken", Direction.REMOVED: "lost"}
 
 
 def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Series, Change]]]:
@@ -159,7 +161,7 @@ def change_text(change: Change) -> ChangeText:
     blamed = not (chance or change.confounders)
     return ChangeText(
         direction=direction,
-        label=_label(change),
+        label="partly fixed" if change.unresolved else _LABELS.get(direction, str(direction)),
         op=change.finding.op + emulated,
         title=title,
         report=change.finding.report,
@@ -171,13 +173,6 @@ def change_text(change: Change) -> ChangeText:
         link=compare_url(after.repository, before.commit, after.commit) if blamed else "",
         commands=tuple(_commands(change, before, after)),
     )
-
-
-def _label(change: Change) -> str:
-    unborn = all(move.was == Status.UNSUPPORTED for move in change.moves)
-    if change.direction is Direction.BROKEN and unborn:
-        return "arrived broken"
-    return "partly fixed" if change.unresolved else str(change.direction)
 
 
 def _caveats(change: Change) -> Iterable[str]:

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gemmwatch.records.record import Kind, Record, Status
+from gemmwatch.records.record import Record, Status
+from gemmwatch.records.severity import severity
 
 LARGEST_ERROR = 1e9
 
@@ -44,12 +45,6 @@ def _time(record: Record) -> float | None:
     return record.timing.median if record.timing else math.nan
 
 
-def _verdict(record: Record) -> float:
-    if record.status is Status.CRASHED:
-        return 4
-    return max((3 if fault.kind is Kind.STRUCTURE else 2 for fault in record.faults), default=1)
-
-
 def _error(record: Record) -> float | None:
     """At least 1, so that luck on a small case is not a step."""
     if not record.errors:
@@ -63,7 +58,7 @@ VERDICT = Metric(
     "track",
     "1 right, 2 imprecise, 3 wrong, 4 crashed",
     "1: right. 2: lost precision. 3: wrong structure. 4: crashed.",
-    _verdict,
+    lambda record: int(severity(record)),
 )
 ERROR = Metric(
     "error",

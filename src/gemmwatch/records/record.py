@@ -1,6 +1,5 @@
 """What a case gave on one build and machine."""
 
-import re
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
@@ -219,22 +218,10 @@ class Record:
         return self.status in (Status.WRONG, Status.CRASHED)
 
     @property
-    def imprecise(self) -> bool:
-        """Whether lost precision is all that is wrong."""
-        return self.status is Status.WRONG and all(f.kind is Kind.PRECISION for f in self.faults)
-
-    @property
     def intermittent(self) -> bool:
         """Whether the same case might have passed."""
         rare = (f.kind is Kind.STRUCTURE and f.failed_calls < f.calls for f in self.faults)
         return self.alone is False or any(rare)
-
-    @property
-    def symptom(self) -> tuple[str, ...]:
-        """What two failures must share to be the same one."""
-        if self.status is Status.CRASHED:
-            return self.status, re.sub(r"\d+", "N", self.reason)
-        return self.status, *sorted({f"{fault.output} {fault.kind}" for fault in self.faults})
 
 
 @dataclass(frozen=True)

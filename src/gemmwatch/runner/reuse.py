@@ -10,7 +10,7 @@ from gemmwatch.journal.storage import Entry, Run
 from gemmwatch.ops.cases import Case
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Key, Record, Role
-from gemmwatch.records.severity import symptom
+from gemmwatch.records.severity import describe, direction, severity
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
 
@@ -80,14 +80,12 @@ def spot_checked(reuse: Reuse, session: Session, jobs: Sequence[Job]) -> Reuse:
         live = session.trial(replace(job, role=Role.CHECKED), derive=False)
         count += 1
         luck = recorded.intermittent and not live.failed
-        both_garbage = all(each.failed and not each.imprecise for each in (live, recorded))
-        if symptom(live) != symptom(recorded) and not (
-            luck or both_garbage or is_infra_failure(live)
-        ):
+        both_garbage = severity(live).is_garbage and severity(recorded).is_garbage
+        if direction(recorded, live) and not (luck or both_garbage or is_infra_failure(live)):
             session.restart()
             return Reuse(
-                changed=f"{job.id} was {symptom(recorded)} on {reuse.since}, "
-                f"and is {symptom(live)} now"
+                changed=f"{job.id} was {describe(recorded)} on {reuse.since}, "
+                f"and is {describe(live)} now"
             )
     return replace(reuse, spot_checked=count)
 

@@ -16,6 +16,8 @@ from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Kind, Platform, Record, Role, Status
+from gemmwatch.records.severity import Severity, severity
+from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.worker import Greeting, Worker, WorkerDied
 from gemmwatch.suite.jobs import Job
 
@@ -72,9 +74,9 @@ class Session:
         self._target, self._timeout = target, timeout
         self._worker = Worker(target)
         self._cancelled = False
-        self._confirmed: Counter[tuple[str, ...]] = Counter()
-        self._replayed: set[tuple[str, ...]] = set()
-        self._derived: dict[tuple[str, ...], bool] = {}
+        self._confirmed: Counter[tuple[object, ...]] = Counter()
+        self._replayed: set[tuple[object, ...]] = set()
+        self._derived: dict[tuple[object, ...], bool] = {}
 
     def __enter__(self) -> "Session":
         return self
@@ -185,7 +187,8 @@ class Session:
         if not record.failed or is_infra_failure(record):
             return record
         # Which outputs lose precision depends on the case, and not on what ran before it.
-        manner = (Kind.PRECISION,) if record.imprecise else (str(record.crash), *record.symptom)
+        imprecise = severity(record) is Severity.IMPRECISE
+        manner = (Kind.PRECISION,) if imprecise else (str(record.crash), Symptom.of(record))
         symptom = (job.patch, job.subject.op, *manner)
         hung = record.crash is Crash.HUNG
         if not earlier and not (hung and not self._confirmed[symptom]):
@@ -220,7 +223,7 @@ class Session:
     def _alone(self, job: Job, record: Record) -> Record:
         """A crash may have come from the batches of other sizes whose bits the check compares."""
         if record.crash in (Crash.RAISED, Crash.DIED):
-            symptom = (job.patch, job.subject.op, *record.symptom)
+            symptom = (job.patch, job.subject.op, Symptom.of(record))
             if symptom not in self._derived:
                 self._refresh()
                 self._derived[symptom] = not self._run(job, derive=False).failed

@@ -1,13 +1,14 @@
 """Fold failed cases into findings, and set them against the known reports."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.ops.probe import ProbeKind
-from gemmwatch.records.record import Deviation, Fault, Platform, Record, Status
+from gemmwatch.records.record import CallPattern, Deviation, Fault, Platform, Record, Status
+from gemmwatch.records.severity import severity
+from gemmwatch.records.symptom import Symptom
 from gemmwatch.suite.reports import Report
 
 
@@ -37,17 +38,18 @@ class Failure:
 
 
 def fold(records: Sequence[Record], reports: Sequence[Report], platform: Platform) -> list[Finding]:
-    """New findings first, and then the widest."""
+    """New findings come first, and within those and the known ones, those with most cases."""
     expected = [report for report in reports if report.expected_on(platform)]
-    groups: dict[tuple[object, ...], list[Record]] = defaultdict(list)
+    groups: dict[object, tuple[tuple[Report, ...], list[Record]]] = {}
     for record in records:
         if record.failed:
-            groups[_symptom(record, expected)].append(record)
-    by_id = {record.id: record for record in sorted(records, key=lambda record: record.failed)}
+            known = _accounting(record, expected)
+            key = tuple(report.name for report in known) or (record.op, Symptom.of(record))
+            groups.setdefault(key, (known, []))[1].append(record)
+    by_id = {record.id: record for record in sorted(records, key=severity)}
     suspects = [report for report in reports if not _is_ruled_out(report, by_id, platform)]
     findings = []
-    for members in groups.values():
-        known = _accounting(members[0], expected)
+    for known, members in groups.values():
         alike = (report for report in suspects if not known and _resembles(members, report))
         findings.append(Finding(tuple(sorted(members, key=size)), known, tuple(alike)))
     return sorted(findings, key=lambda finding: (bool(finding.known), -len(finding.records)))
@@ -73,14 +75,6 @@ def _is_ruled_out(report: Report, by_id: dict[str, Record], platform: Platform) 
     return bool(ran) and not any(record.failed and _resembles([record], report) for record in ran)
 
 
-def _symptom(record: Record, expected: list[Report]) -> tuple[object, ...]:
-    if known := _accounting(record, expected):
-        return tuple(report.name for report in known)
-    if record.status is Status.CRASHED:
-        return record.op, record.symptom
-    return record.op, record.faults[0].output, record.faults[0].kind
-
-
 def failures(record: Record) -> list[Failure]:
     steps = steps_of(parse_id(record.id))
     if not record.faults:
@@ -94,7 +88,7 @@ def failures(record: Record) -> list[Failure]:
 
 
 def _sized(record: Record, fault: Fault, steps: Sequence[Case]) -> Fault:
-    """With the last step's Gaussian error, which is the only size that older records hold."""
+    """Adds the last step's Gaussian error, which is the only size that older records hold."""
     if fault.step < len(steps) - 1 or fault.output not in record.errors:
         return fault
     gaussian = Deviation(ProbeKind.GAUSSIAN, rms=record.errors[fault.output])
@@ -103,7 +97,8 @@ def _sized(record: Record, fault: Fault, steps: Sequence[Case]) -> Fault:
 
 def _forward_only(record: Record, fault: Fault, steps: Sequence[Case]) -> bool:
     fresh = record.alone or len(steps) > 1
-    ran = steps[: fault.step if fault.way == "before any backward pass" else fault.step + 1]
+    early = fault.way is CallPattern.BEFORE_BACKWARD
+    ran = steps[: fault.step if early else fault.step + 1]
     return bool(fresh) and not any(case.gradients for case in ran)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.record import Record, Status
+from gemmwatch.records.severity import Severity, is_worse, severity
 from gemmwatch.suite.findings import failures, size
 from gemmwatch.suite.reports import Report
 from gemmwatch.words import Word
@@ -36,7 +37,7 @@ class WorkaroundResult:
 
     tried: tuple[Trial, ...]
     fixed: tuple[Trial, ...]
-    """Now right, or no longer garbage."""
+    """Those that are right with it, or at least no longer garbage."""
     unhelped: tuple[Trial, ...]
     """They fail in a way that it is meant to cure, and still do."""
     broken: tuple[Trial, ...]
@@ -65,7 +66,7 @@ class WorkaroundResult:
 
 
 def errors_of(first: Record, second: Record) -> tuple[float, float] | None:
-    """Of each side's worst output, in units of the rounding error, and at least 1."""
+    """The error of each side's worst output, in units of the rounding error, and at least 1."""
     if not (first.errors and second.errors):
         return None
     return max(1, *first.errors.values()), max(1, *second.errors.values())
@@ -76,8 +77,8 @@ def reports_of(name: str, reports: Iterable[Report]) -> list[Report]:
 
 
 def trials_of(name: str, records: Iterable[Record]) -> list[Trial]:
-    """From the records of one build. Where a case has two, a failure outranks a pass."""
-    by_key = {(r.workaround, r.id): r for r in sorted(records, key=lambda record: record.failed)}
+    """Pairs each record of one build under the workaround with that of the stock kernel."""
+    by_key = {(r.workaround, r.id): r for r in sorted(records, key=severity)}
     return [
         Trial(by_key["", id], record)
         for (workaround, id), record in by_key.items()
@@ -96,22 +97,26 @@ def judge(
     asked = frozenset([*given, *map(format_id, triggers)])
     tried = [trial for trial in trials if trial.stock.status is not Status.UNSUPPORTED]
     moved = sorted(
-        (trial for trial in tried if _harm(trial.stock) or _harm(trial.patched)),
+        (trial for trial in tried if {trial.stock.status, trial.patched.status} != {Status.OK}),
         key=lambda trial: size(trial.stock),
     )
-    fixed = [trial for trial in moved if _harm(trial.patched) < _harm(trial.stock)]
+    ran = [trial for trial in moved if trial.patched.status is not Status.UNSUPPORTED]
+    fixed = [trial for trial in ran if is_worse(trial.stock, trial.patched)]
     # A patch that cures garbage only by giving up precision has chosen that trade.
     chosen = any(trial.patched.failed for trial in fixed)
     traded, broken, unhelped = [], [], []
     for trial in moved:
-        stock, patched = _harm(trial.stock), _harm(trial.patched)
-        if stock == patched:
-            if not reports or trial.stock.id in asked or is_meant(trial.stock, reports):
-                unhelped.append(trial)
-        elif patched == _IMPRECISE and (stock or (chosen and not reports) or _aims(trial, reports)):
+        stock, patched = severity(trial.stock), severity(trial.patched)
+        refused = patched is Severity.UNSUPPORTED and not stock.is_garbage
+        accepted = stock.is_garbage or (chosen and not reports) or _aims(trial, reports)
+        if patched is Severity.IMPRECISE and stock is not patched and accepted:
             traded.append(trial)
-        elif patched > stock:
+        elif refused or is_worse(trial.patched, trial.stock):
             broken.append(trial)
+        elif patched is not Severity.RIGHT and (
+            not reports or trial.stock.id in asked or is_meant(trial.stock, reports)
+        ):
+            unhelped.append(trial)
     return WorkaroundResult(
         tuple(tried), tuple(fixed), tuple(unhelped), tuple(broken), tuple(traded), asked
     )
@@ -122,16 +127,6 @@ def is_meant(record: Record, reports: Sequence[Report]) -> bool:
     return record.failed and any(
         failure.fits(report) for failure in failures(record) for report in reports
     )
-
-
-_IMPRECISE, _GARBAGE = 1, 2
-
-
-def _harm(record: Record) -> int:
-    """A kernel that corrupts memory crashes or is wrong by chance, so those two count alike."""
-    if record.status is Status.OK:
-        return 0
-    return _IMPRECISE if record.imprecise else _GARBAGE
 
 
 def _aims(trial: Trial, reports: Sequence[Report]) -> bool:

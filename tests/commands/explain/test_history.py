@@ -4,10 +4,10 @@ import pytest
 
 import samples
 from gemmwatch.commands.explain import history
-from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.commands.explain.wording import builds, effect
 from gemmwatch.journal.storage import Configuration, Measured
 from gemmwatch.records.record import Kind, Record, Status
+from gemmwatch.records.symptom import Symptom
 
 OK, BAD = Record(samples.CASE, Status.OK), samples.wrong()
 OTHER = samples.wrong(kind=Kind.PRECISION)

@@ -9,6 +9,7 @@ from gemmwatch.builds.upstream import compare_url
 from gemmwatch.commands.bisect.pool import BuildPool
 from gemmwatch.privacy import without_login
 from gemmwatch.records.record import Record
+from gemmwatch.records.severity import Direction
 from gemmwatch.suite.jobs import Job
 
 State = TypeVar("State")
@@ -18,7 +19,7 @@ State = TypeVar("State")
 class Transition:
     before: str
     after: str
-    direction: str
+    direction: Direction
     cases: tuple[str, ...]
     """The smallest first; `was` and `now` are of that one."""
     emulated: bool
@@ -84,7 +85,7 @@ class Bisection:
     def add(
         self,
         boundary: tuple[int, int],
-        direction: str,
+        direction: Direction,
         jobs: Sequence[Job],
         states: tuple[str, str],
         evidence: str,

@@ -12,6 +12,7 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.record import Record
+from gemmwatch.records.severity import severity
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.opening import live
 from gemmwatch.runner.outcome import Progress
@@ -135,9 +136,9 @@ class BuildPool:
         self._live.add((build, record.id))
 
     def _by_id(self, records: Iterable[Record]) -> dict[str, Record]:
-        """A failure outranks a pass."""
+        """The gravest record of each case under this pool's patch."""
         patch = self.workaround.digest if self.workaround else ""
-        found = sorted(records, key=lambda record: record.failed)
+        found = sorted(records, key=severity)
         return {r.id: r for r in found if r.patch == patch and not r.infra}
 
     def _entries_at(self, point: SeriesPoint) -> list[Entry]:

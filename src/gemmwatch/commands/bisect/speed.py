@@ -12,7 +12,7 @@ from gemmwatch.commands.bisect.bisection import Bisection
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Role, Status
-from gemmwatch.records.severity import symptom
+from gemmwatch.records.severity import Direction, describe
 from gemmwatch.runner.outcome import require_patch_reached
 from gemmwatch.runner.paired import time_paired
 from gemmwatch.stats.boundaries import Differ, Seen, boundaries, narrow
@@ -45,7 +45,7 @@ class _SpeedSearch:
             found = bisection.visit(place, jobs, lambda build: self._right(build, jobs))
             for job in [job for job in timed if not found[job]]:
                 timed.remove(job)
-                verdict = symptom(self._pool.recorded(build)[job.id])
+                verdict = describe(self._pool.recorded(build)[job.id])
                 bisection.notes.append(f"{job.id} is {verdict} on {build.name}, so it has no speed")
         require_patch_reached(bisection.records_at_ends(jobs))
         if not timed:
@@ -78,7 +78,7 @@ class _SpeedSearch:
             times = duration(ratio.seconds[0]), duration(ratio.seconds[1])
             evidence = f"{ratio}, timed side by side"
             evidence += "" if sure else "; no one step stands out, so it may be gradual"
-            self._bisection.add(boundary, speed, jobs, times, evidence, sure)
+            self._bisection.add(boundary, Direction(speed), jobs, times, evidence, sure)
 
     def _differ(self, job: Job) -> Differ[float]:
         """A step must stand out from noise, but one half of a small change always does."""
@@ -95,7 +95,7 @@ class _SpeedSearch:
             right = self._right(build, jobs)
             for job in jobs:
                 if not right[job]:
-                    self._bisection.skipped[build.name] = symptom(
+                    self._bisection.skipped[build.name] = describe(
                         self._pool.recorded(build)[job.id]
                     )
             ratios = self._ratios(self._builds[0], build, [job for job in jobs if right[job]])

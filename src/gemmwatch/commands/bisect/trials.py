@@ -7,7 +7,7 @@ from gemmwatch.commands.bisect.pool import BuildPool
 from gemmwatch.errors import CannotRun
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Kind, Record, Status
-from gemmwatch.records.severity import symptom
+from gemmwatch.records.severity import Severity, describe, severity
 from gemmwatch.stats.certainty import clean_trials
 from gemmwatch.suite.jobs import Job
 
@@ -31,11 +31,11 @@ class Trials:
 
     def symptoms(self, build: Build, record: Record) -> set[str]:
         """The ways in which the case fails in a few fresh workers."""
-        if record.imprecise:
+        if severity(record) is Severity.IMPRECISE:
             return set()  # that shows on the same inputs every time
         job = replace(self.job, calls=0)
         records = [self._trial(build, job, fresh=True) for _ in range(_SYMPTOM_TRIALS)]
-        return {symptom(found) for found in records if found.failed}
+        return {describe(found) for found in records if found.failed}
 
     def confirm(
         self, bad: tuple[Build, Record], good: tuple[Build, Record], alpha: float

@@ -15,7 +15,7 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Record, Role, Status
-from gemmwatch.records.severity import direction, symptom
+from gemmwatch.records.severity import Direction, Severity, describe, direction, severity
 from gemmwatch.runner.outcome import require_patch_reached
 from gemmwatch.stats.boundaries import Seen, boundaries, narrow
 from gemmwatch.stats.certainty import alphas
@@ -37,12 +37,7 @@ def _differ(first: _State, second: _State) -> bool:
 
 
 def _state(record: Record) -> _State:
-    return _State(record, frozenset([symptom(record)]))
-
-
-def _manner(record: Record) -> str:
-    """Which outputs a fault reaches varies by case, but its kind tells one fault from another."""
-    return record.faults[0].kind if record.faults else record.status
+    return _State(record, frozenset([describe(record)]))
 
 
 def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
@@ -80,7 +75,7 @@ class _VerdictSearch:
                 self._seen[job.repeated() if rare else job] = {0: a, bisection.last: b}
             elif explain:
                 calls = f", in {a.record.calls} and {b.record.calls} calls" * bool(a.record.calls)
-                bisection.notes.append(f"{job.id} is {symptom(a.record)} at both ends{calls}")
+                bisection.notes.append(f"{job.id} is {describe(a.record)} at both ends{calls}")
 
     def run(self) -> None:
         while True:
@@ -100,7 +95,7 @@ class _VerdictSearch:
             before, after = self._sides(jobs[0], boundary)
             evidence = self._evidence[jobs[0], boundary]
             states = (" or ".join(sorted(before.symptoms)), " or ".join(sorted(after.symptoms)))
-            how = direction(before.record, after.record)
+            how = direction(before.record, after.record) or Direction.CHANGED
             self._bisection.add(boundary, how, jobs, states, evidence.text, evidence.sure)
 
     def _remeasure_boundaries(self) -> bool:
@@ -170,12 +165,12 @@ class _VerdictSearch:
         assert before and after
         return before, after
 
-    def _groups(self) -> dict[tuple[Bracket, str, str, str], list[Job]]:
+    def _groups(self) -> dict[tuple[Bracket, str, Severity, Severity], list[Job]]:
         """The cases of one op that change in one way at one boundary, the smallest first."""
         groups = defaultdict(list)
         for job, seen in self._seen.items():
             for boundary in boundaries(seen, _differ):
-                before, after = (_manner(side.record) for side in self._sides(job, boundary))
+                before, after = (severity(side.record) for side in self._sides(job, boundary))
                 groups[boundary, job.subject.op, before, after].append(job)
         return groups
 
@@ -207,6 +202,6 @@ class _VerdictSearch:
             else:
                 seen[bad] = _state(found)
                 self._bisection.notes.append(
-                    f"{job.id} was {symptom(sides[bad].record)} on {self._builds[bad].name} "
+                    f"{job.id} was {describe(sides[bad].record)} on {self._builds[bad].name} "
                     "once, but never again, so no build is blamed for that"
                 )

@@ -8,7 +8,7 @@ from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Platform, Record, Role, Status
-from gemmwatch.records.severity import is_broken, is_lost, symptom
+from gemmwatch.records.severity import Direction, direction, is_broken, is_lost
 from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import check_on_each
 from gemmwatch.runner.opening import live
@@ -31,8 +31,8 @@ class Pair:
     ratio: Ratio | None = None
 
     @property
-    def changed(self) -> bool:
-        return symptom(self.before) != symptom(self.after)
+    def change(self) -> Direction | None:
+        return direction(self.before, self.after)
 
     @property
     def speed(self) -> Speed:

@@ -8,7 +8,7 @@ from gemmwatch.commands.compare.comparison import Comparison, Pair
 from gemmwatch.output import markdown, wording
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.record import Status
-from gemmwatch.records.severity import direction, symptom
+from gemmwatch.records.severity import Direction, describe
 from gemmwatch.suite.findings import size
 from gemmwatch.words import duration
 
@@ -36,8 +36,8 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         return {
             "id": pair.after.id,
             "emulated": pair.before.emulated or pair.after.emulated,
-            "before": symptom(pair.before),
-            "after": symptom(pair.after),
+            "before": describe(pair.before),
+            "after": describe(pair.after),
             "errors": pair.errors,
             "speed": pair.speed,
             "ratio": ratio and ratio.value,
@@ -49,7 +49,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "before": comparison.names[0],
         "after": comparison.names[1],
         "cases": [entry(pair) for pair in comparison.pairs if pair.timed],
-        "changes": [entry(pair) for pair in comparison.pairs if pair.changed],
+        "changes": [entry(pair) for pair in comparison.pairs if pair.change],
     }
 
 
@@ -73,7 +73,7 @@ def _render(comparison: Comparison, mark: str, table: Callable[[Table], list[str
         lines += ["", mark + title, *(table([heading, *rows]) if rows else ["No change."])]
     speeds = Counter(pair.speed for pair in timed)
     summary = [f"{count} {speed}" for speed, count in speeds.most_common()]
-    changed = sum(pair.changed for pair in comparison.pairs)
+    changed = sum(1 for pair in comparison.pairs if pair.change)
     verdicts = f"{changed:,} of {wording.count(len(comparison.pairs), 'verdict')} changed"
     return "\n".join([*lines, "", f"{verdicts}; speed: {', '.join(summary) or 'none timed'}."])
 
@@ -82,10 +82,10 @@ def _statuses(comparison: Comparison) -> Table:
     """Changes, worst first, and then what fails on both sides."""
     groups: dict[tuple[str, ...], list[Pair]] = defaultdict(list)
     for pair in comparison.pairs:
-        if pair.changed or pair.after.failed:
-            how = direction(pair.before, pair.after) if pair.changed else "still"
-            groups[how, symptom(pair.before), symptom(pair.after), pair.after.op].append(pair)
-    order = ["broken", "removed", "changed", "fixed", "added", "still"]
+        if pair.change or pair.after.failed:
+            how = pair.change or "still"
+            groups[how, describe(pair.before), describe(pair.after), pair.after.op].append(pair)
+    order = [*Direction, "still"]
     return [
         [*key[:3], f"{len(pairs):,}", wording.label(min((p.after for p in pairs), key=size))]
         for key, pairs in sorted(groups.items(), key=lambda g: (order.index(g[0][0]), -len(g[1])))

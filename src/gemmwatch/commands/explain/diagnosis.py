@@ -14,11 +14,11 @@ from gemmwatch.commands.explain.boundary import Boundary, challenge, map_boundar
 from gemmwatch.commands.explain.factors import forward_only
 from gemmwatch.commands.explain.initial_failure import InitialFailure
 from gemmwatch.commands.explain.shrinking import roomy, shrink
-from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner, is_tiny
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad
 from gemmwatch.records.record import CallPattern, Crash, Kind, Record
+from gemmwatch.records.symptom import Symptom
 from gemmwatch.stats.minimizing import Oracle, shortest
 
 _CALIBRATIONS = 5

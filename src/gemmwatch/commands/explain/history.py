@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
-from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.history.series import differences
+from gemmwatch.history.spells import spells
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.records.severity import severity
+from gemmwatch.records.symptom import Symptom
 from gemmwatch.records.versions import BuildKind, Order, kind_of, order_of
 
 
@@ -42,14 +43,14 @@ def causes(history: Sequence[Measured], platform: Platform, id: str) -> tuple[st
 def span(
     history: Sequence[Measured], platform: Platform, ids: Sequence[str], symptom: Symptom
 ) -> Span | None:
-    """From the longest series with this build, if any has it. A series has one setup."""
+    """Searches the series that have this build, or else all; each has one configuration."""
     series: dict[tuple[object, ...], list[tuple[Run, Record]]] = {}
     for id in dict.fromkeys(ids):
         for measured in history:
             run, records = measured.run, _stock(measured, id)
-            if records and (line := kind_of(run.build, run.depth)) is not BuildKind.LOCAL:
-                record = next((each for each in records if each.failed), records[0])
-                key = id, run.machine, run.host, run.setup.label, line
+            if records and (kind := kind_of(run.build, run.depth)) is not BuildKind.LOCAL:
+                record = max(records, key=severity)
+                key = id, run.machine, run.host, run.setup.label, kind
                 series.setdefault(key, []).append((run, record))
     own = [each for each in series.values() if any(_is_build(run, platform) for run, _ in each)]
     longest = sorted(own or series.values(), key=len, reverse=True)
@@ -62,22 +63,31 @@ def _span(series: list[tuple[Run, Record]], platform: Platform, symptom: Symptom
     place = own.order if own else _place(platform, series[0][0])
     if place is None:
         return None
-    earlier = [item for item in reversed(series) if item[0].order <= place]
-    bad = list(takewhile(lambda item: symptom.shown_by(item[1]), earlier))
-    if own and not bad:
+
+    def is_bad(record: Record) -> bool | None:
+        return False if record.status is Status.OK else symptom.shown_by(record) or None
+
+    seen: list[tuple[tuple[Run, Record] | None, bool | None]] = [
+        (item, is_bad(item[1])) for item in series
+    ]
+    end = sum(run.order <= place for run, _ in series)
+    earlier, later = seen[:end] if own else [*seen[:end], (None, True)], seen[end:]
+    if not earlier[-1][1]:
         return None  # it passed here then, so its passing elsewhere says nothing
-    good = (run for run, record in series if run.order > place and record.status is Status.OK)
-    before = earlier[len(bad)] if len(bad) < len(earlier) else None
-    first_bad = bad[-1][0] if bad else None
+    spell = spells([*earlier, *later])[len(spells(earlier)) - 1]
+    before = spell.before
+    first_bad, first_good = (
+        item[0] if item else None for item in (spell.first_bad, spell.first_good)
+    )
     also = (
         differences(before[0], first_bad or replace(before[0], platform=platform)) if before else ()
     )
-    found = Span(series[0][1].id, first_bad, before, next(good, None), also)
+    found = Span(series[0][1].id, first_bad, before, first_good, also)
     return found if found.first_bad or found.before or found.next_good else None
 
 
 def _place(platform: Platform, other: Run) -> Order | None:
-    """Of a build that is not recorded, if its version alone puts it on the same line."""
+    """The place of a build that is not recorded, if its version puts it in the same series."""
     name = platform.version.partition("+")[0]
     from_source = platform.commit and platform.commit[:7] in platform.version
     if from_source or kind_of(name) is not kind_of(other.build, other.depth):

@@ -11,11 +11,11 @@ from gemmwatch.builds.interpreters import Target
 from gemmwatch.checks.transcript import Transcript, Wanted
 from gemmwatch.commands.explain.diagnosis import FEW_CALLS, Diagnosis
 from gemmwatch.commands.explain.script import SIGNAL, WRONG, Loop, Plan, write
-from gemmwatch.commands.explain.symptom import Symptom, cause_of
 from gemmwatch.commands.explain.trials import Steps, TrialRunner
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.records.record import CallPattern, Claim, Crash, Fault, Kind, Platform, Scale
+from gemmwatch.records.symptom import Symptom, cause_of
 from gemmwatch.runner.worker import WorkerDied
 from gemmwatch.words import Word
 

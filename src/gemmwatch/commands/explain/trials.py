@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from gemmwatch.checks.transcript import Wanted
-from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import format_id
 from gemmwatch.records.record import Record, Status
+from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.session import Session
 from gemmwatch.runner.worker import WorkerDied
 from gemmwatch.suite.jobs import Job

@@ -10,11 +10,11 @@ from gemmwatch.commands.explain.factors import EMPTY, RANK, Empty
 from gemmwatch.commands.explain.history import Span
 from gemmwatch.commands.explain.reproducing import Ending, Reproduction
 from gemmwatch.commands.explain.sizes import SizeRule
-from gemmwatch.commands.explain.symptom import Symptom
 from gemmwatch.journal.storage import Run
 from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.output.wording import confounded, count
 from gemmwatch.records.record import Claim, Crash, Kind, Record, Status
+from gemmwatch.records.symptom import Symptom
 
 _LISTED = 8
 _AN_EMPTY_GROUP = "an empty group"

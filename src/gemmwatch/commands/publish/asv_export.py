@@ -16,11 +16,12 @@ from asv.benchmarks import Benchmarks
 from asv.machine import Machine
 from asv_runner.statistics import quantile_ci  # type: ignore[import-untyped]
 
-from gemmwatch.history.series import is_finished, weight
+from gemmwatch.history.series import is_finished
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.metrics import METRICS, TIME, VERDICT, Metric
 from gemmwatch.records.record import Record, Role, Status, Timing
+from gemmwatch.records.severity import weight
 from gemmwatch.records.versions import kind_of
 
 Values = dict[str, dict[str, float | Timing | None]]

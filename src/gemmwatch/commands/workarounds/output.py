@@ -8,7 +8,7 @@ from gemmwatch.commands.workarounds.evaluation import Cost, Evaluation
 from gemmwatch.output import wording
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.record import Platform
-from gemmwatch.records.severity import symptom
+from gemmwatch.records.severity import describe
 from gemmwatch.runner.outcome import UNREACHED
 from gemmwatch.suite.workaround_results import Trial, WorkaroundVerdict
 from gemmwatch.words import duration
@@ -26,7 +26,7 @@ def as_text(platform: Platform, evaluations: Sequence[Evaluation]) -> str:
 
 def as_json(platform: Platform, evaluations: Sequence[Evaluation]) -> dict[str, Any]:
     def entry(trial: Trial) -> dict[str, Any]:
-        states = {"without": symptom(trial.stock), "with": symptom(trial.patched)}
+        states = {"without": describe(trial.stock), "with": describe(trial.patched)}
         return {"id": trial.stock.id, **states, "errors": trial.errors}
 
     def cost(each: Cost) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _details(evaluation: Evaluation) -> list[str]:
         if trials:
             first = trials[0]
             lines.append(f"{verb} {len(trials):,} of {tried}, such as {wording.label(first.stock)}")
-            lines.append(f"  without it {symptom(first.stock)}; with it {symptom(first.patched)}")
+            lines.append(f"  without it {describe(first.stock)}; with it {describe(first.patched)}")
     if result.broken:
         broken = result.broken[0].patched
         lines += [f"  {line}" for line in wording.failure_lines(broken, 0)[:1] or [broken.reason]]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gemmwatch.history.spells import spells
 from gemmwatch.journal.storage import Measured
 from gemmwatch.records.record import Status
 from gemmwatch.records.versions import Order
@@ -13,7 +14,7 @@ from gemmwatch.suite.workaround_results import WorkaroundResult, is_meant, judge
 @dataclass(frozen=True)
 class Retirement:
     last_bad: str
-    """Empty if only a report tells of it."""
+    """The last recorded build that had the fault; empty if only a report tells of it."""
     first_good: str
     """The first recorded build after it on which the same cases are right, or the present one."""
 
@@ -29,7 +30,8 @@ def retirement(
     """`history` is that of one machine and library. `present` is the place of `build` in it."""
     right = {trial.stock.id for trial in now.tried if trial.stock.status is Status.OK}
     earlier = [m for m in history if m.run.order[0] == present[0] and m.run.order < present]
-    found, failing = None, set[str]()
+    seen: list[tuple[str, bool]] = []
+    failing: set[str] = set()
     for measured in sorted(earlier, key=lambda measured: measured.run.order):
         records = measured.records.values()
         stock = [record for record in records if not record.workaround]
@@ -37,8 +39,11 @@ def retirement(
         failed = {r.id for r in stock if r.failed and (r.id in now.asked or is_meant(r, reports))}
         passed = {r.id for r in stock if r.status is Status.OK}
         if bad := (failed | cured) & right:
-            found, failing = Retirement(measured.run.build, build), (failing - passed) | bad
+            failing = (failing - passed) | bad
+            seen.append((measured.run.build, True))
         # A build has a set of records for each host and configuration, and a failure in one counts.
-        elif found and failing and failing <= passed and measured.run.build != found.last_bad:
-            found, failing = Retirement(found.last_bad, measured.run.build), set()
-    return found
+        elif failing and failing <= passed and measured.run.build != seen[-1][0]:
+            failing = set()
+            seen.append((measured.run.build, False))
+    found = spells(seen)
+    return Retirement(found[-1].last_bad, found[-1].first_good or build) if found else None

@@ -86,7 +86,7 @@ def _compare(id: str, pair: tuple[Record | None, Record | None]) -> CaseDrift:
     same_inputs = len(prints) == 2 and prints["A"].inputs == prints["B"].inputs
     outputs = _differences(id, prints) if same_inputs else {}
     # Each side was judged against the exact result, so a failure needs nothing of the other.
-    for status, verdict in ((Status.WRONG, Agreement.BEYOND), (Status.CRASHED, Agreement.CRASHED)):
+    for status, verdict in ((Status.CRASHED, Agreement.CRASHED), (Status.WRONG, Agreement.BEYOND)):
         if failed := having(status):
             return CaseDrift(id, verdict, failed, outputs)
     if lacking := having(Status.UNSUPPORTED):

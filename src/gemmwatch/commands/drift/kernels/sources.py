@@ -10,6 +10,7 @@ from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.journal.storage import Entry, Journal, Run, by_point
 from gemmwatch.records.record import Platform, Record
+from gemmwatch.records.severity import severity
 from gemmwatch.typed import convert
 from gemmwatch.words import printable
 
@@ -132,7 +133,7 @@ def _read_file(path: Path, warn: Callable[[str], None]) -> BuildRecords:
 
 def _side(source: str, platform: Platform, records: Iterable[Record]) -> BuildRecords:
     """The stock kernels, unless all ran under a workaround. A failure outranks a case's passes."""
-    ordered = sorted(records, key=lambda record: record.failed)
+    ordered = sorted(records, key=severity)
     workaround = min((record.workaround for record in ordered), default="")
     kept = {record.id: record for record in ordered if record.workaround == workaround}
     if not any(record.fingerprint or record.failed for record in kept.values()):

@@ -18,7 +18,7 @@ from gemmwatch.history.overview import RECENT, main_summaries, ordered
 from gemmwatch.history.verdicts import of_op
 from gemmwatch.output import history as words
 from gemmwatch.output.wording import confounded, count, times, trade
-from gemmwatch.suite import workaround_results
+from gemmwatch.suite.workaround_results import WorkaroundVerdict, reports_of
 
 _STRIP = 16  # builds in a cell
 _LISTED = 60  # changes in a section, and problems; a series' own page has every change
@@ -94,7 +94,7 @@ def known(histories: Sequence[SeriesHistory], index: FindingIndex) -> dict[str, 
         "workarounds": [
             {
                 "name": name,
-                "reports": [report.name for report in workaround_results.reports_of(name, reports)],
+                "reports": [report.name for report in reports_of(name, reports)],
                 "cells": [_workaround(standings.get(name)) for standings in cures],
             }
             for name in sorted(names)
@@ -117,12 +117,12 @@ def _exposure(standing: ReportStanding) -> dict[str, str]:
 def _workaround(standing: WorkaroundStanding | None) -> dict[str, str]:
     if not standing:
         return {
-            "state": workaround_results.WorkaroundVerdict.UNTESTED,
-            "text": workaround_results.WorkaroundVerdict.UNTESTED,
+            "state": WorkaroundVerdict.UNTESTED,
+            "text": WorkaroundVerdict.UNTESTED,
         }
     result, verdict = standing.result, standing.result.verdict
     text, notes = str(verdict), [f"on {standing.snapshot.build}"]
-    if verdict is workaround_results.WorkaroundVerdict.NOT_NEEDED and standing.ever_needed:
+    if verdict is WorkaroundVerdict.NOT_NEEDED and standing.since:
         text, notes = f"not needed since {standing.since.build}", []
     ratios = [
         trial.patched.timing.median / trial.stock.timing.median

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gemmwatch.history.changes import Change, Direction, newest_first
+from gemmwatch.history.changes import Change, newest_first
 from gemmwatch.history.finding_keys import FindingIndex, FindingKey, smallest_first
 from gemmwatch.history.flips import verdict_changes
 from gemmwatch.history.overview import Summary, ordered, summarise
@@ -12,6 +12,7 @@ from gemmwatch.history.series import Series, Snapshot, differences
 from gemmwatch.history.steps import Fit, speed_changes
 from gemmwatch.history.verdicts import Strips, Verdict, of_op, strips_of
 from gemmwatch.output.history import change_text
+from gemmwatch.records.severity import Direction
 
 CODES = {verdict: code for code, verdict in enumerate(Verdict)}
 

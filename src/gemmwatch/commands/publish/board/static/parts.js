@@ -109,7 +109,7 @@ function command(text) {
   return el("div.command", code, el("button", { click: copy, "aria-label": "Copy the command" }, "Copy"));
 }
 
-const DIRECTION_SIGNS = { broken: "✕", lost: "–", intermittent: "?", slower: "▲", fixed: "✓", faster: "▼", changed: "→" };
+const DIRECTION_SIGNS = { broken: "✕", added: "✕", removed: "–", intermittent: "?", slower: "▲", fixed: "✓", faster: "▼", changed: "→" };
 
 function changeLabel(change) {
   const kind = change.sure ? change.direction : "changed";

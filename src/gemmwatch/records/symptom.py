@@ -1,4 +1,4 @@
-"""The one failure that is being explained, as against any other."""
+"""What makes two failures the same one: in a finding, in a retry and in `explain`."""
 
 import re
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ class Symptom:
 
     @classmethod
     def of(cls, record: Record) -> "Symptom":
-        """Of a failed record; wrong structure comes first there."""
-        if record.crash:
+        """The gravest failure of a failed record, whose faults list wrong structure first."""
+        if record.status is Status.CRASHED:
             return cls(crash=record.crash, cause=cause_of(record.crash, record.reason))
         return cls(record.faults[0].output, record.faults[0].kind)
 
@@ -28,8 +28,8 @@ class Symptom:
         return next(same, None)
 
     def shown_by(self, record: Record) -> bool:
-        if self.crash:
-            return bool(record.crash) and Symptom.of(record) == self
+        if record.status is Status.CRASHED:
+            return Symptom.of(record) == self
         return self.fault_in(record) is not None
 
     def judge(self, record: Record) -> bool | None:
@@ -45,10 +45,10 @@ class Symptom:
         return (same_output or record.status is Status.CRASHED) and not self.shown_by(record)
 
 
-def cause_of(crash: Crash, reason: str) -> str:
-    """Without the sizes that a message names."""
+def cause_of(crash: Crash | None, reason: str) -> str:
+    """A crash's reason without what varies by case or by chance, such as the sizes it names."""
     if crash is Crash.HUNG:
         return crash
-    if re.match(r"killed by SIG(SEGV|BUS|ABRT)", reason):
+    if crash is Crash.DIED and re.search(r"SIG(SEGV|BUS|ABRT)", reason):
         return _MEMORY
     return re.sub(r"\d+(?:(?:, ?|x)\d+)*,?", "N", reason)
