@@ -55,11 +55,11 @@ def run(
         try:
             outcome = recorder.record(each)
             terminal.show(outcome, ["--host", host, "--build", each.spec, *suite.options])
-            renamed = f" as {each.name}" * (each.spec != each.name)
+            renamed = f" as {each.name}" if each.spec != each.name else ""
             print(f"Recorded in {journal.folder}{renamed}\n", flush=True)
             code = max(code, outcome.exit_code(fail_on is options.FailOn.NEW))
         except CannotRun as error:  # one bad build must not end a back-fill
             unnamed = len(chosen) > 1 and each.name not in str(error)
-            progress.say(f"gemmwatch: {f'{each.name}: ' * unnamed}{error}")
+            progress.say(f"gemmwatch: {each.name}: {error}" if unnamed else f"gemmwatch: {error}")
             code = 2
     raise typer.Exit(code)

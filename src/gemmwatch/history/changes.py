@@ -16,7 +16,7 @@ class Move:
     was: str
     now: str
     ratio: float = 1
-    """Of its times, the later over the earlier."""
+    """The later time over the earlier."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Change:
     direction: Direction
     """A case that is added is a change only if it fails."""
     finding: FindingKey
-    """That of a change in speed has only its op."""
+    """For a change in speed, only its op is set."""
     before: Snapshot
     after: Snapshot
     confounders: tuple[str, ...]
@@ -32,11 +32,11 @@ class Change:
     sure: bool = True
     """False for a step in time that too few builds have shown, or that a busy machine explains."""
     moves: tuple[Move, ...] = ()
-    """The best example first."""
+    """The cases that changed, with the best example first."""
     unresolved: int = 0
-    """Of a fix, the finding's cases that still fail or were not measured again."""
+    """After a fix, how many of the finding's cases still fail or were not measured again."""
     rare: bool = False
-    """Of a break, whether each failure might have been a pass."""
+    """After a break, whether each failure might have been a pass."""
 
     @property
     def of_speed(self) -> bool:
@@ -75,7 +75,7 @@ _UNDOES = {
 
 
 def standing(changes: Sequence[Change]) -> list[Change]:
-    """Without the cases in which a later change has undone them."""
+    """The changes, less the cases in which a later change has undone them."""
     undone: set[tuple[str, Direction]] = set()
     kept = []
     for change in newest_first(changes):

@@ -33,7 +33,7 @@ class FindingIndex:
         self._by_snapshot: dict[Snapshot, dict[str, tuple[FindingKey, ...]]] = {}
 
     def of(self, snapshot: Snapshot) -> dict[str, tuple[FindingKey, ...]]:
-        """By the id of each case that failed on the stock kernels."""
+        """The findings of each case that failed on the stock kernels, by its id."""
         if snapshot not in self._by_snapshot:
             self._by_snapshot[snapshot] = self._fold(snapshot)
         return self._by_snapshot[snapshot]

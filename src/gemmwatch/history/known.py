@@ -1,4 +1,4 @@
-"""Where each known report and each workaround stands on a series."""
+"""Where each known report and each workaround stands in a series."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class ReportStanding:
 def report_standings(
     series: Series, index: FindingIndex, changes: Sequence[Change]
 ) -> dict[str, ReportStanding]:
-    """By the report's name."""
+    """Where each report stands, by its name."""
     shown: dict[str, dict[Snapshot, str]] = {}
     for snapshot in series.snapshots:
         for id, named in index.of(snapshot).items():
@@ -115,7 +115,7 @@ class WorkaroundStanding:
 def workaround_standings(
     series: Series, reports: Sequence[Report]
 ) -> dict[str, WorkaroundStanding]:
-    """By the workaround's name, for those that were tried."""
+    """Where each workaround that was tried stands, by its name."""
     trials: dict[str, dict[Snapshot, list[Trial]]] = {}
     for snapshot in series.snapshots:
         for (id, name), patched in snapshot.records.items():

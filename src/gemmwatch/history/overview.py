@@ -17,7 +17,7 @@ from gemmwatch.records.versions import BuildKind
 
 RECENT = 7
 """A change is news for this many builds."""
-_CONTEXT = 30  # the full builds that are read to history_of news from noise
+_CONTEXT = 30  # the full builds, a month of nightlies, that are read to tell news from noise
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class OpSummary:
     op: str
     verdict: Verdict
     cases: int
-    """Those that could run."""
+    """The number of cases that could run."""
     failed: Counter[Verdict]
     emulated: bool
     whole: bool
@@ -76,9 +76,9 @@ def summarise(series: Series, index: FindingIndex) -> Summary:
 
 
 def _is_news(change: Change) -> bool:
-    """A doubtful slowdown is worth a comparison; a doubtful gain can wait."""
-    doubtful_gain = change.direction is Direction.FASTER and not change.sure
-    return change.direction is not Direction.CHANGED and not doubtful_gain
+    """An unsure slowdown is worth a comparison, but an unsure gain can wait."""
+    unsure_gain = change.direction is Direction.FASTER and not change.sure
+    return change.direction is not Direction.CHANGED and not unsure_gain
 
 
 def ordered(ops: set[str]) -> list[str]:
@@ -86,7 +86,7 @@ def ordered(ops: set[str]) -> list[str]:
 
 
 def main_summaries(summaries: Sequence[Summary]) -> list[Summary]:
-    """Without what a bisection or a trial of one's own build left beside a host's main line."""
+    """Drops the series that a bisection or a local build left beside a host's main one."""
 
     def is_main(summary: Summary) -> bool:
         swept = summary.newest.whole and summary.series.kind is not BuildKind.LOCAL

@@ -1,4 +1,4 @@
-"""The journal as series: what one machine measured on one line of a host's builds."""
+"""The journal as series: what one machine measured on one kind of a host's builds."""
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
@@ -16,7 +16,7 @@ from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of
 Variant = tuple[str, str]
 """A case's id and a workaround's name, which is empty for the stock kernel."""
 
-_PATIENCE = {
+_STOPPED_AFTER = {
     BuildKind.NIGHTLY: timedelta(days=3),
     BuildKind.COMMIT: timedelta(days=3),
     BuildKind.RELEASE: timedelta(days=120),  # a run records nothing until there is a new release
@@ -54,7 +54,7 @@ class Contents:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """One build on a series. Its files are read when its records are first asked for."""
+    """One build of a series. Its files are read when its records are first asked for."""
 
     place: int
     entries: tuple[Entry, ...]
@@ -63,7 +63,7 @@ class Snapshot:
 
     @cached_property
     def run(self) -> Run:
-        """The one that measured most."""
+        """The run that measured the most on this build."""
         return max(reversed(self.entries), key=lambda entry: entry.size).run
 
     @property
@@ -111,11 +111,11 @@ class Snapshot:
     @cached_property
     def _contents(self) -> Contents:
         """A later configuration replaces the cases that it measured, and each op that it swept."""
-        setups: dict[str, list[Entry]] = {}
+        by_label: dict[str, list[Entry]] = {}
         for entry in self.entries:
             label = entry.run.setup.label
-            setups[label] = [*setups.pop(label, ()), entry]
-        found, *later = map(_under_one_setup, setups.values())
+            by_label[label] = [*by_label.pop(label, ()), entry]
+        found, *later = map(_under_one_configuration, by_label.values())
         for new in later:
             kept = {
                 variant: old for variant, old in found.records.items() if old.op not in new.whole
@@ -126,7 +126,7 @@ class Snapshot:
         return found
 
 
-def _under_one_setup(entries: list[Entry]) -> Contents:
+def _under_one_configuration(entries: list[Entry]) -> Contents:
     latest: dict[Key, tuple[Record, Run]] = {}
     last_sweeps: dict[str, set[str]] = {}
     for entry in entries:
@@ -174,29 +174,29 @@ class Series:
 
     @property
     def overdue(self) -> datetime | None:
-        """From when it counts as having stopped."""
-        return self.reported + _PATIENCE[self.kind] if self.kind in _PATIENCE else None
+        """The time after which the series counts as having stopped reporting."""
+        return self.reported + _STOPPED_AFTER[self.kind] if self.kind in _STOPPED_AFTER else None
 
 
 def series_of(entries: Iterable[Entry]) -> list[Series]:
-    """From entries in the order of their start. It reads no records."""
+    """The entries must be in the order of their start. No records are read."""
     grouped: dict[tuple[str, str, str, BuildKind], dict[str, list[Entry]]] = defaultdict(dict)
     anywhere: dict[tuple[str, str, BuildKind], dict[str, Order]] = defaultdict(dict)
     for entry in entries:
         run = entry.run
-        kind = run.host, run.platform.package, kind_of(run.build, run.depth)
-        grouped[(run.machine, *kind)].setdefault(run.build, []).append(entry)
-        anywhere[kind].setdefault(run.build, run.order)
+        source = run.host, run.platform.package, kind_of(run.build, run.depth)
+        grouped[(run.machine, *source)].setdefault(run.build, []).append(entry)
+        anywhere[source].setdefault(run.build, run.order)
 
     all_series = []
-    for (machine, host, package, line), builds in sorted(grouped.items()):
+    for (machine, host, package, kind), builds in sorted(grouped.items()):
         ordered = sorted(builds.values(), key=lambda entries: entries[0].run.order)
         runs = [entries[0].run for entries in ordered]
-        known = [] if line is BuildKind.LOCAL else sorted(anywhere[host, package, line].values())
+        known = [] if kind is BuildKind.LOCAL else sorted(anywhere[host, package, kind].values())
         gaps = [0, *(_missed(*pair, known) for pair in pairwise(runs))]
         snapshots = (Snapshot(at, tuple(each), gaps[at]) for at, each in enumerate(ordered))
         behind = len(known) - bisect_right(known, runs[-1].order)
-        all_series.append(Series(machine, host, package, line, tuple(snapshots), behind))
+        all_series.append(Series(machine, host, package, kind, tuple(snapshots), behind))
     return all_series
 
 

@@ -37,7 +37,7 @@ Fit = Callable[[Sequence[Timed]], list[int]]
 
 
 def detect(points: Sequence[Timed]) -> list[int]:
-    """Unweighted: a run's interval says little about how far the next day's will lie."""
+    """The times are not weighted, as a run's interval says little about the next day's time."""
     times = [point.timing.median for point in points]
     if max(times) < THRESHOLD * min(times):
         return []
@@ -45,7 +45,7 @@ def detect(points: Sequence[Timed]) -> list[int]:
 
 
 def timed_points(snapshots: Sequence[Snapshot]) -> dict[str, list[Timed]]:
-    """By id, the stock kernels' right results."""
+    """The times of the stock kernels' right results, by case id."""
     found = defaultdict(list)
     for snapshot in snapshots:
         for record in snapshot.records.values():
@@ -65,7 +65,7 @@ def speed_changes(snapshots: Sequence[Snapshot], fit: Fit = detect) -> list[Chan
 
 
 def _kind(point: Timed) -> tuple[str, bool]:
-    """Times are compared only within one of these."""
+    """Times are compared only under one configuration, and never emulated against native."""
     return point.snapshot.origin((point.record.id, "")).setup.label, point.record.emulated
 
 
@@ -96,7 +96,7 @@ def is_noisy(points: list[Timed]) -> bool:
 
 
 def _joined(levels: list[list[Timed]]) -> list[list[Timed]]:
-    """With neighbours that cannot be told apart made one."""
+    """Joins neighbouring levels that cannot be told apart."""
     kept = levels[:1]
     for level in levels[1:]:
         while kept and not _differ(kept[-1], level):
@@ -125,7 +125,7 @@ def _time(level: list[Timed]) -> float:
 
 
 def _scatter(level: list[Timed]) -> float:
-    """Relative: between its builds or within them, whichever is more."""
+    """The relative scatter between its builds or within them, whichever is greater."""
     middle = _time(level)
     between = fmean(abs(math.log(point.timing.median / middle)) for point in level)
     return max(between, _width(level) / 2)

@@ -11,7 +11,7 @@ from gemmwatch.history.overview import OpSummary, Summary
 from gemmwatch.history.series import Series
 from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.journal.storage import Run
-from gemmwatch.output.wording import confounded, count
+from gemmwatch.output.wording import confounded, count, tagged
 from gemmwatch.records.severity import Direction
 from gemmwatch.records.versions import BuildKind, kind_of
 
@@ -41,25 +41,24 @@ _SECTIONS = {
     Direction.FIXED: "Newly fixed",
     Direction.FASTER: "Newly faster",
 }
-_DOUBTFUL = "Perhaps slower"
+_UNSURE = "Perhaps slower"
 _LABELS = {Direction.ADDED: "arrived broken", Direction.REMOVED: "lost"}
 
 
 def sections(summaries: Iterable[Summary]) -> dict[str, list[tuple[Series, Change]]]:
-    """All series' news under its headings, the latest builds first."""
+    """The news of every series under its headings, with the latest builds first."""
     found: dict[str, list[tuple[Series, Change]]] = {
-        heading: [] for heading in (*_SECTIONS.values(), _DOUBTFUL)
+        heading: [] for heading in (*_SECTIONS.values(), _UNSURE)
     }
     news = [(summary.series, change) for summary in summaries for change in summary.news]
     for series, change in sorted(news, key=lambda item: item[1].after.date, reverse=True):
-        found[_SECTIONS[change.direction] if change.sure else _DOUBTFUL].append((series, change))
+        found[_SECTIONS[change.direction] if change.sure else _UNSURE].append((series, change))
     return found
 
 
 def series_name(series: Series) -> str:
-    return f"{series.machine} · {series.host}" + f" · {series.kind}" * (
-        series.kind is not BuildKind.RELEASE
-    )
+    name = f"{series.machine} · {series.host}"
+    return name if series.kind is BuildKind.RELEASE else f"{name} · {series.kind}"
 
 
 def silence(series: Series) -> str:
@@ -74,7 +73,7 @@ def lag(series: Series) -> str:
 class CellText:
     verdict: Verdict
     findings: str
-    """How many are new and how many known."""
+    """How many findings are new, and how many are known."""
     new: bool
     cases: str
     emulated: bool
@@ -88,8 +87,8 @@ def cell_text(cell: OpSummary) -> CellText:
     new = sum(not finding.report for finding in cell.findings)
     kinds = {"new": new, "known": len(cell.findings) - new}
     findings = " and ".join(f"{number} {kind}" for kind, number in kinds.items() if number)
-    findings += (" finding" + "s" * (len(cell.findings) > 1)) * bool(findings)
-    cases = count(cell.cases, "case") if cell.cases else ""
+    if findings:
+        findings += " findings" if len(cell.findings) > 1 else " finding"
     notes = []
     if not cell.whole and cell.last_whole:
         earlier = VERDICTS[of_op(cell.last_whole, cell.op)][1].lower()
@@ -99,9 +98,9 @@ def cell_text(cell: OpSummary) -> CellText:
     if cell.unchecked:
         notes.append(f"{count(len(cell.unchecked), 'earlier finding')} not rechecked")
     failed = ", ".join(f"{cell.failed[each]:,} {each}" for each in Verdict if cell.failed[each])
-    failed += " of " * bool(failed)
+    cases = " of ".join(filter(None, (failed, count(cell.cases, "case")))) if cell.cases else ""
     return CellText(
-        cell.verdict, findings, bool(new), failed + cases, cell.emulated, (*notes,), *_trend(cell)
+        cell.verdict, findings, bool(new), cases, cell.emulated, (*notes,), *_trend(cell)
     )
 
 
@@ -135,12 +134,13 @@ def _factors(ratios: Iterable[float]) -> str:
 class ChangeText:
     direction: Direction
     label: str
+    """The direction as the reader sees it, such as `partly fixed`."""
     op: str
     title: str
     report: str
     span: str
     example: str
-    """A case's id."""
+    """The id of the case that shows it best."""
     cases: str
     detail: str
     caveats: tuple[str, ...]
@@ -157,12 +157,11 @@ def change_text(change: Change) -> ChangeText:
         title = f"{_factors(move.ratio for move in change.moves)} {direction}"
     ends = dict.fromkeys((change.before.build, change.after.build))
     shown = change.after.stock(first.id)  # an episode may end on a build without this case
-    emulated = " [emulated]" * bool(shown and shown.emulated)
     blamed = not (chance or change.confounders)
     return ChangeText(
         direction=direction,
         label="partly fixed" if change.unresolved else _LABELS.get(direction, str(direction)),
-        op=change.finding.op + emulated,
+        op=tagged(change.finding.op, bool(shown and shown.emulated)),
         title=title,
         report=change.finding.report,
         span=(" … " if chance else " → ").join(ends),
@@ -187,15 +186,12 @@ def _caveats(change: Change) -> Iterable[str]:
 
 
 def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
-    """The next step: one that settles a doubt, or else one that narrows the change down."""
-    line, id = kind_of(after.build, after.depth), change.moves[0].id
-    if line is BuildKind.LOCAL:
+    """The next step: a command that confirms an unsure change, or else one that narrows it down."""
+    kind, id = kind_of(after.build, after.depth), change.moves[0].id
+    if kind is BuildKind.LOCAL:
         return
-    builds = [("git:" if line is BuildKind.COMMIT else "") + run.build for run in (before, after)]
+    builds = [("git:" if kind is BuildKind.COMMIT else "") + run.build for run in (before, after)]
     host = ["--host", after.host]
-    recorded = host + ["--machine", after.machine] * (
-        after.machine != machine_name(after.platform.device)
-    )
     if change.direction is Direction.INTERMITTENT:
         yield shlex.join(["gemmwatch", "check", id, *host, "--build", builds[1]])
         return
@@ -204,14 +200,13 @@ def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
         return
     # Between neighbours, the first command confirms the change and the second finds its commit.
     adjacent = change.after.place - change.before.place == 1 and not change.after.gap
-    options = [id, *recorded, *["--speed"] * change.of_speed]
+    options = [id, *host]
+    if after.machine != machine_name(after.platform.device):
+        options += ["--machine", after.machine]
+    if change.of_speed:
+        options.append("--speed")
     yield shlex.join(["gemmwatch", "bisect", *builds, *options])
-    if (
-        adjacent
-        and line is not BuildKind.COMMIT
-        and after.repository
-        and before.commit
-        and after.commit
-    ):
+    from_source = after.repository and before.commit and after.commit
+    if adjacent and from_source and kind is not BuildKind.COMMIT:
         commits = (f"git:{run.commit}" for run in (before, after))
         yield shlex.join(["gemmwatch", "bisect", *commits, *options])

@@ -12,7 +12,7 @@ def plain(text: str) -> str:
 
 def code(text: str) -> str:
     fence = _fence(text, 1)
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return f"{fence}{padding}{printable(text)}{padding}{fence}"
 
 
@@ -26,6 +26,6 @@ def _fence(text: str, least: int) -> str:
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Its cells are Markdown already."""
+    """The cells must be Markdown already."""
     lines = [heading, ["---"] * len(heading), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

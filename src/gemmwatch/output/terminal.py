@@ -52,37 +52,33 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
 
 def _timings(records: list[Record]) -> list[Text]:
     rows = [["time", "95% CI", "TFLOP/s", "GB/s", "error", "case"]]
+    styles = ["bold"]
     for record in records:
-        label = wording.label(record) + f" with {record.workaround}" * bool(record.workaround)
+        label = " with ".join(filter(None, (wording.label(record), record.workaround)))
         error = f"{max(record.errors.values()):.3g}" if record.errors else ""
         if timing := record.timing:
             spread = (timing.high - timing.low) / 2 / timing.median
             speed = [f"±{spread:.1%}", f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
             rows.append([duration(timing.median), *speed, error, label])
+            styles.append("")
         elif record.failed and not is_infra_failure(record):
             rows.append([record.status.upper(), "", "", "", error, label])
-    styles = ["bold", *("red" if row[0].isupper() else "" for row in rows[1:])]
+            styles.append("red")
     return [Text(line, style) for line, style in zip(aligned(rows, left=[5]), styles, strict=True)]
 
 
 def _lost(outcome: Outcome) -> list[Text]:
-    """Folded by op and reason."""
+    """The lost cases, folded by op and reason."""
     groups: dict[tuple[str, str], list[Record]] = defaultdict(list)
     for record in outcome.records:
         if record.id in outcome.lost:
             groups[record.op, record.reason].append(record)
-    return [
-        line
-        for (_, reason), members in groups.items()
-        for first in [min(members, key=size)]
-        for line in _block(
-            "LOST",
-            "bold red",
-            members,
-            f"ran on {outcome.lost[first.id]}, but now: {reason}",
-            first,
-        )
-    ]
+    lines = []
+    for members in groups.values():
+        first = min(members, key=size)
+        text = f"ran on {outcome.lost[first.id]}, but now: {first.reason}"
+        lines += _block("LOST", "bold red", members, text, first)
+    return lines
 
 
 def _interferences(records: Sequence[Record]) -> list[Text]:
@@ -101,13 +97,13 @@ def _interferences(records: Sequence[Record]) -> list[Text]:
 
 
 def _block(word: str, style: str, members: Sized, text: str, first: Record) -> list[Text]:
-    more = f", and {wording.count(len(members) - 1, 'more case')}" if len(members) > 1 else ""
-    heading = Text.assemble((word.ljust(len(_INDENT)), style), first.id, more)
+    cases = wording.and_more(first.id, len(members), ", and ")
+    heading = Text.assemble((word.ljust(len(_INDENT)), style), cases)
     return [heading, Text(_INDENT + text), Text()]
 
 
 def _cliffs(records: Sequence[Record]) -> list[Text]:
-    """Folded by op, dtype and the form that is faster, with the steepest of each."""
+    """The steepest cliff of each op, dtype and faster form."""
     groups: dict[tuple[str, str, str], list[tuple[Cliff, Record]]] = defaultdict(list)
     for record in records:
         if cliff := record.cliff:
@@ -154,7 +150,7 @@ def _ops(records: Sequence[Record]) -> list[Text]:
     for record in records:
         tallies.setdefault(record.op, Counter())[record.status] += 1
     rows = [["", *Status]] + [
-        [op + " [emulated]" * (op in emulated), *(f"{tally[status]:,}" for status in Status)]
+        [wording.tagged(op, op in emulated), *(f"{tally[status]:,}" for status in Status)]
         for op, tally in tallies.items()
     ]
     lines = [Text(line) for line in aligned(rows, left=[0])] if len(records) > _LISTED_CASES else []
@@ -166,7 +162,7 @@ def _ops(records: Sequence[Record]) -> list[Text]:
 
 
 def _facts(records: Sequence[Record]) -> list[Text]:
-    """Bits that vary within the bound."""
+    """In how many right cases the bits vary, from call to call or with the batch."""
     right = [record for record in records if record.status is Status.OK]
     lines = []
     for fact, answers in (
@@ -182,9 +178,18 @@ def _facts(records: Sequence[Record]) -> list[Text]:
 def _verdict(outcome: Outcome) -> Text:
     """The closing line: how much was judged, how much was not, and what that rests on."""
     records, findings = outcome.records, outcome.findings
-    counts = Counter(_counted_as(record, outcome) for record in records)
-    words = ("right", "wrong", "crashed", "lost", "unsupported", "not judged")
-    tally = ", ".join(f"{counts[word]:,} {word}" for word in words if counts[word]) or "no case"
+    unjudged = sum(map(is_infra_failure, records))
+    judged = (r for r in records if not is_infra_failure(r) and r.id not in outcome.lost)
+    statuses = Counter(record.status for record in judged)
+    counts = {
+        "right": statuses[Status.OK],
+        "wrong": statuses[Status.WRONG],
+        "crashed": statuses[Status.CRASHED],
+        "lost": sum(record.id in outcome.lost for record in records),
+        "unsupported": statuses[Status.UNSUPPORTED],
+        "not judged": unjudged,
+    }
+    tally = ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no case"
     calls = wording.count(sum(record.calls for record in records), "call")
     parts = [f"{tally} ({calls}, {outcome.seconds:.1f} s)"]
     recalled = outcome.reused and not outcome.spot_checked
@@ -205,16 +210,8 @@ def _verdict(outcome: Outcome) -> Text:
         head, style = f"{wording.count(len(findings), 'finding')} ({new} new)", "bold red"
     elif outcome.lost:
         head, style = "Cases were lost", "bold red"
-    elif counts["not judged"] or not counts["right"]:
-        head, style = "No verdict" if counts["not judged"] else "Nothing could run", "bold yellow"
+    elif unjudged or not statuses[Status.OK]:
+        head, style = "No verdict" if unjudged else "Nothing could run", "bold yellow"
     else:
         head, style = ("No finding then", "bold") if recalled else ("All right", "bold green")
     return Text(f"{head}: {'; '.join(parts)}", style)
-
-
-def _counted_as(record: Record, outcome: Outcome) -> str:
-    if is_infra_failure(record):
-        return "not judged"
-    if record.id in outcome.lost:
-        return "lost"
-    return "right" if record.status is Status.OK else str(record.status)

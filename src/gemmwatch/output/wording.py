@@ -12,7 +12,16 @@ _NAMED_CAUSES = 8
 
 
 def label(record: Record) -> str:
-    return f"{record.id} [emulated]" if record.emulated else record.id
+    return tagged(record.id, record.emulated)
+
+
+def tagged(name: str, emulated: bool) -> str:
+    return f"{name} [emulated]" if emulated else name
+
+
+def and_more(name: str, cases: int, joint: str) -> str:
+    """The first of some cases by name, and the number of the others."""
+    return f"{name}{joint}{count(cases - 1, 'more case')}" if cases > 1 else name
 
 
 def heading(platform: Platform) -> str:

@@ -28,13 +28,13 @@ class Failure:
     """One wrong output of a record, or the reason of its crash."""
 
     case: Case
-    symptom: Fault | str
+    shown: Fault | str
     forward_only: bool = False
     """Whether it is known to have shown in a process that had run no backward pass."""
 
     def fits(self, report: Report) -> bool:
         too_early = report.after_backward and self.forward_only
-        return not too_early and report.describes(self.case, self.symptom)
+        return not too_early and report.describes(self.case, self.shown)
 
 
 def fold(records: Sequence[Record], reports: Sequence[Report], platform: Platform) -> list[Finding]:

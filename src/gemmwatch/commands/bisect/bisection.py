@@ -21,7 +21,7 @@ class Transition:
     after: str
     direction: Direction
     cases: tuple[str, ...]
-    """The smallest first; `was` and `now` are of that one."""
+    """The smallest comes first, and `was` and `now` describe that one."""
     emulated: bool
     was: str
     now: str
@@ -77,7 +77,7 @@ class Bisection:
         known = [other for other, state in seen.items() if state is not None]
         low, high = max(p for p in known if p < place), min(p for p in known if p > place)
         names = [self.builds[each].name for each in (low, high, place)]
-        cases = f" for {count:,} cases" * (count > 1)
+        cases = f" for {count:,} cases" if count > 1 else ""
         self.pool.progress.say(
             f"{names[0]} .. {names[1]}, {high - low - 1} between: trying {names[2]}{cases}"
         )

@@ -39,11 +39,9 @@ def as_json(bisection: Bisection) -> dict[str, Any]:
 
 
 def _details(bisection: Bisection, change: Transition, speed: bool) -> list[str]:
-    case, others = change.cases[0], len(change.cases) - 1
+    case = change.cases[0]
     lines = [
-        case
-        + " [emulated]" * change.emulated
-        + f" and {wording.count(others, 'more case')}" * bool(others),
+        wording.and_more(wording.tagged(case, change.emulated), len(change.cases), " and "),
         f"{change.was} → {change.now}",
         change.evidence if change.sure else f"NOT SURE: {change.evidence}",
     ]
@@ -58,5 +56,6 @@ def _details(bisection: Bisection, change: Transition, speed: bool) -> list[str]
         ends = (f"git:{commit}" for commit in change.commits)
         command = ["gemmwatch", "bisect", *ends, case, "--host", bisection.pool.catalogue.host.name]
         command += ["--workaround", patch.spec] if (patch := bisection.pool.workaround) else []
-        lines.append(f"next: {shlex.join(command + ['--speed'] * speed)}")
+        command += ["--speed"] if speed else []
+        lines.append(f"next: {shlex.join(command)}")
     return lines

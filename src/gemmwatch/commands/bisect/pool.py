@@ -85,14 +85,14 @@ class BuildPool:
             thread.join()
 
     def run(self, build: Build) -> Run:
-        """Its platform and its upstream commit."""
+        """A run of the build, which names its platform and its upstream commit."""
         self.recorded(build)
         if build not in self._runs:
             self.session(build)
         return self._runs[build]
 
     def recorded(self, build: Build) -> dict[str, Record]:
-        """By id, from runs with this machine, configuration and patch.
+        """The records, by id, of earlier runs with this machine, configuration and patch.
 
         Until the build has been started, nothing shows that they still hold. They may guide a
         search, but no answer may rest on them.
@@ -115,7 +115,7 @@ class BuildPool:
         return (build, job.id) in self._live
 
     def measure(self, build: Build, jobs: Sequence[Job], live: bool = False) -> dict[str, Record]:
-        """By id. What the journal lacks is measured and added to it; with `live`, all is."""
+        """Measures and records what the journal lacks, or with `live` every job; keyed by id."""
 
         def unanswered() -> list[Job]:
             return [
@@ -125,12 +125,12 @@ class BuildPool:
             ]
 
         if unanswered():
-            session, missing = self.session(build), unanswered()  # starting it may void records
+            session, missing = self.session(build), unanswered()  # its start may discard records
             measure_all(session, missing, self.progress, lambda record: self.keep(build, record))
         return {job.id: self.recorded(build)[job.id] for job in jobs}
 
     def keep(self, build: Build, record: Record) -> None:
-        """For a build whose session is open."""
+        """Records a result. The build's session must be open."""
         self._open[build].append(record)
         self.recorded(build)[record.id] = record
         self._live.add((build, record.id))

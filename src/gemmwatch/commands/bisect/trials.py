@@ -12,10 +12,10 @@ from gemmwatch.stats.certainty import clean_trials
 from gemmwatch.suite.jobs import Job
 
 _ENOUGH_FAILURES = 10  # fewer give so low a bound on the rate that the clean side costs more
-_SILENT_TRIALS = 30  # without one failure, after which a failure counts as not recurring
-_MOST_TRIALS = 200
-_MOST_CLEAN_TRIALS = 1000
-_SYMPTOM_TRIALS = 4
+_SILENT_TRIALS = 30  # a fault that strikes 1 trial in 10 shows within these 96% of the time
+_MOST_TRIALS = 20 * _ENOUGH_FAILURES  # enough, on average, for a fault that strikes 1 in 20
+_MOST_CLEAN_TRIALS = 5 * _MOST_TRIALS  # a limit on time; a search that meets it is marked not sure
+_VERDICT_TRIALS = 4  # of two equally likely ways to fail, these show the other 94% of the time
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class Trials:
     pool: BuildPool
     job: Job
 
-    def symptoms(self, build: Build, record: Record) -> set[str]:
+    def verdicts(self, build: Build, record: Record) -> set[str]:
         """The ways in which the case fails in a few fresh workers."""
         if severity(record) is Severity.IMPRECISE:
             return set()  # that shows on the same inputs every time
         job = replace(self.job, calls=0)
-        records = [self._trial(build, job, fresh=True) for _ in range(_SYMPTOM_TRIALS)]
+        records = [self._trial(build, job, fresh=True) for _ in range(_VERDICT_TRIALS)]
         return {describe(found) for found in records if found.failed}
 
     def confirm(
@@ -86,7 +86,7 @@ class Trials:
 
 
 def _plain_evidence(bad: Record, good: Record, alpha: float) -> Confirmation | None:
-    """From the two records alone, if the failure showed in a worker of its own and is steady."""
+    """The two records suffice if the failure showed in a worker of its own and is steady."""
     if not bad.alone or bad.status is not Status.WRONG:
         return None
     for fault in bad.faults:

@@ -28,12 +28,12 @@ Bracket = tuple[int, int]
 @dataclass(frozen=True)
 class _State:
     record: Record
-    symptoms: frozenset[str]
+    verdicts: frozenset[str]
     """A kernel that corrupts memory fails in several ways on one build."""
 
 
 def _differ(first: _State, second: _State) -> bool:
-    return not first.symptoms & second.symptoms
+    return not first.verdicts & second.verdicts
 
 
 def _state(record: Record) -> _State:
@@ -74,7 +74,9 @@ class _VerdictSearch:
                 rare = a.record.intermittent or b.record.intermittent
                 self._seen[job.repeated() if rare else job] = {0: a, bisection.last: b}
             elif explain:
-                calls = f", in {a.record.calls} and {b.record.calls} calls" * bool(a.record.calls)
+                calls = (
+                    f", in {a.record.calls} and {b.record.calls} calls" if a.record.calls else ""
+                )
                 bisection.notes.append(f"{job.id} is {describe(a.record)} at both ends{calls}")
 
     def run(self) -> None:
@@ -94,7 +96,7 @@ class _VerdictSearch:
         for (boundary, *_), jobs in sorted(groups.items(), key=lambda g: (g[0][0], -len(g[1]))):
             before, after = self._sides(jobs[0], boundary)
             evidence = self._evidence[jobs[0], boundary]
-            states = (" or ".join(sorted(before.symptoms)), " or ".join(sorted(after.symptoms)))
+            states = (" or ".join(sorted(before.verdicts)), " or ".join(sorted(after.verdicts)))
             how = direction(before.record, after.record) or Direction.CHANGED
             self._bisection.add(boundary, how, jobs, states, evidence.text, evidence.sure)
 
@@ -132,9 +134,9 @@ class _VerdictSearch:
     ) -> Mapping[Job, _State | None]:
         def judge(build: Build) -> dict[Job, _State | None]:
             records = self._pool.measure(build, jobs, live and self._can_run(place))
-            for void in filter(is_infra_failure, records.values()):
-                self._bisection.skipped[build.name] = void.reason
-                self._bisection.notes.append(f"{void.id} on {build.name}: {void.reason}")
+            for lost in filter(is_infra_failure, records.values()):
+                self._bisection.skipped[build.name] = lost.reason
+                self._bisection.notes.append(f"{lost.id} on {build.name}: {lost.reason}")
             found = {job: records[job.id] for job in jobs}
             return {
                 job: None if is_infra_failure(each) else _state(each) for job, each in found.items()
@@ -185,8 +187,8 @@ class _VerdictSearch:
             self._evidence[job, boundary] = Confirmation("one of the two builds lacks the op")
         elif len(failed) == 2:
             for place, state in sides.items():
-                symptoms = state.symptoms | trials.symptoms(self._builds[place], state.record)
-                seen[place] = replace(state, symptoms=symptoms)
+                verdicts = state.verdicts | trials.verdicts(self._builds[place], state.record)
+                seen[place] = replace(state, verdicts=verdicts)
             self._evidence[job, boundary] = Confirmation("neither build fails in the other's way")
         else:
             [bad], [good] = failed, sides.keys() - failed

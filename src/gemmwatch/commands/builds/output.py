@@ -40,9 +40,9 @@ def _offered(catalogue: Catalogue) -> dict[Build, str]:
         return {build: "cached" if kept_wheel(host, build) else "source" for build in commits}
     catalogue.latest()  # raises if the index has nothing for this machine
     offered = {}
-    for line in (BuildKind.RELEASE, BuildKind.NIGHTLY):
-        listed = {*catalogue.listed(line)}
-        for build in catalogue.known(line):
+    for kind in (BuildKind.RELEASE, BuildKind.NIGHTLY):
+        listed = {*catalogue.listed(kind)}
+        for build in catalogue.known(kind):
             if build in listed:
                 offered[build] = "yanked" if build.yanked else "yes"
             else:

@@ -19,13 +19,14 @@ from asv_runner.statistics import quantile_ci  # type: ignore[import-untyped]
 from gemmwatch.history.series import is_finished
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.ops.cases import OPS
+from gemmwatch.output.wording import tagged
 from gemmwatch.records.metrics import METRICS, TIME, VERDICT, Metric
 from gemmwatch.records.record import Record, Role, Status, Timing
 from gemmwatch.records.severity import weight
 from gemmwatch.records.versions import kind_of
 
 Values = dict[str, dict[str, float | Timing | None]]
-"""By benchmark and parameter."""
+"""The values to plot, by benchmark and parameter."""
 
 # Version 2 of asv's result files. Its own writer would take longer than all the rest.
 _FORMAT = 2
@@ -48,12 +49,12 @@ def build_id(package: str, version: str) -> str:
 
 
 def label_of(record: Record) -> str:
-    """The parameter that names a record's series. asv would average two that shared one."""
+    """The parameter that names a record's graph line. asv would average two that shared one."""
     return _label(record.id, record.emulated, record.workaround)
 
 
 def _label(name: str, emulated: bool, workaround: str) -> str:
-    return name + " [emulated]" * emulated + f" [with {workaround}]" * bool(workaround)
+    return tagged(name, emulated) + (f" [with {workaround}]" if workaround else "")
 
 
 def benchmark_of(op: str, metric: Metric) -> str:
@@ -61,13 +62,12 @@ def benchmark_of(op: str, metric: Metric) -> str:
 
 
 def params_of(run: Run) -> dict[str, str]:
-    """Each parameter splits a series, so the OS and the driver are not among them.
+    """Each parameter splits a graph line, so the OS and the driver are not among them.
 
-    The configuration and the kind of build are, so that a step across either is never put down to a
-    build.
+    The configuration and the kind of build are, so that no build is blamed for a step across them.
     """
-    line = str(kind_of(run.build, run.depth))
-    return {"machine": run.machine, "host": run.host, "setup": run.setup.label, "line": line}
+    kind = str(kind_of(run.build, run.depth))
+    return {"machine": run.machine, "host": run.host, "setup": run.setup.label, "line": kind}
 
 
 def export(history: Iterable[Measured], folder: Path) -> None:
@@ -126,11 +126,11 @@ def _values(records: Iterable[Record]) -> Values:
 
 
 def _parameters(history: Iterable[Values]) -> dict[str, list[str]]:
-    """By benchmark. asv opens a graph on the first eight, so those that moved most come first."""
-    series: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    """Each benchmark's labels. asv opens on the first eight, so those that moved most lead."""
+    plotted: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for values in history:
         for name, by_parameter in values.items():
-            by_label = series[name]
+            by_label = plotted[name]
             for label, value in by_parameter.items():
                 by_label[label].append(value.median if isinstance(value, Timing) else value)
 
@@ -140,7 +140,7 @@ def _parameters(history: Iterable[Values]) -> dict[str, list[str]]:
 
     return {
         name: sorted(by_label, key=lambda label: (steadiness(by_label[label]), label))
-        for name, by_label in series.items()
+        for name, by_label in plotted.items()
     }
 
 
@@ -169,7 +169,7 @@ def _statistics(timing: Timing) -> tuple[Any, ...]:
 
 @cache
 def _ranks(samples: int) -> tuple[int, ...]:
-    """Of the ends of asv's 99% interval, which fewer than 8 samples fill, and of the quartiles."""
+    """The ranks of the ends of asv's 99% interval (all of under 8 samples) and the quartiles."""
     _, (low, high) = quantile_ci(list(range(samples)), 0.5, alpha_min=0.99)
     last = samples - 1
     return max(low, 0), min(high, last), round(last / 4), round(3 * last / 4)

@@ -22,7 +22,7 @@ from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal import storage as journal
 from gemmwatch.journal.storage import Entry, Journal, by_point
-from gemmwatch.records import metrics
+from gemmwatch.records import metrics, severity
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.location import results_folder, suite_root
 
@@ -82,7 +82,9 @@ def _entries() -> list[Entry]:
     return _journal().entries()
 
 
-_EXPORTERS = [Path(str(module.__file__)) for module in (asv_export, asv_repo, journal, metrics)]
+_EXPORTERS = [
+    Path(str(module.__file__)) for module in (asv_export, asv_repo, journal, metrics, severity)
+]
 
 
 def _derived_state() -> str:

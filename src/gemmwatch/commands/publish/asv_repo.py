@@ -16,7 +16,7 @@ from gemmwatch.records.versions import SHORT, BuildKind, kind_of
 
 
 class BuildRepo(Repo):  # type: ignore[misc]
-    """Builds by package, kind of build and age. Parameters keep their series apart."""
+    """Builds by package, kind of build and age. Parameters keep their graph lines apart."""
 
     dvcs = "gemmwatch"
     _default_branch = "builds"

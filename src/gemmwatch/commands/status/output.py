@@ -15,6 +15,7 @@ from gemmwatch.output.history import CellText, ChangeText
 from gemmwatch.output.markdown import code, plain, table
 from gemmwatch.output.tables import aligned
 from gemmwatch.output.wording import count
+from gemmwatch.records.severity import Direction
 from gemmwatch.words import printable
 
 _LISTED = 10  # changes in one section
@@ -42,7 +43,7 @@ def show(summaries: Sequence[Summary], now: datetime) -> None:
             details = [f"{text.example}: {text.detail}", *text.caveats, text.link]
             details += [f"next: {command}" for command in text.commands[:1]]
             lines += [(f"      {line}", "dim") for line in details if line]
-        lines += [(f"  {more}", "")] * bool(more) + [("", "")]
+        lines += [*((f"  {line}", "") for line in more), ("", "")]
     lines[-1:] = [] if sections else [("", ""), (_NOTHING, "")]
     # Soft wrapping leaves ids and commands whole, so that they can be copied.
     text_lines = (Text(printable(line), style) for line, style in lines)
@@ -66,13 +67,12 @@ def as_markdown(summaries: Sequence[Summary], now: datetime, problems: Sequence[
         lines += [f"### {heading}", ""]
         for series, text in changes:
             link = re.sub(r"[<>\s\\]", "", text.link)
-            lines.append(
-                f"- {plain(_headline(series, text))}" + f" ([commits](<{link}>))" * bool(link)
-            )
+            commits = f" ([commits](<{link}>))" if link else ""
+            lines.append(f"- {plain(_headline(series, text))}{commits}")
             lines.append(f"  - {code(text.example)}: {plain(text.detail)}")
             lines += [f"  - {plain(caveat)}" for caveat in text.caveats]
             lines += [f"  - {code(command)}" for command in text.commands[:1]]
-        lines += [f"- {more}"] * bool(more) + [""]
+        lines += [*(f"- {line}" for line in more), ""]
     lines += [] if sections else [_NOTHING, ""]
     if problems:
         lines += ["### Left out", "", *(f"- {plain(each)}" for each in problems[:_LISTED]), ""]
@@ -81,13 +81,17 @@ def as_markdown(summaries: Sequence[Summary], now: datetime, problems: Sequence[
 
 def _sections(
     summaries: Sequence[Summary],
-) -> Iterator[tuple[str, list[tuple[Series, ChangeText]], str]]:
-    """Each with its first few changes, and a line for the rest."""
+) -> Iterator[tuple[str, list[tuple[Series, ChangeText]], list[str]]]:
+    """Each heading with its first few changes, and a line for the rest if there are more."""
     for heading, news in words.sections(summaries).items():
         listed = [(series, words.change_text(change)) for series, change in news[:_LISTED]]
         rest = len(news) - len(listed)
         if listed:
-            yield heading, listed, f"and {count(rest, 'more change')} on the board" * bool(rest)
+            yield (
+                heading,
+                listed,
+                [f"and {count(rest, 'more change')} on the board"] if rest else [],
+            )
 
 
 def _build(summary: Summary) -> str:
@@ -100,7 +104,7 @@ def _warnings(series: Series, now: datetime) -> list[str]:
 
 
 def _verdict(cell: CellText) -> str:
-    return " ".join(words.VERDICTS[cell.verdict]).strip() + " (emulated)" * cell.emulated
+    return " ".join(words.VERDICTS[cell.verdict]).strip() + (" (emulated)" if cell.emulated else "")
 
 
 def _facts(cell: CellText) -> list[str]:
@@ -109,7 +113,8 @@ def _facts(cell: CellText) -> list[str]:
 
 
 def _headline(series: Series, text: ChangeText) -> str:
-    notes = [text.label] * (text.label not in ("broken", "fixed", "slower", "faster"))
+    implied = text.label == text.direction and text.direction is not Direction.INTERMITTENT
+    notes = [] if implied else [text.label]  # the section's heading gives a plain direction
     notes += [text.cases, *([f"known: {text.report}"] if text.report else [])]
     return (
         f"{text.op}: {text.title} ({', '.join(notes)}), {text.span} on {words.series_name(series)}"

@@ -49,14 +49,14 @@ class Evaluation:
     problem: str = ""
     """Why it could not be tried."""
     retired: Retirement | None = None
-    """If it is not needed, but once was."""
+    """Since when it has not been needed, if it once was."""
 
 
 @dataclass(frozen=True)
 class WorkaroundEvaluator:
     stock: Session
     suite: Suite
-    """Without a workaround of its own."""
+    """It has no workaround of its own."""
     given: Sequence[Subject]
     progress: Progress
     _baselines: dict[tuple[Job, ...], list[Record]] = field(default_factory=dict)
@@ -87,7 +87,7 @@ class WorkaroundEvaluator:
         return Evaluation(workaround, reports, judge(trials.values(), reports, asked), costs)
 
     def _jobs(self, reports: list[Report]) -> tuple[list[Job], list[tuple[Job, ...]]]:
-        """Those to time, and the batches to check. Where a case is in two, the later counts."""
+        """The jobs to time and the batches to check. Where a case is in two, the later counts."""
         suite, scale = self.suite, self.stock.platform.scale
         if self.given:
             jobs = suite.jobs(self.given)
@@ -149,7 +149,7 @@ def with_history(
     journal: Journal,
     machine: str | None,
 ) -> list[Evaluation]:
-    """With the build since which each has not been needed, from the journal or else its report."""
+    """Adds the build since which each has not been needed, from the journal or else its report."""
     wanted = machine or machine_name(platform.device), platform.package
 
     @cache

@@ -69,7 +69,7 @@ def _headline(evaluation: Evaluation) -> str:
 
 def _details(evaluation: Evaluation) -> list[str]:
     result, workaround = evaluation.result, evaluation.workaround
-    lines = [f"{workaround.summary}."] * bool(workaround.summary)
+    lines = [f"{workaround.summary}."] if workaround.summary else []
     lines += [f"for {report.name}: {report.title}" for report in evaluation.reports]
     if result.verdict is WorkaroundVerdict.UNTESTED:
         why = UNREACHED if result.bypassed else "none of its cases can run on this build"
@@ -98,13 +98,14 @@ def _costs(costs: Sequence[Cost]) -> list[str]:
     for cost in sorted(costs, key=lambda cost: -cost.ratio.value):
         sides = cost.trial.stock, cost.trial.patched
         times = [
-            duration(seconds) + "*" * side.failed
+            duration(seconds) + ("*" if side.failed else "")
             for seconds, side in zip(cost.ratio.seconds, sides, strict=True)
         ]
         errors = [wording.times(error) for error in cost.trial.errors or ()] or ["", ""]
         rows.append([str(cost.ratio), *times, *errors, wording.label(cost.trial.stock)])
     if not costs:
         return ["no cost was measured, as no case that can be timed runs on both sides"]
-    failed = any(cost.trial.stock.failed or cost.trial.patched.failed for cost in costs)
-    note = "errors are multiples of that of rounding" + "; * is the time of a wrong result" * failed
+    note = "errors are multiples of that of rounding"
+    if any(cost.trial.stock.failed or cost.trial.patched.failed for cost in costs):
+        note += "; * is the time of a wrong result"
     return [*aligned(rows, left=[0, 5]), note]

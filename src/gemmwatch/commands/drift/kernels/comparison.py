@@ -34,7 +34,7 @@ class Agreement(Word):
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one output. All but `identical` and `varies` describe a sample of its elements."""
+    """How one output differs. All but `identical` and `varies` describe a sample of it."""
 
     identical: bool
     varies: tuple[str, ...]
@@ -50,7 +50,7 @@ class CaseDrift:
     id: str
     verdict: Agreement
     sides: tuple[str, ...]
-    """Those that are beyond the bound, crashed or vary."""
+    """The sides that are beyond the bound, that crashed, or whose bits vary."""
     outputs: dict[str, Difference]
     reason: str = ""
     """Why the case is refused or skipped."""

@@ -59,9 +59,11 @@ def as_text(
 ) -> str:
     """`drifts` is empty if there is one side."""
     named = dict(zip(LETTERS, sides, strict=False))
-    where = {letter: f" on {letter}" * bool(drifts) for letter in named}
+    where = {letter: f" on {letter}" if drifts else "" for letter in named}
     emulated = {id for side in sides for id, record in side.records.items() if record.emulated}
-    blocks = [[f"{letter}  " * bool(drifts) + _heading(side) for letter, side in named.items()]]
+    blocks = [
+        [(f"{letter}  " if drifts else "") + _heading(side) for letter, side in named.items()]
+    ]
     if drifts:
         blocks[0] += _switches(*sides)
         blocks += _bits(drifts, emulated)
@@ -75,12 +77,12 @@ def as_text(
 
 
 def _heading(side: BuildRecords) -> str:
-    patched = f" under {side.workaround}" * bool(side.workaround)
+    patched = f" under {side.workaround}" if side.workaround else ""
     return f"{side.source}: {wording.heading(side.platform)}{patched}"
 
 
 def _switches(first: BuildRecords, second: BuildRecords) -> list[str]:
-    """Those that differ; between backends nearly all would."""
+    """The switches that differ within one backend; between two, nearly all would."""
     a, b = first.platform.switches, second.platform.switches
     return [
         f"   {name} is {a.get(name, 'unset')} on A and {b.get(name, 'unset')} on B"
@@ -93,7 +95,7 @@ def _by_kernel(items: Iterable[Item], emulated: set[str]) -> dict[str, list[Item
     found = defaultdict(list)
     for item in items:
         case = last_case(item.id)
-        found[f"{case.op} {case.dtype}" + " [emulated]" * (item.id in emulated)].append(item)
+        found[wording.tagged(f"{case.op} {case.dtype}", item.id in emulated)].append(item)
     return dict(sorted(found.items()))
 
 
@@ -131,39 +133,43 @@ def _bits(drifts: Sequence[CaseDrift], emulated: set[str]) -> list[list[str]]:
 
 
 def _case(drift: CaseDrift, emulated: bool) -> list[str]:
-    verdict = drift.verdict + f" on {' and '.join(drift.sides)}" * bool(drift.sides)
-    lines = [f"{verdict}  {drift.id}" + " [emulated]" * emulated]
+    lines = [f"{_on(drift.verdict, drift.sides)}  {wording.tagged(drift.id, emulated)}"]
     if drift.verdict is not Agreement.IDENTICAL:
         lines += [f"  {name}: {_difference(output)}" for name, output in drift.outputs.items()]
     return lines
 
 
+def _on(words: str, sides: Sequence[str]) -> str:
+    return f"{words} on {' and '.join(sides)}" if sides else words
+
+
 def _difference(output: Difference) -> str:
-    varies = f"varies from call to call on {' and '.join(output.varies)}" * bool(output.varies)
+    varies = _on("varies from call to call", output.varies) if output.varies else ""
     if output.identical:
         return varies or "bit-identical"
     if output.differing:
         unit = "ULP" if output.ulps == 1 else "ULPs"
         share = f"{output.differing} of {output.sampled} sampled values differ"
         apart = f"{share}, by up to {output.ulps:,g} {unit}"
+    elif output.sampled:
+        apart = f"other bits, in none of {output.sampled} sampled values"
     else:
-        apart = "other bits" + f", in none of {output.sampled} sampled values" * bool(
-            output.sampled
-        )
+        apart = "other bits"
     return "; ".join(filter(None, [varies, apart]))
 
 
 def _failures(
     side: BuildRecords, other: BuildRecords | None, where: str, reports: Sequence[Report]
 ) -> list[list[str]]:
-    """Of the cases that both sides have."""
+    """One side's findings among the cases that both sides have."""
     records = [record for id, record in side.records.items() if not other or id in other.records]
     findings, blocks = fold(records, reports, side.platform), []
     for finding in findings[:_LISTED_FINDINGS]:
         first, number = finding.records[0], len(finding.records)
         what = "Beyond the bound" if first.status is Status.WRONG else "Crashed"
         lines = [wording.label(first), wording.failure_lines(first)[0]]
-        lines += [f"in common: {wording.shared_features(finding)}"] * (number > 1)
+        if number > 1:
+            lines.append(f"in common: {wording.shared_features(finding)}")
         if other:
             there = Counter(other.records[record.id].status for record in finding.records)
             tally = ", ".join(f"{count:,} {status}" for status, count in there.most_common())
@@ -205,7 +211,7 @@ def _invariance(side: BuildRecords, where: str) -> list[str]:
         if tried:
             rows.append([f"  {kernel}", f"{len(moving):,} of {len(tried):,}", ", ".join(listed)])
         scanned += [record for record in tried if record.batches]
-        examples += [max(moving, key=_model_likeness)] if moving else []
+        examples += [max(moving, key=_as_example)] if moving else []
     if len(rows) == 1:
         return [f"Batch invariance{where}: no right case has two rows and a contiguous x"]
     lines = aligned(rows, left=[0, 2])
@@ -215,10 +221,9 @@ def _invariance(side: BuildRecords, where: str) -> list[str]:
     return lines
 
 
-def _model_likeness(record: Record) -> tuple[bool, int]:
-    case = last_case(record.id)
-    size = min(case.rows, 64) * min(case.n, 64) * min(case.k, 2048)
-    return bool(record.batches and record.batches.changes), size
+def _as_example(record: Record) -> tuple[bool, int]:
+    """The best example names the sizes at which its bits change, and is the largest that does."""
+    return bool(record.batches and record.batches.changes), last_case(record.id).flops
 
 
 def _scan(record: Record, batches: Batches) -> str:
@@ -242,7 +247,7 @@ def _conclusion(drifts: Sequence[CaseDrift]) -> list[str]:
         Agreement.CRASHED: "crashed",
     }
     parts = [
-        f"{number:,} {word}" + f" on {' and '.join(sides)}" * bool(sides)
+        _on(f"{number:,} {word}", sides)
         for wanted, word in words.items()
         for (verdict, sides), number in sorted(counts.items())
         if verdict is wanted

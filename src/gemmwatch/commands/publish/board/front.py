@@ -59,7 +59,7 @@ def _series(history: SeriesHistory) -> dict[str, Any]:
         "machine": series.machine,
         "host": series.host,
         "package": series.package,
-        "line": series.kind,
+        "kind": series.kind,
         "device": newest.run.platform.device,
         "build": newest.build,
         "date": newest.date,

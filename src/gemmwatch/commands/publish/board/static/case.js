@@ -124,7 +124,8 @@ async function caseView(params) {
   const holders = new Map(await load("cases")).get(params.id);
   if (!holders) throw new Trouble(`No machine has measured ${params.id}.`);
   const allSeries = holders.map((number) => site.series[number]);
-  const fitting = allSeries.filter((each) => ["machine", "host", "line"].every((key) => !params[key] || params[key] === each[key]));
+  const fitting = allSeries.filter((each) => Object.entries({ machine: each.machine, host: each.host, line: each.kind })
+    .every(([key, value]) => !params[key] || params[key] === value));
   const series = await loadSeries(params.track ?? (fitting.find(({ main }) => main) ?? fitting[0] ?? allSeries[0]).id);
   const found = await loadCase(series, params.id);
   const lines = found.lines.map((line, at) => ({ ...line, style: found.lines[0].workaround ? at + 1 : at }));

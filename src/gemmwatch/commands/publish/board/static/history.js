@@ -35,7 +35,7 @@ async function historyView(params) {
   const [sure, unsure] = [true, false].map((kind) => changes.filter((change) => change.sure === kind));
   const row = (change) => changeRow(series, change, false);
   const page = [
-    heading([link("", {}, "Overview")], series.name, series.device, `${count(series.builds.length, `${series.line} build`)} of ${series.package}`),
+    heading([link("", {}, "Overview")], series.name, series.device, `${count(series.builds.length, `${series.kind} build`)} of ${series.package}`),
     warnings(series),
     el("nav.tabs", { "aria-label": "Ops" }, tab("", "All ops"), series.ops.map(([op]) => tab(op, op))),
     timeline({ view: "history", params, builds: series.builds, lanes, chosen, readout: (place) => buildReadout(series, place, ops) }),

@@ -26,7 +26,7 @@ function overviewRow(series) {
       el("p.build", link("build", { track: series.id, build: series.build }, `${series.package} ${series.build}`)),
       el("p", link("history", { track: series.id }, series.name)),
       el("p.muted", joined([series.device, el("time", series.date)])),
-      others.length > 0 && el("p.muted", "also ", joined(others.map((each) => link("history", { track: each.id }, `${each.line} builds`)))),
+      others.length > 0 && el("p.muted", "also ", joined(others.map((each) => link("history", { track: each.id }, `${each.kind} builds`)))),
       warnings(series)),
     site.ops.map((op) => overviewCell(series, op)));
 }
