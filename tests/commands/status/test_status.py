@@ -25,7 +25,11 @@ def test_text_from_results_stays_text_in_markdown_and_in_the_terminal(gemmwatch,
     add(journal, "1.1", Record(A, Status.CRASHED, reason=HOSTILE), wrong("linear:`x`"))
     markdown = gemmwatch("status", "--markdown").out
     page = MarkdownIt("commonmark").enable("table").render(markdown)
-    assert page.count("<td>") == 2 and "<strong>✕ Wrong</strong>" in page
+    assert (
+        page.count("<td>") == 2
+        and "<strong>! Crashes</strong>" in page
+        and "1 crashed, 1 wrong" in page
+    )
     assert "&lt;img src=x&gt; | *bold* [link](https://example.com) `code`" in page
     assert "<code>linear:`x`</code>" in page and "<h1>" not in page
     assert '<a href="https://github.com/example/library/compare/v1.0...v1.1">' in page

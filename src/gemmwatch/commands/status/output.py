@@ -86,12 +86,9 @@ def _sections(
     for heading, news in words.sections(summaries).items():
         listed = [(series, words.change_text(change)) for series, change in news[:_LISTED]]
         rest = len(news) - len(listed)
+        more = [f"and {count(rest, 'more change')} on the board"] if rest else []
         if listed:
-            yield (
-                heading,
-                listed,
-                [f"and {count(rest, 'more change')} on the board"] if rest else [],
-            )
+            yield heading, listed, more
 
 
 def _build(summary: Summary) -> str:
