@@ -29,11 +29,11 @@ def require_right(kernel, extent):
 @pytest.fixture
 def declare(monkeypatch):
     def declare(contract):
-        def contracts(case):
+        def contracts(backend, case):
             return dict.fromkeys(case.outputs, contract)
 
-        monkeypatch.setattr(backend_of("torch"), "contracts", contracts)
-        monkeypatch.setattr(backend_of("torch"), "strict", lambda case: None)
+        monkeypatch.setattr(type(backend_of("torch")), "contracts", contracts)
+        monkeypatch.setattr(backend_of("torch").device, "strict", lambda dtype: None)
 
     return declare
 

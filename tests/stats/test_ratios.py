@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from gemmwatch.stats.ratios import Speed, estimate, interleave, is_settled, pooled
+from gemmwatch.stats.ratios import Speed, estimate, interleave, is_settled, pooled, shows_ratio
 
 
 def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
@@ -21,12 +21,12 @@ def ratio_on(factor, noise, seed, drift=0.0, seconds=4e-4, first_process=1):
         now += taken
         return taken
 
-    sittings = []
-    while not (sittings and is_settled(sittings, 0.001)):
-        slower = factor * (1 if sittings else first_process)
+    replicates = []
+    while not (replicates and is_settled(replicates, 0.001)):
+        slower = factor * (1 if replicates else first_process)
         sides = partial(sample, 1), partial(sample, slower)
-        sittings.append(interleave(*sides, lambda: now, 0.001))
-    return pooled(sittings, 0.001)
+        replicates.append(interleave(*sides, lambda: now, partial(shows_ratio, 0.001)))
+    return pooled(replicates, 0.001)
 
 
 @pytest.mark.parametrize(
@@ -51,14 +51,14 @@ def test_one_odd_process_does_not_hide_a_change(luck):
     assert {ratio.speed for ratio in ratios} == {Speed.SLOWER}
 
 
-def test_sittings_that_all_disagree_are_unsure():
-    sittings = [[(1, value)] * 30 for value in (0.9, 1.06, 1.3)]
-    ratio = pooled(sittings, 0.01)
+def test_replicates_that_all_disagree_are_unsure():
+    replicates = [[(1, value)] * 30 for value in (0.9, 1.06, 1.3)]
+    ratio = pooled(replicates, 0.01)
     assert (ratio.speed, ratio.low, ratio.high) == (Speed.UNSURE, 0.9, 1.3)
 
 
-def sat(cost):
-    """The pairs and the calls of a sitting, in which `cost` of the calls so far gives a time."""
+def sampled(cost):
+    """The pairs and the calls of a replicate, in which `cost` of the calls so far gives a time."""
     calls = []
 
     def side(name, anew):
@@ -66,7 +66,7 @@ def sat(cost):
         return cost(calls)
 
     return interleave(
-        partial(side, "A"), partial(side, "B"), lambda: len(calls) * 1e-3, 0.01
+        partial(side, "A"), partial(side, "B"), lambda: len(calls) * 1e-3, partial(shows_ratio, 0.01)
     ), calls
 
 
@@ -75,18 +75,18 @@ def test_warm_caches_of_a_side_that_has_just_run_do_not_widen_the_interval():
         name, anew = calls[-1]
         return 0.9 if anew or calls[-2][0] == name else 1
 
-    ratio = estimate(sat(cost)[0], 0.01)
+    ratio = estimate(sampled(cost)[0], 0.01)
     assert (ratio.low, ratio.high) == (1, 1)
 
 
 def test_the_cost_of_going_second_falls_on_both_sides_alike():
-    pairs, calls = sat(lambda calls: 1.1 if len(calls) % 2 == 0 else 1)
+    pairs, calls = sampled(lambda calls: 1.1 if len(calls) % 2 == 0 else 1)
     leads = Counter(name for name, _ in calls[::2])
     assert leads["A"] == leads["B"]
     assert estimate(pairs, 0.01).value == pytest.approx(1, abs=0.005)
 
 
-def test_the_ratio_of_sittings_that_agree_lies_between_theirs_however_they_end():
+def test_the_ratio_of_replicates_that_agree_lies_between_theirs_however_they_end():
     drifting = [(1, 1.02)] * 60 + [(1, 1.09)] * 40
     assert pooled([drifting, [(1, 1.035)] * 24], 0.01).value == pytest.approx(1.0275)
 

@@ -11,7 +11,7 @@ from gemmwatch.backends import torch_nvfp4, torch_scaled_mm
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.torch_device import TorchDevice
-from gemmwatch.backends.torch_nvfp4 import Scale, decode
+from gemmwatch.backends.torch_nvfp4 import GlobalScale, decode
 from gemmwatch.ops.cases import Case, Form, Recipe
 from gemmwatch.ops.layouts import Layout, view_of
 from gemmwatch.oracle.contract import Contract
@@ -59,9 +59,9 @@ def emulated_nvfp4(
     x = (x if x_codes is None else decode(x_codes, x_scales, *tables)).to(working)
     w = decode(w_codes, w_scales, *tables).to(working)
     if alpha is not None and x.requires_grad:
-        x = Scale.apply(x, None, alpha)
+        x = GlobalScale.apply(x, None, alpha)
     y = linear(x, w) if ends is None else grouped_mm(x, w, ends)
-    return (y if alpha is None else Scale.apply(y, alpha, None)).to(getattr(torch, dtype))
+    return (y if alpha is None else GlobalScale.apply(y, alpha, None)).to(getattr(torch, dtype))
 
 
 def torchao_quantize(x: Tensor, x_global: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,7 @@ def decode(words: Tensor, scales: Tensor, pairs: Tensor, scale_values: Tensor) -
     return values.view(shape)
 
 
-class Scale(torch.autograd.Function):  # type: ignore[misc]
+class GlobalScale(torch.autograd.Function):  # type: ignore[misc]
     """Scales a value or its gradient, so that both y and dx are scaled after their product.
 
     Plain autograd would scale dy first, and so round an operand.

@@ -1,12 +1,12 @@
 """Make a file of cases into asv benchmarks, for `asv check` and `asv run`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case
-from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.ids import as_subjects, format_id, parse_id
 from gemmwatch.records.metrics import METRICS, Metric
 from gemmwatch.records.record import Role, Scale
 from gemmwatch.runner.session import Session
@@ -16,14 +16,14 @@ _TIMEOUT_SECONDS = 900
 
 
 def asv_tracks(
-    cases: Callable[[Scale], list[Case]], heading: str = "case"
+    cases: Callable[[Scale], Sequence[Case | str]], heading: str = "case"
 ) -> list[Callable[[str], Any]]:
     """track_time, track_verdict and track_error, on the current environment's best device.
 
     asv starts a process for each value, so the parameters are the CPU's cases: they are quick on
     any device, and listing them needs no framework.
     """
-    ids = [format_id(case) for case in cases(Scale.CPU)]
+    ids = [format_id(case) for case in as_subjects(cases(Scale.CPU))]
     return [_track(metric, ids, heading) for metric in METRICS]
 
 

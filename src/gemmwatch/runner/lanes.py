@@ -74,12 +74,12 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
 
 def _side_by_side(shares: Mapping[Session, Sequence[Job]], keep: Keep) -> None:
     """`keep` is called with one record at a time."""
-    turn = Lock()
+    lock = Lock()
 
     def lane(session: Session) -> None:
         for job in shares[session]:
             record = session.measure(job)
-            with turn:
+            with lock:
                 keep(session, record)
 
     with ThreadPoolExecutor(len(shares)) as pool:

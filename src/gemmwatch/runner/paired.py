@@ -3,26 +3,28 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from functools import partial
+
 from gemmwatch.devices.cores import quiet_core
 from gemmwatch.records.record import Record
 from gemmwatch.runner.session import Session, unpaused_clock
 from gemmwatch.runner.worker import WorkerDied
-from gemmwatch.stats.ratios import SITTINGS, PairedSamples, Ratio, interleave, is_settled, pooled
+from gemmwatch.stats.ratios import MOST_REPLICATES, PairedSamples, Ratio, interleave, is_settled, pooled, shows_ratio
 from gemmwatch.suite.jobs import Job
 
 
 @dataclass(frozen=True)
-class Crash:
+class TimingCrash:
     """Timing makes far more calls than a check, so it may be the first to meet a rare fault."""
 
     of_second: bool
-    lost: WorkerDied
+    died: WorkerDied
 
     def amend(self, first: Record, second: Record) -> tuple[Record, Record]:
         """The two sides' records of the case, with the crash in that of its side."""
         if self.of_second:
-            return first, self.lost.amend(second)
-        return self.lost.amend(first), second
+            return first, self.died.amend(second)
+        return self.died.amend(first), second
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class PairedTimes:
     """A case that a library declines to time is in neither."""
 
     ratios: dict[Job, Ratio]
-    crashes: dict[Job, Crash]
+    crashes: dict[Job, TimingCrash]
 
 
 def time_paired(
@@ -46,26 +48,26 @@ def time_paired(
     Luck can make one process slower at a case for as long as it lives, so whatever is not settled
     is timed again in new ones.
     """
-    sittings: dict[Job, list[PairedSamples]] = {job: [] for job in jobs}
-    crashes: dict[Job, Crash] = {}
+    replicates: dict[Job, list[PairedSamples]] = {job: [] for job in jobs}
+    crashes: dict[Job, TimingCrash] = {}
     remaining = list(jobs)
-    for number in range(SITTINGS):
+    for number in range(MOST_REPLICATES):
         if number and remaining:
             _restart(first, second)
         for job in list(remaining):
             try:
-                sitting = _sit(first, job, second, counterpart(job), alpha)
-            except WorkerDied as lost:
-                crashes[job] = Crash(first.alive, lost)
+                replicate = _replicate(first, job, second, counterpart(job), alpha)
+            except WorkerDied as died:
+                crashes[job] = TimingCrash(first.alive, died)
                 _restart(first, second)
-                if lost.infra:
+                if died.infra:
                     continue
-                sitting = []
-            sittings[job] = [*sittings[job], sitting] if sitting else []
-            if not sitting or is_settled(sittings[job], alpha):
+                replicate = []
+            replicates[job] = [*replicates[job], replicate] if replicate else []
+            if not replicate or is_settled(replicates[job], alpha):
                 remaining.remove(job)
                 advance(job.id)
-    ratios = {job: pooled(taken, alpha) for job, taken in sittings.items() if taken}
+    ratios = {job: pooled(taken, alpha) for job, taken in replicates.items() if taken}
     return PairedTimes(ratios, {job: crash for job, crash in crashes.items() if job not in ratios})
 
 
@@ -74,10 +76,10 @@ def _restart(*sessions: Session) -> None:
         session.restart()
 
 
-def _sit(first: Session, job: Job, second: Session, other: Job, alpha: float) -> PairedSamples:
+def _replicate(first: Session, job: Job, second: Session, other: Job, alpha: float) -> PairedSamples:
     one, another = first.load(job), second.load(other)
     if not (one and another):
         return []
     number, core = min(one.number, another.number), quiet_core()
     one, another = (replace(side, number=number, core=core) for side in (one, another))
-    return interleave(one, another, unpaused_clock(one, another), alpha)
+    return interleave(one, another, unpaused_clock(one, another), partial(shows_ratio, alpha))

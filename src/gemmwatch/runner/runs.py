@@ -16,7 +16,7 @@ from gemmwatch.runner.session import Session
 from gemmwatch.suite.workarounds import Workaround
 
 
-def setup_of(host: Host, build: Build | None = None) -> Configuration:
+def configuration_of(host: Host, build: Build | None = None) -> Configuration:
     return Configuration(JUDGE, TIMER, pins(host, build))
 
 
@@ -29,7 +29,7 @@ def point_of(
     """
     host = catalogue.host
     device = platform.device if platform and not host.gpu else catalogue.device.name
-    setup = setup_of(host, build).label
+    setup = configuration_of(host, build).label
     return SeriesPoint(machine or machine_name(device), host.name, host.package, build.name, setup)
 
 
@@ -52,7 +52,7 @@ def run_of(
         released=build.released,
         commit=upstream_ref(host, build, platform.commit),
         repository=host.repository,
-        setup=setup_of(host, build),
+        setup=configuration_of(host, build),
         platform=replace(platform, package=host.package),
         depth=build.depth,
         packages=packages,

@@ -115,8 +115,8 @@ class Session:
         """Digests of the packages and of the system's libraries, from a worker that is unused."""
         try:
             found = self._worker.ask({"installation": sorted(imports)}, _LONGEST_HANG_SECONDS)
-        except WorkerDied as lost:
-            raise CannotRun(f"the worker could not read its own files: {lost}") from None
+        except WorkerDied as died:
+            raise CannotRun(f"the worker could not read its own files: {died}") from None
         return found["packages"], found["system"]
 
     def sibling(self) -> "Session":

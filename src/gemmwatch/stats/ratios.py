@@ -19,14 +19,14 @@ _SETTLED_SECONDS = 0.05
 _BUDGET_SECONDS = 0.1
 _UNSURE_SECONDS = 0.5  # more samples cost less than new processes
 _MOST_PAIRS = 400
-_PAIRS_PER_TURN = 4
+_PAIRS_PER_ROUND = 4
 _BEYOND_LUCK = 2.2  # in an unlucky process, two threads share one core
 
-SITTINGS = 3
+MOST_REPLICATES = 3
 PairedSamples = list[tuple[float, float]]
-"""Pairs of samples, all from the same two processes."""
+"""Pairs of samples from the same two workers. Each new pair of workers gives a replicate."""
 Sample = Callable[[bool], float]
-"""Seconds per call. It is told whether a new turn begins."""
+"""Seconds per call. It is told whether a new round begins."""
 
 
 class Speed(Word):
@@ -76,36 +76,35 @@ def interleave(
     first: Sample,
     second: Sample,
     clock: Callable[[], float],
-    alpha: float,
-    answered: Callable[[PairedSamples], bool] = lambda pairs: False,
+    is_enough: Callable[[PairedSamples, float], bool],
 ) -> PairedSamples:
-    """Sample both sides, until the ratio is known, the question is `answered` or time is up.
+    """Sample both sides until `is_enough` accepts the pairs and the seconds spent on them.
 
-    Leading is worth about 1%, so in each two turns each side does so once.
+    Going first is worth about 1%, so in each two rounds each side goes first once.
     """
     pairs: PairedSamples = []
     order, start = random.Random(0), clock()
     while len(pairs) < _MOST_PAIRS:
         for first_leads in order.sample((True, False), 2):
             if first_leads:
-                pairs += _turn(first, second)
+                pairs += _sample_round(first, second)
             else:
-                pairs += [(a, b) for b, a in _turn(second, first)]
-        spent = clock() - start
-        if answered(pairs) or _is_enough(pairs, alpha, spent):
+                pairs += [(a, b) for b, a in _sample_round(second, first)]
+        if is_enough(pairs, clock() - start):
             break
     return pairs
 
 
-def _turn(leader: Sample, follower: Sample) -> PairedSamples:
-    """Strictly alternating, as a side that went twice running would gain 10% from warm caches.
+def _sample_round(leader: Sample, follower: Sample) -> PairedSamples:
+    """The sides alternate strictly, since one that went twice running would gain 10%.
 
-    So the lead changes only with a new turn, at which both sides warm up.
+    So the lead changes only with a new round, at the start of which both sides warm up.
     """
-    return [(leader(place == 0), follower(place == 0)) for place in range(_PAIRS_PER_TURN)]
+    return [(leader(place == 0), follower(place == 0)) for place in range(_PAIRS_PER_ROUND)]
 
 
-def _is_enough(pairs: PairedSamples, alpha: float, spent: float) -> bool:
+def shows_ratio(alpha: float, pairs: PairedSamples, spent: float) -> bool:
+    """Whether the interval is narrow, or the time for it is up."""
     if spent < _SETTLED_SECONDS or not estimate(pairs, alpha).low:  # too few to show a change
         return False
     ratio = estimate(pairs, ALPHA)
@@ -113,41 +112,41 @@ def _is_enough(pairs: PairedSamples, alpha: float, spent: float) -> bool:
     return spent >= budget or ratio.high < ratio.low * (1 + 2 * _NARROW)
 
 
-def pooled(sittings: Sequence[PairedSamples], alpha: float) -> Ratio:
+def pooled(replicates: Sequence[PairedSamples], alpha: float) -> Ratio:
     """`alpha` is this case's share of the chance that a comparison calls any change falsely.
 
     So only an interval that shows a change is widened to it.
     """
-    counted = _agreeing(sittings) or sittings
+    counted = _agreeing(replicates) or replicates
     ratio = _joined(counted, ALPHA)
     return _joined(counted, alpha) if ratio.speed.moved else ratio
 
 
-def _joined(sittings: Sequence[PairedSamples], alpha: float) -> Ratio:
-    """Each sitting has the same say in the ratio, and the interval holds the ratio of each."""
-    ratio = estimate([pair for sitting in sittings for pair in sitting], alpha)
-    values = [estimate(sitting, alpha).value for sitting in sittings]
+def _joined(replicates: Sequence[PairedSamples], alpha: float) -> Ratio:
+    """Each replicate has the same say in the ratio, and the interval holds the ratio of each."""
+    ratio = estimate([pair for replicate in replicates for pair in replicate], alpha)
+    values = [estimate(replicate, alpha).value for replicate in replicates]
     return Ratio(median(values), min(ratio.low, *values), max(ratio.high, *values), ratio.seconds)
 
 
-def _agreeing(sittings: Sequence[PairedSamples]) -> list[PairedSamples]:
-    """Those that another one bears out."""
-    values = [math.log(estimate(sitting, ALPHA).value) for sitting in sittings]
+def _agreeing(replicates: Sequence[PairedSamples]) -> list[PairedSamples]:
+    """The replicates whose ratio is within 2% of another's."""
+    values = [math.log(estimate(replicate, ALPHA).value) for replicate in replicates]
     return [
-        sitting
-        for sitting, value in zip(sittings, values, strict=True)
+        replicate
+        for replicate, value in zip(replicates, values, strict=True)
         if sum(abs(other - value) < _AGREED for other in values) > 1
     ]
 
 
-def is_settled(sittings: Sequence[PairedSamples], alpha: float) -> bool:
-    """One sitting can show that nothing changed, or that much did; else two must agree."""
-    ratio = pooled(sittings, alpha)
+def is_settled(replicates: Sequence[PairedSamples], alpha: float) -> bool:
+    """One replicate can show that nothing changed, or that much did; else two must agree."""
+    ratio = pooled(replicates, alpha)
     unmoved = abs(ratio.value - 1) < _AGREED  # if that is unsure, new processes would not help
-    if len(sittings) == SITTINGS or ratio.low > _BEYOND_LUCK or ratio.high < 1 / _BEYOND_LUCK:
+    if len(replicates) == MOST_REPLICATES or ratio.low > _BEYOND_LUCK or ratio.high < 1 / _BEYOND_LUCK:
         return True
-    if len(sittings) == 1:
+    if len(replicates) == 1:
         return unmoved
-    if _agreeing(sittings):
+    if _agreeing(replicates):
         return unmoved or ratio.speed is not Speed.UNSURE
     return ratio.speed is Speed.SAME

@@ -45,15 +45,15 @@ def _rank(count: int, alpha: float) -> int:
     return sum(1 for _ in takewhile(lambda tail: 2 * tail <= alpha, tails))
 
 
-def is_enough(samples: Sequence[float], spent: float, spanned: float, pace: TimingConfig) -> bool:
-    """The seconds `spanned` by the samples include those `spent` on them, and others' turns."""
+def is_enough(samples: Sequence[float], spent: float, spanned: float, config: TimingConfig) -> bool:
+    """The seconds `spanned` by the samples include those `spent` on them, and other cases."""
     if len(samples) < FEWEST_SAMPLES:
         return False
-    if spent >= pace.budget or len(samples) >= _MOST_SAMPLES:
+    if spent >= config.budget or len(samples) >= _MOST_SAMPLES:
         return True
     if len(samples) >= _SPREAD_SAMPLES and spanned >= _SPREAD_SECONDS:
         return True
-    if len(samples) < _SETTLED_SAMPLES or spent < pace.settled:
+    if len(samples) < _SETTLED_SAMPLES or spent < config.settled:
         return False
     low, high = median_interval(samples)
     return high - low <= 2 * PRECISION * statistics.median(samples)

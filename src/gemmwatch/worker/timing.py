@@ -18,8 +18,8 @@ from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale, Timing
 from gemmwatch.stats.stopping import TimingConfig, is_enough, median_interval
 
-_CPU_PACE = TimingConfig(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
-_GPU_PACE = TimingConfig(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
+_CPU_CONFIG = TimingConfig(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
+_GPU_CONFIG = TimingConfig(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
 _QUICK_SECONDS = 0.01  # a longer call is not worth warming up again for each sample
 _REFILLING_CALLS = 5  # a large cache keeps operands only once it has seen them a few times
 
@@ -32,8 +32,8 @@ class Timer:
         self._call = timed_call(backend, timed_probe(backend, case))
         # First, so that any trace a profiler leaves is on every case.
         self._kernels = backend.device.profile(self._call)
-        self._pace = _CPU_PACE if backend.device.scale is Scale.CPU else _GPU_PACE
-        self._number, seconds = warm_up(backend, self._call, self._pace.warm, self._pace.sample)
+        self._config = _CPU_CONFIG if backend.device.scale is Scale.CPU else _GPU_CONFIG
+        self._number, seconds = warm_up(backend, self._call, self._config.warm, self._config.sample)
         self._shares = backend.device.scale is Scale.CPU and seconds < _QUICK_SECONDS
         self._samples: list[float] = []
         self._starts: list[float] = []
@@ -45,7 +45,7 @@ class Timer:
             self._sample()
             # The first turn may have come long before the rounds began.
             spanned = time.perf_counter() - self._starts[:2][-1]
-            if is_enough(self._samples, self._spent, spanned, self._pace):
+            if is_enough(self._samples, self._spent, spanned, self._config):
                 return self._timing()
             if self._shares:
                 return None

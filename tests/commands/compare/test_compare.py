@@ -96,7 +96,7 @@ def test_such_a_crash_of_the_older_build_is_not_blamed_on_the_newer(compare):
     assert finished.code == 0
 
 
-def test_a_kill_from_outside_during_timing_costs_only_a_sitting(compare):
+def test_a_kill_from_outside_during_timing_costs_only_a_replicate(compare):
     once = "not os.path.exists('struck') and open('struck', 'w') and os.kill(os.getpid(), 9)"
     _, found = compare("", late(once), CASE)
     assert found["changes"] == [] and found["cases"][0]["ratio"]

@@ -10,7 +10,7 @@ from gemmwatch.journal.storage import Measured
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.record import Status
 from gemmwatch.records.versions import BuildKind
-from gemmwatch.runner.runs import setup_of
+from gemmwatch.runner.runs import configuration_of
 
 _COMMITS = 20
 
@@ -22,7 +22,7 @@ def build_lines(catalogue: Catalogue, history: Iterable[Measured]) -> list[str]:
         commit = run.commit if run.commit.startswith(run.build) else ""
         build = Build(run.build, released=run.released, commit=commit, depth=run.depth)
         counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if tally[status])
-        other = "" if run.setup == setup_of(catalogue.host, build) else " (another configuration)"
+        other = "" if run.setup == configuration_of(catalogue.host, build) else " (another configuration)"
         notes[build].append(f"{run.machine}: {counts}{other}")
     offered = _offered(catalogue)
     rows = [["build", "released", "installable", "measured"]]

@@ -56,17 +56,19 @@ def _symptom(explanation: Explanation) -> list[str]:
     reduced = found.minimal != found.initial.steps and not found.symptom.crash
     notes = [
         words.rate(found),
-        "the kernel ran on NVFP4 values decoded beforehand" * found.record.emulated,
+        "the kernel ran on NVFP4 values decoded beforehand" if found.record.emulated else "",
         f"it was reduced from {source}",
         words.stand_in(explanation),
     ]
     notation = (
         "y = x·wᵀ, with x of (M, K) and w of (N, K), or one w for each group of rows; "
         "dx, dw and db are the gradients. "
+        if "y" in found.minimal[-1].outputs
+        else ""
     )
     return [
         f"On {plain(f'{platform.package} {scrub(platform.version)}, {platform.device}')}. "
-        f"{notation * ('y' in found.minimal[-1].outputs)}The {what} in a new process:",
+        f"{notation}The {what} in a new process:",
         fenced(steps),
         fenced(scrub(failure) if found.symptom.crash else failure),
         " ".join(_sentence(note) for note in notes if note),
@@ -95,7 +97,7 @@ def _boundary(explanation: Explanation) -> list[str]:
     if found.after_backward:
         rows.insert(0, ("an earlier backward pass", "yes", "no"))
     around = dict.fromkeys(f"`{id_of((each.around,))}`" for each in boundary.conditions)
-    shared = " Earlier steps changed with it in what they share." * (len(found.minimal) > 1)
+    shared = " Earlier steps changed with it in what they share." if found.minimal[1:] else ""
     notes = [
         f"- `{id_of((point.case,))}` is {'inside' if point.predicted else 'outside'}, "
         f"but {'failed' if point.failed else 'did not fail'}."
@@ -202,7 +204,7 @@ def nothing_to_explain(passed: Passed, earlier: Sequence[Path]) -> str:
     replay = f", also after the {count(passed.replayed, 'case')} that the journal has before it"
     lines = [
         f"The case is right on {platform.package} {platform.version}: it passed in "
-        f"{count(passed.processes, 'new worker')}{replay * bool(passed.replayed)}. "
+        f"{count(passed.processes, 'new worker')}{replay if passed.replayed else ''}. "
         "Nothing was written.",
         "If it fails only after other cases, give those first, as in A/B/CASE. "
         "If it fails very rarely, add calls=100000 to it.",

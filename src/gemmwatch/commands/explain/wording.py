@@ -42,7 +42,7 @@ def headline(found: Diagnosis) -> str:
         subject += " when gradients are asked for"
     if (fault := found.symptom.fault_in(found.record)) and fault.in_empty_groups:
         needs = [each for each in needs if each != _AN_EMPTY_GROUP]
-    partly = " (boundary only partly known)" * bool(found.boundary.exceptions or found.cut_short)
+    partly = " (boundary only partly known)" if found.boundary.exceptions or found.cut_short else ""
     return (f"{subject}, with {'; '.join(needs)}" if needs else subject) + partly
 
 
@@ -87,10 +87,11 @@ def need(condition: Condition) -> str:
 def size_need(name: str, rule: SizeRule) -> str:
     low, high, period = rule.wrong[0], rule.wrong[-1], rule.period
     if low == high:
-        return f"{name} = {low}" + ", the largest tried" * (rule.above is None)
+        return f"{name} = {low}, the largest tried" if rule.above is None else f"{name} = {low}"
     if period is None:
-        tail = "" if rule.tail is None else f"{name} ≥ {rule.tail} or "
-        return f"{tail}some {'smaller ' * bool(tail)}values of {name}"
+        if rule.tail is None:
+            return f"some values of {name}"
+        return f"{name} ≥ {rule.tail} or some smaller values of {name}"
     bounds = name
     if rule.above is not None:
         bounds = f"{name} ≤ {high}" if rule.below is None else f"{low} ≤ {name} ≤ {high}"
@@ -103,7 +104,7 @@ def size_need(name: str, rule: SizeRule) -> str:
         return f"{joined} {'even' if period(0) else 'odd'}"
     if period.remainder:
         return f"{joined} {period.remainder} more than a multiple of {period.length}"
-    return f"{joined} {'not ' * period.negated}a multiple of {period.length}"
+    return f"{joined} {'not ' if period.negated else ''}a multiple of {period.length}"
 
 
 def _choice_need(name: str, rule: ChoiceRule) -> str:
@@ -118,8 +119,8 @@ def _choice_need(name: str, rule: ChoiceRule) -> str:
             return _AN_EMPTY_GROUP
         return "no empty group" if wrong == (Empty.NONE,) else f"empty groups: {_either(wrong)}"
     if name.startswith("layout of "):
-        negated = len(right) < len(wrong)
-        return f"{name.split()[-1]} {'not ' * negated}{_either(right if negated else wrong)}"
+        layouts = f"not {_either(right)}" if len(right) < len(wrong) else _either(wrong)
+        return f"{name.split()[-1]} {layouts}"
     return _either(wrong) if name == "dtype" else f"{name}={_either(wrong)}"
 
 
