@@ -69,7 +69,7 @@ def test_a_failing_driver_is_not_passed_over(wheel, reason, how):
 
 
 def test_an_amd_gpu_that_hip_does_not_see_is_not_passed_over(wheel):
-    wheel(NO_HIP_GPU, hip="7.2", amd=[gpus.Device("AMD Instinct MI210")])
+    wheel(NO_HIP_GPU, hip="7.2", amd=[gpus.Hardware("AMD Instinct MI210")])
     with pytest.raises(CannotRun, match=NO_HIP_GPU):
         open_backend(None)
 
@@ -78,7 +78,7 @@ def test_an_amd_gpu_that_hip_does_not_see_is_not_passed_over(wheel):
     ("reason", "how"),
     [
         ("Found no NVIDIA driver on your system.", {}),
-        ("No CUDA GPUs are available", {"amd": [gpus.Device("AMD gfx1036")]}),
+        ("No CUDA GPUs are available", {"amd": [gpus.Hardware("AMD gfx1036")]}),
         (f"{UNEXPECTED}34: CUDA driver is a stub library", {"warns": True}),
         (NO_HIP_GPU, {"hip": "7.2"}),
     ],

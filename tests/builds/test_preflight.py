@@ -11,7 +11,7 @@ from command import ROOT
 from gemmwatch.builds import preflight
 from gemmwatch.builds.hosts import load_host
 from gemmwatch.devices import gpus, machine
-from gemmwatch.devices.gpus import Device
+from gemmwatch.devices.gpus import Hardware
 from gemmwatch.errors import CannotRun, Unsupported
 
 CASE = "linear:m=2,n=8,k=8,dtype=fp32"
@@ -102,13 +102,13 @@ def test_a_worker_on_another_gpu_records_nothing(gemmwatch, index, driver, refus
 @pytest.mark.parametrize(
     ("probed", "reported", "expected"),
     [
-        (Device(H100, "sm90"), "NVIDIA A100 80GB PCIe", False),
-        (Device("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI300X", True),
-        (Device("AMD Instinct MI300X OAM", "gfx942"), "AMD Radeon Graphics", True),
-        (Device("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI210", False),
-        (Device("AMD gfx942", "gfx942"), "AMD Instinct MI300X", True),
-        (Device("AMD Radeon RX 6600"), "Intel(R) Core(TM) i9-9900K", True),
-        (Device("AMD Radeon RX 6600"), "AMD Radeon Pro 5500M", False),
+        (Hardware(H100, "sm90"), "NVIDIA A100 80GB PCIe", False),
+        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI300X", True),
+        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Radeon Graphics", True),
+        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI210", False),
+        (Hardware("AMD gfx942", "gfx942"), "AMD Instinct MI300X", True),
+        (Hardware("AMD Radeon RX 6600"), "Intel(R) Core(TM) i9-9900K", True),
+        (Hardware("AMD Radeon RX 6600"), "AMD Radeon Pro 5500M", False),
     ],
 )
 def test_wordings_of_one_device_agree(monkeypatch, probed, reported, expected):
@@ -133,9 +133,9 @@ def sysfs(tmp_path, monkeypatch):
 
 
 def test_the_first_visible_amd_gpu_is_found(sysfs, monkeypatch):
-    assert gpus.amd(sysfs) == Device("AMD Instinct MI210", "gfx90a")
+    assert gpus.amd(sysfs) == Hardware("AMD Instinct MI210", "gfx90a")
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
-    assert gpus.amd(sysfs) == Device("AMD gfx950", "gfx950")
+    assert gpus.amd(sysfs) == Hardware("AMD gfx950", "gfx950")
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")
     with pytest.raises(Unsupported, match="HIP_VISIBLE_DEVICES"):
         gpus.amd(sysfs)

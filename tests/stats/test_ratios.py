@@ -66,7 +66,10 @@ def sampled(cost):
         return cost(calls)
 
     return interleave(
-        partial(side, "A"), partial(side, "B"), lambda: len(calls) * 1e-3, partial(shows_ratio, 0.01)
+        partial(side, "A"),
+        partial(side, "B"),
+        lambda: len(calls) * 1e-3,
+        partial(shows_ratio, 0.01),
     ), calls
 
 

@@ -14,7 +14,7 @@ from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.remembered import recall, remember
 from gemmwatch.builds.repository import Repository
 from gemmwatch.builds.sources import user_sources
-from gemmwatch.devices.gpus import Device
+from gemmwatch.devices.gpus import Hardware
 from gemmwatch.errors import CannotRun
 from gemmwatch.privacy import without_login
 from gemmwatch.records.versions import SHORT, BuildKind, kind_of
@@ -32,7 +32,7 @@ class Catalogue:
         self._listings: dict[str, list[Build]] = {}
 
     @cached_property
-    def device(self) -> Device:
+    def device(self) -> Hardware:
         """Raises on a machine that the host does not describe."""
         return preflight.find_device(self.host)
 

@@ -20,7 +20,7 @@ from gemmwatch.builds.local import python_version
 from gemmwatch.builds.preflight import agrees
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.devices import machine
-from gemmwatch.devices.gpus import Device
+from gemmwatch.devices.gpus import Hardware
 from gemmwatch.errors import CannotRun
 from gemmwatch.files import replace_text
 from gemmwatch.privacy import scrub, without_login
@@ -42,7 +42,7 @@ class Environment:
     host: Host
     build: Build
     """With its whole version and, if known, its date of release."""
-    device: Device
+    device: Hardware
     python: Path
     hold: cache.Hold | None = None
 

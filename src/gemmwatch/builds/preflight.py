@@ -9,20 +9,20 @@ from packaging.specifiers import SpecifierSet
 
 from gemmwatch.builds.hosts import Host
 from gemmwatch.devices import machine
-from gemmwatch.devices.gpus import PROBES, Device
+from gemmwatch.devices.gpus import PROBES, Hardware
 from gemmwatch.errors import CannotRun, Unsupported
 
 _GPUS = {"nvidia": "an NVIDIA GPU", "amd": "an AMD GPU", "metal": "a Metal GPU"}
 _ADVICE = "run it on such a machine, or use a host that fits this one, such as cpu"
 
 
-def find_device(host: Host) -> Device:
+def find_device(host: Host) -> Hardware:
     """The device that the host will measure on: its GPU, or else the processor."""
     here = f"{'macos' if sys.platform == 'darwin' else sys.platform}-{platform.machine()}"
     needs = _GPUS.get(host.gpu, "a processor") + (f" matching {host.device}" * bool(host.device))
     needs += f" on {host.platform}" * bool(host.platform)
     try:
-        device = PROBES[host.gpu]() if host.gpu else Device(machine.processor())
+        device = PROBES[host.gpu]() if host.gpu else Hardware(machine.processor())
     except Unsupported as absent:
         found = f"{absent} ({machine.processor()}, {here})"
     else:
@@ -32,7 +32,7 @@ def find_device(host: Host) -> Device:
     raise CannotRun(f"{host.name} needs {needs}, and found {found}; {_ADVICE}")
 
 
-def require_installable(host: Host, device: Device) -> None:
+def require_installable(host: Host, device: Hardware) -> None:
     """What the host's own wheels need. An environment that already exists has others."""
     if not SpecifierSet(host.python).contains(platform.python_version(), prereleases=True):
         raise CannotRun(
@@ -60,7 +60,7 @@ def require_programs(host: Host) -> None:
             )
 
 
-def agrees(probed: Device, reported: str) -> bool:
+def agrees(probed: Hardware, reported: str) -> bool:
     """Whether a worker's device can be the probed one.
 
     Drivers and frameworks word one device differently, so only model numbers are compared. ROCm

@@ -17,7 +17,7 @@ _SECONDS = 60  # a driver without persistence mode wakes every GPU first
 
 
 @dataclass(frozen=True)
-class Device:
+class Hardware:
     name: str
     architecture: str = ""
     """Such as sm100 or gfx942."""
@@ -29,16 +29,16 @@ class Device:
         return f"{self.name} ({self.architecture})" if shown else self.name
 
 
-def nvidia() -> Device:
+def nvidia() -> Hardware:
     """From the driver's library: unlike nvidia-smi, it numbers and names devices as torch does."""
     script = Path(__file__).with_name("ask_cuda.py")
     answer = json.loads(_output(sys.executable, "-I", "-S", str(script)))
     if "absent" in answer:
         raise Unsupported(answer["absent"])
-    return Device(**answer)
+    return Hardware(**answer)
 
 
-def amd(root: Path = Path("/")) -> Device:
+def amd(root: Path = Path("/")) -> Hardware:
     found = _amd_devices(root)
     if not found:
         raise Unsupported("no AMD GPU")
@@ -47,7 +47,7 @@ def amd(root: Path = Path("/")) -> Device:
     return _visible(found)[0]
 
 
-def visible_amd(root: Path = Path("/")) -> list[Device]:
+def visible_amd(root: Path = Path("/")) -> list[Hardware]:
     """The AMD GPUs that are not hidden, whether or not this user may open them."""
     try:
         return _visible(_amd_devices(root))
@@ -55,7 +55,7 @@ def visible_amd(root: Path = Path("/")) -> list[Device]:
         return []
 
 
-def _amd_devices(root: Path) -> list[Device]:
+def _amd_devices(root: Path) -> list[Hardware]:
     """From the kernel's topology: ROCm's own tools may only come with the wheels."""
     found = []
     nodes = (root / "sys/class/kfd/kfd/topology/nodes").glob("[0-9]*")
@@ -66,11 +66,11 @@ def _amd_devices(root: Path) -> list[Device]:
         if target and (root / "dev/dri" / render).exists():  # a container has only its own
             architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}"
             name = _text(root / "sys/class/drm" / render / "device/product_name")
-            found.append(Device(name or f"AMD {architecture}", architecture))
+            found.append(Hardware(name or f"AMD {architecture}", architecture))
     return found
 
 
-def _visible(found: list[Device]) -> list[Device]:
+def _visible(found: list[Hardware]) -> list[Hardware]:
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
     for variable in ("ROCR_VISIBLE_DEVICES", hip):  # the second picks from what the first leaves
         places = os.environ.get(variable, "all").split(",")
@@ -81,24 +81,24 @@ def _visible(found: list[Device]) -> list[Device]:
     return found
 
 
-def metal() -> Device:
+def metal() -> Hardware:
     if sys.platform != "darwin":
         raise Unsupported("no Metal device")
     if platform.machine() == "arm64":
-        return Device(machine.processor())
+        return Hardware(machine.processor())
     return discrete(_output("/usr/sbin/system_profiler", "-json", "SPDisplaysDataType"))
 
 
-def discrete(profile: str) -> Device:
+def discrete(profile: str) -> Hardware:
     """Of an Intel Mac's GPUs, torch passes over the low-power one that is built in."""
     names = [gpu.get("sppci_model", "") for gpu in json.loads(profile)["SPDisplaysDataType"]]
     for name in names:
         if name and "Intel" not in name:
-            return Device(name)
+            return Hardware(name)
     raise Unsupported(f"only {', '.join(names) or 'a processor'}")
 
 
-PROBES: dict[str, Callable[[], Device]] = {"nvidia": nvidia, "amd": amd, "metal": metal}
+PROBES: dict[str, Callable[[], Hardware]] = {"nvidia": nvidia, "amd": amd, "metal": metal}
 
 
 def _text(path: Path) -> str:

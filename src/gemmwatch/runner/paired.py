@@ -2,14 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-
 from functools import partial
 
 from gemmwatch.devices.cores import quiet_core
 from gemmwatch.records.record import Record
 from gemmwatch.runner.session import Session, unpaused_clock
 from gemmwatch.runner.worker import WorkerDied
-from gemmwatch.stats.ratios import MOST_REPLICATES, PairedSamples, Ratio, interleave, is_settled, pooled, shows_ratio
+from gemmwatch.stats.ratios import (
+    MOST_REPLICATES,
+    PairedSamples,
+    Ratio,
+    interleave,
+    is_settled,
+    pooled,
+    shows_ratio,
+)
 from gemmwatch.suite.jobs import Job
 
 
@@ -76,7 +83,9 @@ def _restart(*sessions: Session) -> None:
         session.restart()
 
 
-def _replicate(first: Session, job: Job, second: Session, other: Job, alpha: float) -> PairedSamples:
+def _replicate(
+    first: Session, job: Job, second: Session, other: Job, alpha: float
+) -> PairedSamples:
     one, another = first.load(job), second.load(other)
     if not (one and another):
         return []

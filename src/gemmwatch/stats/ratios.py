@@ -143,7 +143,11 @@ def is_settled(replicates: Sequence[PairedSamples], alpha: float) -> bool:
     """One replicate can show that nothing changed, or that much did; else two must agree."""
     ratio = pooled(replicates, alpha)
     unmoved = abs(ratio.value - 1) < _AGREED  # if that is unsure, new processes would not help
-    if len(replicates) == MOST_REPLICATES or ratio.low > _BEYOND_LUCK or ratio.high < 1 / _BEYOND_LUCK:
+    if (
+        len(replicates) == MOST_REPLICATES
+        or ratio.low > _BEYOND_LUCK
+        or ratio.high < 1 / _BEYOND_LUCK
+    ):
         return True
     if len(replicates) == 1:
         return unmoved

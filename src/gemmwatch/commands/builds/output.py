@@ -22,7 +22,11 @@ def build_lines(catalogue: Catalogue, history: Iterable[Measured]) -> list[str]:
         commit = run.commit if run.commit.startswith(run.build) else ""
         build = Build(run.build, released=run.released, commit=commit, depth=run.depth)
         counts = ", ".join(f"{tally[status]:,} {status}" for status in Status if tally[status])
-        other = "" if run.setup == configuration_of(catalogue.host, build) else " (another configuration)"
+        other = (
+            ""
+            if run.setup == configuration_of(catalogue.host, build)
+            else " (another configuration)"
+        )
         notes[build].append(f"{run.machine}: {counts}{other}")
     offered = _offered(catalogue)
     rows = [["build", "released", "installable", "measured"]]
