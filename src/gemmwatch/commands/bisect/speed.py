@@ -117,5 +117,5 @@ class _SpeedSearch:
         )
         for job, crash in found.crashes.items():
             name = (second if crash.of_second else first).name
-            self._bisection.notes.append(f"{job.id} crashed on {name} when timed: {crash.lost}")
+            self._bisection.notes.append(f"{job.id} crashed on {name} when timed: {crash.died}")
         return found.ratios
