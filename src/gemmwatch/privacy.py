@@ -85,7 +85,7 @@ def without_controls(text: str) -> str:
 
 
 def without_login(address: str) -> str:
-    """Without its login and its query. Cache keys and set-up labels are made from the result."""
+    """Drop an address's login and query. Cache keys and configurations are named by the rest."""
     return _QUERY.sub("", _LOGIN.sub("", address))
 
 

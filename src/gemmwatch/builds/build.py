@@ -21,19 +21,19 @@ class Build:
     name: str
     """A version, or the start of a commit."""
     version: Version | None = field(default=None, compare=False)
-    """With any local part, as in 2.13.0+cpu. None for a commit, until it is built."""
+    """The version with any local part, as in 2.13.0+cpu. A commit has none until it is built."""
     released: str = field(default="", compare=False)
     yanked: bool = field(default=False, compare=False)
     url: str = field(default="", compare=False, repr=False)
-    """Of its file on an index. It may hold credentials."""
+    """The address of its file on an index, which may hold credentials."""
     sha256: str = field(default="", compare=False, repr=False)
     commit: str = field(default="", compare=False)
-    """Only of a build from source."""
+    """The whole hash, if this is a build from source."""
     depth: int = field(default=0, compare=False)
     """That commit's place on the tracked branch, from 1; 0 if it is not there."""
     wheel: Path | None = field(default=None, compare=False)
     python: Path | None = field(default=None, compare=False)
-    """Of an environment that already exists."""
+    """The interpreter, if this is an environment that already exists."""
 
     @classmethod
     def of(cls, version: Version) -> "Build":
@@ -46,7 +46,7 @@ class Build:
 
     @property
     def day(self) -> date | None:
-        """That a nightly is named after."""
+        """The day that a nightly is named after."""
         return date_in(self.name) if self.kind is BuildKind.NIGHTLY else None
 
     @property

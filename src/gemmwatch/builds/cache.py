@@ -34,7 +34,7 @@ def digest(value: object) -> str:
 
 
 def limit() -> float:
-    """In bytes."""
+    """The most that the cache may hold, in bytes."""
     text = os.environ.get("GEMMWATCH_CACHE_GB") or str(_DEFAULT_GB)
     try:
         gigabytes = float(text)

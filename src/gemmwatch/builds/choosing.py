@@ -62,7 +62,7 @@ class Catalogue:
         try:
             build = Build.of(Version(text))
         except InvalidVersion:
-            commits = ", or git:REF for a commit" * bool(self.host.repository)
+            commits = ", or git:REF for a commit" if self.host.repository else ""
             raise CannotRun(
                 f"{text!r} is not a version of {self.host.package}; give one such as "
                 f"{self.latest().name}, or latest{commits}"
@@ -80,12 +80,12 @@ class Catalogue:
 
     def find(self, build: Build) -> Build:
         """The build as its index lists it, or once did."""
-        line = build.kind
-        for known in self.known(line):
+        kind = build.kind
+        for known in self.known(kind):
             if build.version in (known.version, Version(known.name)):
                 return known
-        if not (builds := self.known(line)):
-            builds = self._regular(self._own_line)
+        if not (builds := self.known(kind)):
+            builds = self._regular(self._own_kind)
         if build.day and self.host.nightlies:
             self._require_unexpired(build.day, f"{self.host.package} {build.name}")
         place = bisect([known.order for known in builds], build.order)
@@ -135,11 +135,11 @@ class Catalogue:
         inside = [build for build in nightlies if build.day and first <= build.day <= last]
         return inside or [self._of_day(first)]
 
-    def listed(self, line: BuildKind) -> list[Build]:
-        """What the index of a line of history shows now, oldest first."""
+    def listed(self, kind: BuildKind) -> list[Build]:
+        """What the index of one kind of build shows now, oldest first."""
         from gemmwatch.builds.listing import list_builds  # its HTTP stack takes 0.3 s to import
 
-        host, index = self.host, self.index_of(line)
+        host, index = self.host, self.index_of(kind)
         if index not in self._listings:
             advice = "check the address, or set PIP_INDEX_URL to an index that answers"
             if index:
@@ -148,36 +148,36 @@ class Catalogue:
             self._listings[index] = builds = list_builds(host, sources, advice)
             if index and index == host.nightlies:
                 remember(host, [build for build in builds if build.kind is BuildKind.NIGHTLY])
-        return [build for build in self._listings[index] if self._takes(build, line)]
+        return [build for build in self._listings[index] if self._takes(build, kind)]
 
-    def known(self, line: BuildKind) -> list[Build]:
-        """Those listed, and the nightlies that once were."""
-        hidden = {build for build in self._remembered if self._takes(build, line)}
-        return sorted({*self.listed(line)} | hidden, key=lambda build: build.order)
+    def known(self, kind: BuildKind) -> list[Build]:
+        """The builds that the index lists, and the nightlies that it once listed."""
+        hidden = {build for build in self._remembered if self._takes(build, kind)}
+        return sorted({*self.listed(kind)} | hidden, key=lambda build: build.order)
 
-    def index_of(self, line: BuildKind) -> str:
-        """Empty for the user's own indexes."""
-        return (self.host.nightlies if line is BuildKind.NIGHTLY else "") or self.host.index
+    def index_of(self, kind: BuildKind) -> str:
+        """The host's index for this kind of build, or empty if the user's own indexes serve it."""
+        return (self.host.nightlies if kind is BuildKind.NIGHTLY else "") or self.host.index
 
     @cached_property
     def _remembered(self) -> list[Build]:
         return recall(self.host) if self.host.nightlies else []
 
     @property
-    def _own_line(self) -> BuildKind:
+    def _own_kind(self) -> BuildKind:
         if self.host.nightlies or (
             self.listed(BuildKind.NIGHTLY) and not self.listed(BuildKind.RELEASE)
         ):
             return BuildKind.NIGHTLY
         return BuildKind.RELEASE
 
-    def _takes(self, build: Build, line: BuildKind) -> bool:
-        return build.kind is line and Version(build.name) >= Version(self.host.oldest)
+    def _takes(self, build: Build, kind: BuildKind) -> bool:
+        return build.kind is kind and Version(build.name) >= Version(self.host.oldest)
 
-    def _regular(self, line: BuildKind) -> list[Build]:
+    def _regular(self, kind: BuildKind) -> list[Build]:
         """As with pip, a yanked build must be named, and so must a pre-release among releases."""
-        if not self.listed(line):
-            index, what = without_login(self.index_of(line)), f"{line} wheel of {self.host.project}"
+        if not self.listed(kind):
+            index, what = without_login(self.index_of(kind)), f"{kind} wheel of {self.host.project}"
             raise CannotRun(
                 f"{index} has no {what} for this platform and Python; "
                 f"check hosts/{self.host.name}.toml, or use another Python"
@@ -185,17 +185,17 @@ class Catalogue:
                 else f"no index has a {what} for this platform and Python; "
                 "check PIP_INDEX_URL and PIP_FIND_LINKS"
             )
-        builds = self.known(line)
+        builds = self.known(kind)
         kept = [build for build in builds if not build.yanked] or builds
         return [build for build in kept if not Version(build.name).is_prerelease] or kept
 
-    def latest(self, line: BuildKind | None = None) -> Build:
-        line = line or self._own_line
-        listed = {*self.listed(line)}
-        return max(self._regular(line), key=lambda build: (build in listed, build.order))
+    def latest(self, kind: BuildKind | None = None) -> Build:
+        kind = kind or self._own_kind
+        listed = {*self.listed(kind)}
+        return max(self._regular(kind), key=lambda build: (build in listed, build.order))
 
     def _day(self, text: str) -> date:
-        if self._own_line is not BuildKind.NIGHTLY:
+        if self._own_kind is not BuildKind.NIGHTLY:
             raise CannotRun(
                 f"a date names a nightly, and {self.host.name} has none; give a version such as "
                 f"{self.latest(BuildKind.RELEASE).name}, or a host with nightlies"

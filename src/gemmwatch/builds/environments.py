@@ -41,7 +41,7 @@ class Environment:
 
     host: Host
     build: Build
-    """With its whole version and, if known, its date of release."""
+    """The build with its whole version and, if known, its date of release."""
     device: Hardware
     python: Path
     hold: cache.Hold | None = None
@@ -80,7 +80,7 @@ class Environment:
 
 
 def variables(host: Host) -> dict[str, str]:
-    """Of a worker on this host."""
+    """The environment variables of a worker on this host."""
     threads = dict.fromkeys(_THREAD_VARIABLES, str(min(host.threads, machine.cores())))
     return inherited() | threads | {"OMP_WAIT_POLICY": "PASSIVE"} | host.variables
 
@@ -103,7 +103,7 @@ def pins(host: Host, build: Build | None = None) -> dict[str, str]:
 
 
 def _public(requirement: str) -> str:
-    """One at an address must read alike for every user, as it is part of a set-up's label."""
+    """A requirement's address must read alike for every user, as it labels a configuration."""
     return scrub(requirement) if "file:" in requirement else without_login(requirement)
 
 

@@ -1,4 +1,4 @@
-"""Host files: a kind of machine, the package that it tracks, and its pins."""
+"""Host files, each of which says what to install and on what kind of computer."""
 
 import os
 import re

@@ -111,7 +111,7 @@ class Installer:
         self.say(f"Building {self._title} from source")
         draft = self._kept / "draft"
         shutil.rmtree(draft, ignore_errors=True)
-        beside_pins = ["--no-build-isolation"] * bool(self.catalogue.host.build_requires)
+        beside_pins = ["--no-build-isolation"] if self.catalogue.host.build_requires else []
         with self.catalogue.repository.checkout(self.build) as source:
             options = ["--wheel", "--no-sources", "--out-dir", str(draft), *beside_pins]
             self._uv("build", *self._options, *options, str(source))
@@ -129,7 +129,7 @@ class Installer:
     def _add(self, *requirements: str) -> None:
         host = self.catalogue.host
         # uv would reuse an extension that it had compiled against other pins.
-        compiling = ["--no-build-isolation", "--no-cache"] * bool(host.build_requires)
+        compiling = ["--no-build-isolation", "--no-cache"] if host.build_requires else []
         self._uv("pip", "install", *self._options, *compiling, "--", *requirements, *host.requires)
 
     def _uv(self, *arguments: str) -> None:
@@ -167,7 +167,7 @@ class Installer:
 
 
 def kept_wheel(host: Host, build: Build) -> Path | None:
-    """Of a nightly or a commit, which would be slow or impossible to get again."""
+    """The cached wheel of a nightly or a commit, which would be slow or impossible to get again."""
     files = _wheel_folder(host, build).glob("*")
     return next((file for file in files if file.name.endswith((".whl", ".tar.gz"))), None)
 

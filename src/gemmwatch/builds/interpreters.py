@@ -24,7 +24,7 @@ class Target:
 
 
 def find_python(text: str) -> Path:
-    """From a path, a name on PATH or an environment's folder.
+    """Find an interpreter by its path, its name on PATH or its environment's folder.
 
     Links are not followed: that would lead out of a virtual environment.
     """

@@ -19,8 +19,11 @@ _ADVICE = "run it on such a machine, or use a host that fits this one, such as c
 def find_device(host: Host) -> Hardware:
     """The device that the host will measure on: its GPU, or else the processor."""
     here = f"{'macos' if sys.platform == 'darwin' else sys.platform}-{platform.machine()}"
-    needs = _GPUS.get(host.gpu, "a processor") + (f" matching {host.device}" * bool(host.device))
-    needs += f" on {host.platform}" * bool(host.platform)
+    needs = _GPUS.get(host.gpu, "a processor")
+    if host.device:
+        needs += f" matching {host.device}"
+    if host.platform:
+        needs += f" on {host.platform}"
     try:
         device = PROBES[host.gpu]() if host.gpu else Hardware(machine.processor())
     except Unsupported as absent:

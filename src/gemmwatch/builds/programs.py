@@ -34,7 +34,7 @@ class ProgramFailed(Exception):
 
     @property
     def summary(self) -> str:
-        """The first errors among it, on one line and without the folders of their files."""
+        """The first errors that it printed, on one line and without the folders of their files."""
         lines = str(self).splitlines()
         text = " ".join(filter(_TELLING.search, lines)) or " ".join(lines)
         return textwrap.shorten(scrub(text), _SUMMARY_CHARACTERS, placeholder=" [...]").rstrip(".")

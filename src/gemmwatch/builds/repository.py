@@ -124,7 +124,7 @@ class Repository:
             return ""
 
     def _fetched(self, name: str) -> str:
-        """Empty if the repository answers but lacks it."""
+        """Fetch a ref and give its commit, or nothing if the repository answers but lacks it."""
         self._git(*FETCH_COMMITS, "origin", f"+{self._branch or 'HEAD'}:{_TRACKED}")
         if name == "latest":
             return self._local(_TRACKED)
@@ -158,7 +158,7 @@ class Repository:
         return f"did you mean {nearest[0]}?" if nearest else general
 
     def _chain(self, commit: str) -> list[str]:
-        """Newest first."""
+        """The commit and its first parents, newest first."""
         return self._git("rev-list", "--first-parent", commit, "--").split()
 
     def _builds(self, count: str, commit: str) -> list[Build]:

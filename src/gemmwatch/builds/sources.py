@@ -19,7 +19,7 @@ _SECTIONS = ("global", "install", ":env:")  # each overrides those before it, as
 @dataclass(frozen=True)
 class Sources:
     index: str = ""
-    """Empty for the default one."""
+    """The main index, or empty for the default one."""
     extra_indexes: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
@@ -30,7 +30,7 @@ class Sources:
         return Sources(index, trusted_hosts=self.trusted_hosts, certificates=self.certificates)
 
     def for_uv(self, first: Sequence[str] = ()) -> dict[str, str]:
-        """As variables, since other users can read a command line and its credentials.
+        """These sources as variables, since other users can read credentials in a command line.
 
         pip takes the best version on any index. The host's own indexes, `first`, win whenever they
         can: anyone may publish a higher version of a nightly's companion on a public one.
@@ -70,7 +70,7 @@ def user_sources() -> Sources:
 
 
 def _as_url(link: str) -> str:
-    """Empty for a path that does not exist, which pip passes over and uv would not."""
+    """A missing path becomes empty, because pip passes over it and uv would not."""
     if "://" in link:
         return link
     path = Path(link).expanduser()

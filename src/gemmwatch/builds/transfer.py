@@ -43,7 +43,7 @@ def session_for(url: str, sources: Sources) -> requests.Session:
 
 
 def cause(error: Exception) -> str:
-    """Empty if the fault is not in the connection."""
+    """What went wrong with the connection, or empty if the fault lies elsewhere."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"it answered {error.response.status_code} {error.response.reason}"
     # In the middle of a body, requests calls a timeout a ConnectionError.

@@ -60,7 +60,7 @@ def _on_main(host: Host, build: Build, reported: str) -> str:
 
 
 def _subject(host: Host, build: Build, reported: str) -> str:
-    """Of the commit that the wheel reports, or else of the branch's commit of that day."""
+    """The subject of the commit that the wheel reports, or else of that day's commit."""
     if re.fullmatch("[0-9a-f]{40}", reported):
         wanted, start = ["--depth=1", "origin", reported], ""
     elif build.day:

@@ -110,11 +110,11 @@ def record(
         server = Server(base_url, name, _dtype(dtype), os.environ.get(KEY_VARIABLE, ""), timeout)
         made = server.follow(leader, tokens) if leader else server.decode(asked, tokens or _TOKENS)
     elif leader:
-        setup = _setup(name, backend, dtype or leader.engine.dtype, workaround)
-        made = apart(local.follow, setup, leader, tokens, chunk or local.PREFILL)
+        chosen = _model_options(name, backend, dtype or leader.engine.dtype, workaround)
+        made = apart(local.follow, chosen, leader, tokens, chunk or local.PREFILL)
     else:
-        setup = _setup(name, backend, dtype, workaround)
-        made = apart(local.decode, setup, asked, tokens or _TOKENS, chunk or local.PREFILL)
+        chosen = _model_options(name, backend, dtype, workaround)
+        made = apart(local.decode, chosen, asked, tokens or _TOKENS, chunk or local.PREFILL)
     storage.save(made, out)
     wanted = min(len(leader.steps), tokens or _MOST_TOKENS) if leader else None
     print(report.recorded(made, out.name, wanted))
@@ -175,8 +175,11 @@ def batching(
     options.require_outputs([json], prompt_file, workaround)
     if min(chunks) < 1 or chunks[0] == chunks[1]:
         raise CannotRun("--chunks takes two different sizes of at least 1, such as 512 2048")
-    asked, setup = read_prompt(prompt, prompt_file, raw), _setup(model, backend, dtype, workaround)
-    decoded, batched, *chunked = apart(local.rebatch, setup, asked, tokens or _TOKENS, chunks)
+    asked, chosen = (
+        read_prompt(prompt, prompt_file, raw),
+        _model_options(model, backend, dtype, workaround),
+    )
+    decoded, batched, *chunked = apart(local.rebatch, chosen, asked, tokens or _TOKENS, chunks)
     found = {
         "A: token by token, B: one batched pass": judge(decoded, batched),
         f"A: chunks of {chunks[0]:,}, B: chunks of {chunks[1]:,}": judge(*chunked),
@@ -201,7 +204,7 @@ def _dtype(name: str | None) -> "Dtype | None":
     return None if name is None else Dtype(name)
 
 
-def _setup(
+def _model_options(
     model: str, backend: str | None, dtype: str | None, workaround: str | None
 ) -> "ModelOptions":
     from gemmwatch.commands.drift.local import ModelOptions

@@ -146,7 +146,7 @@ def require_machine_name(name: str | None) -> None:
 
 
 def require_outputs(outputs: list[Path | None], *inputs: Path | str | None) -> None:
-    """Before the work, so that its result is not lost afterwards, nor an input to its result."""
+    """Refuse, before the work, an output that cannot be written or would replace an input."""
     taken = {Path(each).expanduser().resolve(): "an input" for each in inputs if each}
     for path in filter(None, outputs):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

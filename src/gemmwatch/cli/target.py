@@ -30,7 +30,7 @@ class Opened:
     rerun: list[str]
     """The options with which another command finds the same environment."""
     environment: "Environment | None"
-    """With --host."""
+    """The installed build, if --host was given."""
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class Run:
     host: str
     build: str
     released: str
-    """Empty if the index does not say."""
+    """When the build was released, or empty if the index does not say."""
     commit: str
     """Upstream's commit, or its tag if the package does not know the commit."""
     repository: str
@@ -107,7 +107,7 @@ class Run:
 class _Header:
     format: int
     run: Any = None
-    """Its form is known only once the format is."""
+    """The run is converted only once its format is known to be readable."""
 
 
 @dataclass(frozen=True)

@@ -232,7 +232,7 @@ class Platform:
     package: str
     version: str
     commit: str
-    """Empty if the package does not know it."""
+    """The package's commit, or empty if it does not know it."""
     device: str
     scale: Scale
     driver: str
@@ -240,7 +240,7 @@ class Platform:
     python: str
     numpy: str
     threads: int | None
-    """None if the library does not say and nothing sets it."""
+    """The number of threads, or None if the library does not say and nothing sets it."""
     switches: dict[str, str]
     """The variables and flags that change numerics or the choice of kernel."""
 

@@ -55,7 +55,7 @@ class Suite:
 
     @property
     def options(self) -> list[str]:
-        """With which another command runs cases as this suite does."""
+        """The options with which another command runs cases as this suite does."""
         return ["--workaround", self.workaround.spec] if self.workaround else []
 
     def variants(self, platform: Platform) -> list[Job]:

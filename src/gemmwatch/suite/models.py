@@ -20,7 +20,7 @@ class Mixture:
     hidden: int
     intermediate: int
     experts: int
-    """Those on one device, under expert parallelism."""
+    """The experts on one device, under expert parallelism."""
     decode: int
     prefill: int
     training: int

@@ -21,7 +21,7 @@ class Workaround:
     spec: str
     """What --workaround takes for it."""
     digest: str
-    """Of its code and that of the files beside it that it imports. A comment does not count."""
+    """A digest of its code and of the files beside it that it imports, without comments."""
     summary: str
     framework: str
     """The library that it patches, going by its imports; empty if it imports none."""

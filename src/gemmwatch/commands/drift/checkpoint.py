@@ -84,7 +84,7 @@ class Checkpoint:
 
     @cached_property
     def dtype(self) -> Dtype:
-        """That of most of its floating-point weights."""
+        """The dtype that most of its floating-point weights have."""
         sizes: Counter[Dtype] = Counter()
         for tensor in self._tensors:
             if tensor.dtype in _DTYPES:

@@ -7,7 +7,7 @@ from gemmwatch.errors import CannotRun
 
 
 def path_of(leader: Recording, ids: Mapping[bytes, int]) -> list[Token]:
-    """Its tokens, up to the first that neither has an id nor gets one from `ids`.
+    """The leader's tokens, up to the first that neither has an id nor gets one from `ids`.
 
     A server may run the tokens of one character together, and then there is no telling them.
     """

@@ -31,11 +31,11 @@ class ModelOptions:
 class LocalModel:
     """Loads its weights last, so that bad input is refused without that wait."""
 
-    def __init__(self, setup: ModelOptions) -> None:
-        self._setup = setup
-        if setup.workaround:
-            apply_patch(setup.workaround.path)
-        self._checkpoint = models.fetch(setup.model)
+    def __init__(self, chosen: ModelOptions) -> None:
+        self._chosen = chosen
+        if chosen.workaround:
+            apply_patch(chosen.workaround.path)
+        self._checkpoint = models.fetch(chosen.model)
         self._tokenizer = models.Tokenizer(self._checkpoint)
         self._facts = self._checkpoint.facts(self._tokenizer.digest)
         self._start: Callable[[], Feed] | None = None
@@ -49,7 +49,7 @@ class LocalModel:
     def follow(
         self, leader: Recording, tokens: int | None = None, chunk: int = PREFILL
     ) -> Recording:
-        """Token by token, so that the kernels are those of decoding."""
+        """Feed the leader's tokens one by one, so that the kernels are those of decoding."""
         prompt, path = self._lead(leader, tokens)
         feed, rest = self._begin(prompt, len(path)), iter(path)
         decoded = decoding.one_by_one(feed, prompt.ids, chunk, lambda _: next(rest))
@@ -79,16 +79,16 @@ class LocalModel:
         return prompt, [token.id for token in path[:tokens] if token.id is not None]
 
     def _begin(self, prompt: Prompt, tokens: int) -> Feed:
-        context, setup = self._checkpoint.context, self._setup
+        context, chosen = self._checkpoint.context, self._chosen
         if context and len(prompt.ids) + tokens - 1 > context:
             raise CannotRun(
                 f"{self._facts.name} holds {context:,} tokens, and the prompt's "
                 f"{len(prompt.ids):,} with {tokens:,} more do not fit; shorten it or lower --tokens"
             )
         if self._start is None:
-            dtype = setup.dtype or self._checkpoint.dtype
-            self._engine, self._start = models.load_model(self._checkpoint, dtype, setup.backend)
-            if patch := setup.workaround:
+            dtype = chosen.dtype or self._checkpoint.dtype
+            self._engine, self._start = models.load_model(self._checkpoint, dtype, chosen.backend)
+            if patch := chosen.workaround:
                 self._engine = replace(self._engine, workaround=f"{patch.name} ({patch.digest})")
         return self._start()
 
@@ -106,19 +106,19 @@ class LocalModel:
         return Recording(self._facts, self._engine, prompt, Steps.of(steps), text, stopped, forced)
 
 
-def decode(setup: ModelOptions, prompt: Prompt, tokens: int, chunk: int) -> Recording:
-    return LocalModel(setup).decode(prompt, tokens, chunk)
+def decode(chosen: ModelOptions, prompt: Prompt, tokens: int, chunk: int) -> Recording:
+    return LocalModel(chosen).decode(prompt, tokens, chunk)
 
 
-def follow(setup: ModelOptions, leader: Recording, tokens: int | None, chunk: int) -> Recording:
-    return LocalModel(setup).follow(leader, tokens, chunk)
+def follow(chosen: ModelOptions, leader: Recording, tokens: int | None, chunk: int) -> Recording:
+    return LocalModel(chosen).follow(leader, tokens, chunk)
 
 
 def rebatch(
-    setup: ModelOptions, prompt: Prompt, tokens: int, chunks: Sequence[int]
+    chosen: ModelOptions, prompt: Prompt, tokens: int, chunks: Sequence[int]
 ) -> list[Recording]:
     """One text token by token, in one pass, and in chunks of each size."""
-    model = LocalModel(setup)
+    model = LocalModel(chosen)
     decoded = model.decode(prompt, tokens)
     length = len(decoded.prompt.ids) + len(decoded.steps) - 1
     if not len(decoded.steps.broken):

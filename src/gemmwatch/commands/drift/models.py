@@ -47,7 +47,7 @@ def require_library(backend: str | None) -> str | None:
 
 
 def fetch(name: str) -> Checkpoint:
-    """From a folder, or else from the Hugging Face hub or its cache."""
+    """Find a model in a folder, or else on the Hugging Face hub or in its cache."""
     from huggingface_hub import snapshot_download
 
     folder = Path(name).expanduser()

@@ -192,7 +192,8 @@ def _caveats(drift: RecordingComparison) -> list[str]:
         lines.append("past the fork the texts differ; record B with --follow A to compare it all")
     elif not (drift.fork or (a.stopped and b.stopped)):
         first, second = len(a.steps.data()), len(b.steps.data())
-        lines += [f"{'A' if first > second else 'B'} goes on beyond that"] * (first != second)
+        if first != second:
+            lines.append(f"{'A' if first > second else 'B'} goes on beyond that")
     if drift.verdict is DriftVerdict.FAULT:
         if a.engine.served or b.engine.served:
             lines.append(

@@ -15,7 +15,7 @@ NOBODY = -1
 @dataclass(frozen=True)
 class Token:
     id: int | None
-    """None if a server does not give it."""
+    """The token's id, or None if a server does not give it."""
     data: bytes
 
 
@@ -29,7 +29,7 @@ class ModelFacts:
     settings: dict[str, str] = field(default_factory=dict)
     """What config.json says of the arithmetic."""
     routed: bool = False
-    """It picks among experts."""
+    """Whether the model routes tokens to experts."""
     quantizes_activations: bool = False
 
 
@@ -37,7 +37,7 @@ class ModelFacts:
 class Engine:
     description: str
     dtype: Dtype | None
-    """None for a server whose dtype was not given."""
+    """The dtype, or None for a server whose dtype was not given."""
     served: bool = False
     """Its scores are log-probabilities: logits less an unknown amount at each position."""
     tf32: bool = False
@@ -50,9 +50,9 @@ class Prompt:
     chat: bool
     """It goes into the model's chat template, as a user's message."""
     ids: tuple[int, ...] = ()
-    """Empty if a server encoded it."""
+    """The prompt's tokens, or none if a server encoded it."""
     length: int | None = None
-    """In tokens, if that is known."""
+    """The number of tokens, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Recording:
     engine: Engine
     prompt: Prompt
     steps: Steps
-    """Empty if a server gave no log-probabilities."""
+    """There are no steps if a server gave no log-probabilities."""
     text: str
     """The model's own, so in a forced run it ends with the first token that was overruled."""
     stopped: bool

@@ -63,7 +63,7 @@ def parse(document: Any, asked: int = 0) -> Reply:
 
 
 def _as_completion(native: Entry) -> Entry:
-    """From an answer of Ollama's /api/chat or /api/generate."""
+    """Put an answer of Ollama's /api/chat or /api/generate into OpenAI's form."""
     message = native.get("message") or {**native, "content": native["response"]}
     choice = {
         "message": {"reasoning": message.get("thinking"), "content": message["content"]},

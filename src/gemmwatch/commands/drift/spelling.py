@@ -32,7 +32,7 @@ def _sentencepiece(piece: str) -> bytes:
 
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """Of the start that they have in common."""
+    """The length of the start that the two have in common."""
     unlike = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(unlike, min(len(first), len(second)))
 

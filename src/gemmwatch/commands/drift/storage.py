@@ -45,7 +45,7 @@ class _StoredRecording:
 
 
 def require_savable(path: Path) -> None:
-    """Before the run, so that it is not lost afterwards."""
+    """Refuse a path before the model runs, so that its recording is not lost afterwards."""
     if (path.exists() and not path.is_file()) or not os.access(path.resolve().parent, os.W_OK):
         raise CannotRun(f"cannot write {path}; give a plain file in a folder that you may change")
 

@@ -45,7 +45,7 @@ class ForkSide:
     rival: float | None
     """Its score for the other side's token; None if that is not among its candidates."""
     gap: float | None
-    """Between its own two best."""
+    """The gap between this side's two best scores."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RecordingComparison:
     verdict: DriftVerdict
     fork: Fork | TextFork | None
     positions: tuple[int, ...]
-    """Those of A that were compared."""
+    """The positions of A that were compared."""
     forks: int
     readings: list[Reading]
     same_bits: bool
@@ -102,7 +102,7 @@ def judge(a: Recording, b: Recording) -> RecordingComparison:
 
 
 def _telling(found: Alignment) -> Alignment:
-    """Without positions that have no gap to compare: they would dilute the mean."""
+    """Drop the positions that have no gap to compare, as they would dilute the mean."""
     gap_a, gap_b = (side.keys[:, 1] != NOBODY for side in (found.a, found.b))
     kept = gap_a & gap_b
     forked = forks(found.a, found.b)
@@ -153,7 +153,7 @@ def _fork(a: Recording, b: Recording, found: Alignment, row: int) -> Fork:
 
 
 def _text_fork(a: Recording, b: Recording, found: Alignment) -> TextFork | None:
-    """For texts that part where no scores were compared."""
+    """The fork of two texts that part at a position whose scores were not compared."""
     if len(a.steps.broken) or len(b.steps.broken):
         return None
     # Servers trim white space, and a limit may fall inside a character.

@@ -80,7 +80,7 @@ def _call(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def hide_from_dynamo() -> None:
-    """Only once the program has imported Dynamo, which takes seconds."""
+    """This runs only once the program has imported Dynamo, which takes seconds."""
     global _call
     torch._dynamo.eval_frame.skip_code(_enter.__code__)
     _call = torch._dynamo.disable(_call)

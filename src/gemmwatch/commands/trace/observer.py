@@ -142,8 +142,8 @@ def _describe(op: str, x: Tensor, w: Tensor, b: Tensor | None) -> Call | None:
             return None
     wanted = ""
     if torch.is_grad_enabled():
-        wanted = "x" * x.requires_grad + "w" * w.requires_grad
-        wanted += "b" * (b is not None and b.requires_grad)
+        given = {"x": x, "w": w, "b": b}
+        wanted = "".join(name for name, t in given.items() if t is not None and t.requires_grad)
     bias = None if b is None else _operand(b)
     return Call(op, _operand(x), _operand(w), bias, x.device.type, wanted)
 

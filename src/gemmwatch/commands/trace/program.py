@@ -33,7 +33,7 @@ def run_traced(command: Sequence[str], update: Callable[[list[Event]], None]) ->
         try:
             program = subprocess.Popen(command, env=variables, close_fds=False)
         except OSError as error:
-            hint = f"; try: python {command[0]}" * command[0].endswith(".py")
+            hint = f"; try: python {command[0]}" if command[0].endswith(".py") else ""
             raise CannotRun(f"cannot run {command[0]}: {error.strerror}{hint}") from error
         events: dict[bytes, Event] = {}
         with _passing_signals(program), path.open("rb") as file:

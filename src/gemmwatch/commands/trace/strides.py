@@ -21,7 +21,7 @@ class Strided:
 
 
 def layout_of(name: str, tensor: Strided, itemsize: int) -> tuple[Layout, str]:
-    """For the operand `name`; and how the tensor differs from that layout, if it does."""
+    """The nearest layout of the operand `name`, and how the tensor differs from it, if it does."""
     if not math.prod(tensor.shape):
         return Layout.CONTIGUOUS, ""
     # An axis of one element is never stepped along, so its stride means nothing.
@@ -39,7 +39,9 @@ def layout_of(name: str, tensor: Strided, itemsize: int) -> tuple[Layout, str]:
     if aligned_otherwise:
         dense = aligned_otherwise is Layout.CONTIGUOUS
         return Layout.OFFSET if dense else aligned_otherwise, f"{name} {start}"
-    how = f"{name} has strides {tensor.strides}" + f" and {start}" * bool(tensor.misaligned)
+    how = f"{name} has strides {tensor.strides}"
+    if tensor.misaligned:
+        how += f" and {start}"
     return _nearest(tensor, axes, itemsize), how
 
 

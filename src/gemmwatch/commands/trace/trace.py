@@ -22,10 +22,10 @@ Event = dict[str, Any]
 @dataclass(frozen=True)
 class Trace:
     cases: dict[Case, str] = field(default_factory=dict)
-    """In the order first seen; each with how a call differs from it, if one does."""
+    """The cases in the order first seen, each with how a call differs from it, if one does."""
     left_out: tuple[str, ...] = ()
     versions: tuple[str, ...] = ()
-    """Of torch; empty if no traced process imported it."""
+    """The versions of torch that the traced processes imported."""
     devices: tuple[str, ...] = ()
 
 
@@ -57,7 +57,7 @@ def trace_of(events: list[Event]) -> Trace:
 
 
 def _telling(events: list[Event]) -> list[Event]:
-    """Of each call, the furthest that it got: forward, into its backward pass, or through it."""
+    """Keep each call's furthest event: forward, into its backward pass, or through it."""
     calls = [(str(event["call"]), event) for event in events if "call" in event]
     begun = {call for call, event in calls if "dy" in event}
     done = {(call, str(event["dy"])) for call, event in calls if event.get("done")}
@@ -117,7 +117,7 @@ def _grouped(tensors: dict[str, Strided], dtype: Dtype, grad: Grad, call: Event)
     left, right, ends = tensors["x"], tensors["w"], call["ends"]
     if len(left.shape) != 2 or not ends:
         ranks = f"{len(left.shape)}-D by a {len(right.shape)}-D operand"
-        raise Unsupported(f"of a {ranks}" + ", without offsets" * (not ends))
+        raise Unsupported(f"of a {ranks}" if ends else f"of a {ranks}, without offsets")
     differences = ["it has a bias"] if tensors.pop("b", None) else []
     if call["out_dtype"] not in (None, left.dtype):
         differences.append(f"its result is {call['out_dtype']}")
@@ -125,7 +125,8 @@ def _grouped(tensors: dict[str, Strided], dtype: Dtype, grad: Grad, call: Event)
     if len(right.shape) == 2:
         form, tensors = Form.WGRAD, {"x": right, "dy": left.transposed()}
         (rows, k), n = right.shape, left.shape[0]
-        differences += ["its own gradients are computed too"] * (grad is not Grad.NONE)
+        if grad is not Grad.NONE:
+            differences.append("its own gradients are computed too")
         grad = Grad.ALL  # the default, which an id leaves out
     else:
         tensors["w"] = right.transposed()

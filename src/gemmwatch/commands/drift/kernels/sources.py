@@ -33,7 +33,7 @@ class BuildRecords:
     """A file, or MACHINE/HOST/BUILD."""
     platform: Platform
     records: dict[str, Record]
-    """By case id."""
+    """The record of each case, by its id."""
     workaround: str = ""
 
     def only(self, ops: Sequence[str]) -> "BuildRecords":
