@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,7 @@ import samples
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal.storage import FORMAT, Configuration, Journal
 from gemmwatch.privacy import scrub
-from gemmwatch.records.record import Record, Status, to_json
+from gemmwatch.records.record import CallPattern, Record, Status, to_json
 
 
 def journal_in(folder):
@@ -53,6 +54,20 @@ def test_crlf_and_a_byte_order_mark_from_a_checkout_change_nothing(tmp_path):
     [path] = journal.files()
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert (records_in(journal), warnings) == ([samples.timed(1.0)], [])
+
+
+def test_sentences_are_interpreted_only_in_format_1(tmp_path):
+    journal, _ = journal_in(tmp_path)
+    [plain] = samples.wrong().faults
+    fault = replace(plain, detail="y[0, 0] is nan, wanted 1", way="in the mean of 64 calls")
+    append = journal.writer(samples.run())
+    append(samples.wrong(faults=(replace(fault, way=plain.way),)))
+    assert not records_in(journal)[0].faults[0].got_nan
+    append(samples.wrong("b", faults=(fault,)))
+    [path] = journal.files()
+    path.write_text(path.read_text().replace(f'"format":{FORMAT}', '"format":1'))
+    found = [(record.faults[0].got_nan, record.faults[0].way) for record in records_in(journal)]
+    assert found == [(True, CallPattern.FRESH), (True, CallPattern.AVERAGED)]
 
 
 def test_a_newer_format_is_named_and_the_rest_is_read(tmp_path):

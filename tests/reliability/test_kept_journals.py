@@ -1,6 +1,11 @@
-"""Journals that `gemmwatch run` wrote on real MLX releases. Every later version must read them."""
+"""Files that the command itself wrote. Every later version must read them.
+
+journals/format1 is of real MLX releases. In the `planted` journals and in check.json, torch had a
+fault planted for each n. Version 0.1.0 wrote everything but journals/format2-planted.
+"""
 
 import json
+import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -8,10 +13,15 @@ from pathlib import Path
 import pytest
 
 from asv_site import Site
+from gemmwatch.commands.drift import storage
+from gemmwatch.commands.drift.kernels.sources import read_sides
 from gemmwatch.journal.storage import Journal
+from gemmwatch.ownership import Signature, may_replace
+from gemmwatch.records.record import Claim, Crash
 
 KEPT = Path(__file__).parent / "journals"
 FIRST = KEPT / "format1"
+OTHERS = Path(__file__).parent / "version-0.1"
 
 
 def holds(read, written):
@@ -31,6 +41,67 @@ def test_every_field_of_every_line_is_read(folder):
         head, *lines = map(json.loads, path.read_text().splitlines())
         assert holds(asdict(entry.run), head["run"])
         assert holds([asdict(record) for record in entry.records], lines)
+
+
+def journal_records(name):
+    return Journal(KEPT / name, pytest.fail).entries()[0].records
+
+
+def check_records(name):
+    return read_sides([str(OTHERS / name)], KEPT, pytest.fail)[0].records.values()
+
+
+@pytest.mark.parametrize(
+    ("read", "name"),
+    [
+        (journal_records, "format1-planted"),
+        (check_records, "check.json"),
+        (journal_records, "format2-planted"),
+    ],
+)
+def test_what_format_1_said_in_sentences_is_read_as_what_format_2_stores(read, name):
+    def meaning(record):
+        first = [(each.claim, each.got_nan, each.in_empty_groups) for each in record.faults[:1]]
+        return record.crash or (first[0] if first else None)
+
+    found = {re.search(r"^grouped|n=\d+", each.id)[0]: meaning(each) for each in read(name)}
+    assert found == {
+        "n=8": None,
+        "n=11": Crash.HUNG,
+        "n=12": Crash.DIED,  # by SIGSEGV
+        "n=13": Crash.RAISED,
+        "n=14": Crash.DIED,  # by an exit
+        "n=15": (Claim.FORM, False, False),
+        "n=16": (Claim.UNCHANGED, False, False),
+        "n=17": (Claim.VALUES, True, False),
+        "n=18": (Claim.KEPT, False, False),
+        "n=19": (Claim.VALUES, False, False),
+        "grouped": (Claim.VALUES, False, True),
+    }
+
+
+def test_every_field_of_an_old_check_file_is_read():
+    written = json.loads((OTHERS / "check.json").read_text())["cases"]
+    read = {record.id: asdict(record) for record in check_records("check.json")}
+    assert holds(read, {case["id"]: case for case in written})
+
+
+@pytest.mark.parametrize("name", ["local.json", "served.json"])
+def test_an_old_recording_is_read_and_saved_again_byte_for_byte(tmp_path, name):
+    storage.save(storage.load(OTHERS / name), tmp_path / name)
+    assert (tmp_path / name).read_bytes() == (OTHERS / name).read_bytes()
+
+
+def test_old_recordings_get_the_verdict_that_they_got_then(gemmwatch):
+    _, found = gemmwatch.json("drift", "compare", OTHERS / "local.json", OTHERS / "served.json")
+    assert found == json.loads((OTHERS / "compared.json").read_text())
+
+
+def test_files_that_an_old_version_signed_are_still_ours(tmp_path):
+    (script := tmp_path / "repro.py").write_text("print(1)\n# gemmwatch cc421550\n")
+    (report := tmp_path / "issue.md").write_text("# Title\n\n<!-- gemmwatch e01b17ff -->\n")
+    assert may_replace(script, Signature.SCRIPT) and may_replace(report, Signature.MARKDOWN)
+    assert may_replace(OTHERS / "traced.txt", Signature.TRACE)
 
 
 def test_status_tells_what_the_second_build_fixed(gemmwatch):
