@@ -1,4 +1,4 @@
-"""Replace a file so that it is whole at every moment, even on a full disk or after a kill."""
+"""Read a file that a user names, and write one so that it is whole even after a kill."""
 
 import json
 import os
@@ -6,6 +6,18 @@ import shutil
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun
+
+
+def read_limited(path: Path, what: str, mebibytes: int, advice: str) -> bytes:
+    """Reads no further than the limit, since a pipe has no size to ask for and may never end."""
+    try:
+        with path.open("rb") as file:
+            content = file.read((mebibytes << 20) + 1)
+    except OSError as error:
+        raise CannotRun(f"cannot read the {what} {path}: {error.strerror}") from None
+    if len(content) > mebibytes << 20:
+        raise CannotRun(f"the {what} {path} is larger than {mebibytes} MiB; {advice}")
+    return content
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -20,7 +20,7 @@ from gemmwatch.privacy import without_login
 from gemmwatch.records.versions import SHORT, BuildKind, kind_of
 
 _DATE = re.compile(r"\d{4}-\d\d?-\d\d?|20\d{6}")
-_STALE_DAYS = 7
+_STALE_DAYS = 7  # a live channel misses a few nights in a row, but not a week
 _COMMIT = re.compile(rf"[0-9a-f]{{{SHORT},40}}")
 
 

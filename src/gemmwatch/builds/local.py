@@ -19,7 +19,7 @@ from gemmwatch.builds.programs import ProgramFailed, run_program
 from gemmwatch.errors import CannotRun, unknown
 
 _OLDEST_PYTHON = "3.10"
-_SECONDS = 120
+_SECONDS = 120  # only ends a hang; a healthy interpreter answers in seconds
 
 
 def wheel_build(host: Host, text: str) -> Build:

@@ -9,7 +9,7 @@ from pathlib import Path
 from gemmwatch.privacy import scrub, without_secrets
 from gemmwatch.process import Child, signal_name
 
-_SUMMARY_CHARACTERS = 500
+_SUMMARY_CHARACTERS = 500  # five lines of a terminal
 _TELLING = re.compile(r"(error|fatal|cause|caused by):|×|╰─▶", re.IGNORECASE)
 # As the C library, uv, git and compilers word them.
 _CIRCUMSTANCES = {

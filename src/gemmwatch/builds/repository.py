@@ -20,7 +20,7 @@ from gemmwatch.records.versions import SHORT
 FETCH_COMMITS = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--filter=tree:0")
 
 _TRACKED = "refs/gemmwatch/tracked"
-_STALL_SECONDS = 300
+_STALL_SECONDS = 300  # a server may be silent for minutes while it packs PyTorch's history
 _HASH = re.compile(r"[0-9a-f]{7,40}")
 # Set inside a git hook, these would turn our commands on the user's own repository.
 _WITHHELD = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")

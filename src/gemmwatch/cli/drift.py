@@ -92,7 +92,6 @@ def record(
     from gemmwatch.commands.drift.prompts import read_prompt
 
     options.require_outputs([out], follow, prompt_file, workaround)
-    storage.require_savable(out)
     if follow and (prompt is not None or prompt_file or raw):
         raise CannotRun(
             "--follow brings its own prompt; leave out --prompt, --prompt-file and --raw"

@@ -156,9 +156,9 @@ class Journal:
     def files(self) -> list[Path]:
         return sorted(self.folder.rglob("[!.]*.jsonl"))
 
-    def entries(self) -> list[Entry]:
-        """All runs, oldest first."""
-        found = (entry for path in self.files() for entry in self._entries_in(path))
+    def entries(self, files: Iterable[Path] = ()) -> list[Entry]:
+        """The runs in these files, or else in all of the journal's, oldest first."""
+        found = (entry for path in files or self.files() for entry in self._entries_in(path))
         return sorted(found, key=lambda entry: entry.run.started)
 
     def read(

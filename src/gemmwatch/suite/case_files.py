@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun
+from gemmwatch.files import read_limited
 from gemmwatch.ops.cases import Subject
 from gemmwatch.ops.ids import MAX_CASES, CaseList
 
@@ -26,14 +27,7 @@ def read_cases(path: Path) -> list[Subject]:
 
 
 def _read(path: Path) -> str:
-    """No further than the limit, since a pipe has no size to ask for and may never end."""
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise CannotRun(f"the case file {path} is larger than {MAX_BYTES >> 20} MiB; split it")
-        return content.decode("utf-8-sig")
-    except OSError as error:
-        raise CannotRun(f"cannot read the case file {path}: {error.strerror}") from error
+        return read_limited(path, "case file", MAX_BYTES >> 20, "split it").decode("utf-8-sig")
     except UnicodeError as error:
         raise CannotRun(f"the case file {path} is not UTF-8 text; save it as that") from error

@@ -29,7 +29,7 @@ class Job:
         return sum(case.elements for case in steps_of(self.subject))
 
     def repeated(self) -> "Job":
-        """This job with enough calls to catch a fault in one call of fifty, if the case is small."""
+        """This job with enough calls to catch a one-in-fifty fault, if the case is small."""
         return replace(self, calls=min(REPEATED_CALLS, _REPEATED_ELEMENTS // max(self.elements, 1)))
 
     @property

@@ -1,5 +1,6 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from gemmwatch.commands.drift.checkpoint import public_name
 from gemmwatch.commands.drift.matching import require_comparable
 from gemmwatch.commands.drift.recording import ModelFacts, Token
 from gemmwatch.commands.drift.spelling import speller
-from gemmwatch.commands.drift.storage import load, require_savable, save
+from gemmwatch.commands.drift.storage import load, save
 from gemmwatch.commands.drift.verdict import judge
 from gemmwatch.errors import CannotRun
 
@@ -49,8 +50,10 @@ def test_a_recording_is_the_same_however_it_was_saved(text, tmp_path, resave):
 
 def test_a_pipe_is_not_replaced_by_a_recording(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(CannotRun, match="plain file"):
-        require_savable(tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        read = pool.submit(load, tmp_path / "pipe")
+        save(SAMPLE, tmp_path / "pipe")
+    assert (read.result().text, (tmp_path / "pipe").is_fifo()) == (SAMPLE.text, True)
 
 
 def test_nan_survives_in_strict_json(tmp_path):

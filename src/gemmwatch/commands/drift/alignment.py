@@ -10,7 +10,7 @@ from gemmwatch.commands.drift.spelling import shared_length
 from gemmwatch.oracle.formats import Array
 
 NAMELESS = -2
-_LONGEST_CHARACTER = 4
+_LONGEST_CHARACTER = 4  # bytes, in UTF-8
 
 
 @dataclass(frozen=True, eq=False)

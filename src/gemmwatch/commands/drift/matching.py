@@ -8,7 +8,7 @@ from gemmwatch.commands.drift.spelling import quoted, shared_length
 from gemmwatch.errors import CannotRun
 from gemmwatch.words import printable
 
-_SHOWN = 30
+_SHOWN = 30  # characters of each prompt, so that both fit on one line
 # What llama.cpp's unquantised files and `transformers serve` add to a model's name.
 _DECORATION = r"([-.](bf16|fp?16|fp?32))?(\.gguf|@main)?$"
 

@@ -21,7 +21,7 @@ from gemmwatch.output.wording import count
 from gemmwatch.words import printable
 
 _INDENT = " " * 12
-_BEFORE, _AFTER = 70, 40
+_BEFORE, _AFTER = 70, 40  # characters quoted round a fork; each quotation fits one line
 _MEASURES = {
     Measure.FORK: "both gaps at a fork",
     Measure.MEAN: "change of a gap, mean",

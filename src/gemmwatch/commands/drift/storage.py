@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated
@@ -21,11 +20,11 @@ from gemmwatch.commands.drift.recording import (
     Token,
 )
 from gemmwatch.errors import CannotRun
-from gemmwatch.files import replace_text
+from gemmwatch.files import read_limited, replace_text
 from gemmwatch.typed import convert
 
 FORMAT, VERSION = "gemmwatch-drift", 1
-_LARGEST = 128 << 20  # several times the longest recording, however it is indented
+_LARGEST_MIB = 128  # several times the longest recording, however it is indented
 
 _Index = Annotated[int, Meta(ge=0)]
 
@@ -42,12 +41,6 @@ class _StoredRecording:
     tokens: list[_Index]
     top: list[Annotated[list[_Index], Meta(max_length=CANDIDATES)]]
     scores: list[list[float | None]]
-
-
-def require_savable(path: Path) -> None:
-    """Refuse a path before the model runs, so that its recording is not lost afterwards."""
-    if (path.exists() and not path.is_file()) or not os.access(path.resolve().parent, os.W_OK):
-        raise CannotRun(f"cannot write {path}; give a plain file in a folder that you may change")
 
 
 def save(recording: Recording, path: Path) -> None:
@@ -85,13 +78,7 @@ def _spelled(data: bytes) -> str | list[int]:
 
 
 def load(path: Path) -> Recording:
-    try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST + 1)
-    except OSError as error:
-        raise CannotRun(f"cannot read the recording {path}: {error.strerror}") from None
-    if len(data) > _LARGEST:
-        raise CannotRun(f"{path} is over {_LARGEST >> 20} MiB, so it is not a recording")
+    data = read_limited(path, "recording", _LARGEST_MIB, "give a file of `gemmwatch drift record`")
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:

@@ -142,8 +142,9 @@ def _describe(op: str, x: Tensor, w: Tensor, b: Tensor | None) -> Call | None:
             return None
     wanted = ""
     if torch.is_grad_enabled():
-        given = {"x": x, "w": w, "b": b}
-        wanted = "".join(name for name, t in given.items() if t is not None and t.requires_grad)
+        wanted = ("x" if x.requires_grad else "") + ("w" if w.requires_grad else "")
+        if b is not None and b.requires_grad:
+            wanted += "b"
     bias = None if b is None else _operand(b)
     return Call(op, _operand(x), _operand(w), bias, x.device.type, wanted)
 

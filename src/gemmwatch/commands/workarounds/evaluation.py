@@ -11,7 +11,7 @@ from gemmwatch.errors import PatchFailed
 from gemmwatch.journal.storage import Journal, Measured
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Platform, Record, Role, Status
-from gemmwatch.records.versions import order_of
+from gemmwatch.records.versions import order_of, version_key
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.outcome import Progress
 from gemmwatch.runner.paired import PairedTimes, time_paired
@@ -163,7 +163,7 @@ def with_history(
         name = build.name if build else platform.version.partition("+")[0]
         present = build.order if build else order_of(name)
         fixes = [r.first_good for r in each.reports if r.first_good and r.fixed_on(platform)]
-        reported = Retirement("", max(fixes, key=order_of)) if fixes else None
+        reported = Retirement("", max(fixes, key=version_key)) if fixes else None
         return (
             retirement(each.workaround.name, each.reports, each.result, name, present, history())
             or reported

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.files import read_limited
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.journal.storage import Entry, Journal, Run, by_point
 from gemmwatch.records.record import Platform, Record
@@ -15,7 +16,7 @@ from gemmwatch.typed import convert
 from gemmwatch.words import printable
 
 _SUFFIXES = (".json", ".jsonl")
-_LARGEST_FILE = 256 << 20  # bytes; the whole suite takes 2 MiB
+_LARGEST_MIB = 256  # the whole suite takes 2 MiB
 _WHAT = "give the file of `gemmwatch check --json FILE`, or a .jsonl file of a journal"
 
 
@@ -94,24 +95,10 @@ def _newest(entries: list[Entry]) -> BuildRecords:
     return _side("/".join(_words(run)), run.platform, measured.records.values())
 
 
-class _OneFile(Journal):
-    def __init__(self, path: Path, warn: Callable[[str], None]) -> None:
-        super().__init__(path.parent, warn)
-        self._path = path
-
-    def files(self) -> list[Path]:
-        return [self._path]
-
-
 def _read_file(path: Path, warn: Callable[[str], None]) -> BuildRecords:
-    try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise CannotRun(f"{path} is larger than {_LARGEST_FILE >> 20} MiB; {_WHAT}")
-        content = path.read_bytes()
-    except OSError as error:
-        raise CannotRun(f"cannot read {path}: {error.strerror}") from error
+    content = read_limited(path, "file", _LARGEST_MIB, _WHAT)
     if path.suffix == ".jsonl":
-        if not (entries := _OneFile(path, warn).entries()):
+        if not (entries := Journal(path.parent, warn).entries([path])):
             raise CannotRun(f"{path} holds no run; {_WHAT}")
         [measured, *others] = by_point(entries).values()
         if others:
