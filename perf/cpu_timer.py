@@ -43,7 +43,7 @@ def ours(backend: Backend, cases: list[Case]) -> list[float]:
     readings = {}
     while timers:
         for case in list(timers):
-            if timing := timers[case].turn():
+            if timing := timers[case].sample_round():
                 readings[case] = timing.median
                 del timers[case]
     return [readings[case] for case in cases]

@@ -28,7 +28,7 @@ def readings(backend: Backend, case: Case) -> list[float]:
     from triton.testing import do_bench
 
     def ours() -> float:
-        timing = Timer(backend, case, lambda: None).turn()
+        timing = Timer(backend, case, lambda: None).sample_round()
         assert timing
         return timing.median
 

@@ -17,7 +17,7 @@ def backend_on(device, library):
 
 def timing_of(backend, id):
     timer = Timer(backend, parse_id(id), lambda: None)
-    while not (timing := timer.turn()):
+    while not (timing := timer.sample_round()):
         pass
     return timing
 

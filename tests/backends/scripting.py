@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gemmwatch.checks.caller import Caller
-from gemmwatch.checks.transcript import Transcript, Wanted, transcribe
+from gemmwatch.checks.transcript import Wanted, transcribe
 from gemmwatch.commands.explain.script import Plan, write
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.ops.ids import parse_id
@@ -19,7 +19,7 @@ def script_for(backend, id, output, wanted=None, **plan):
     steps = [*((case, Wanted()) for case in causes), (last, Wanted(output, **wanted or {}))]
     with np.errstate(all="ignore"):
         found = [transcribe(Caller(backend, lambda: None, False), *step) for step in steps]
-    return write(Plan(output, **{"calls": 3} | plan), [Transcript(**each) for each in found])
+    return write(Plan(output, **{"calls": 3} | plan), found)
 
 
 def ending(script):

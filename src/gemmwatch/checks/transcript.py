@@ -1,6 +1,6 @@
 """The lines of Python that repeat one call of a check: its operands, its kernel and its bound."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class Wanted:
 class Transcript:
     """Variables are named as the kernel's parameters and the case's outputs are."""
 
-    imports: list[str]
+    imports: set[str]
     definitions: dict[str, str]
     start: list[str]
     """Undoes the start-up modes that the worker had to undo."""
@@ -68,7 +68,7 @@ class Transcript:
     """An expression for the function `main` in the strict mode, if that is wanted."""
 
 
-def transcribe(caller: Caller, case: Case, wanted: Wanted) -> dict[str, Any]:
+def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     backend, source = caller.backend, Source()
     device, check, output = backend.device, check_of(caller, case), wanted.output
     probe = _probe(caller, case, wanted)
@@ -89,8 +89,8 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> dict[str, Any]:
     )
     strict = device.strict(case.dtype) if wanted.strict else None
     reset = device.reset
-    found = Transcript(
-        imports=[],
+    return Transcript(
+        imports=source.imports,
         definitions=source.definitions,
         start=[f"scopes = {source.call(reset.func, *map(repr, reset.args))}"] if reset else [],
         upload=operands.upload(fed),
@@ -104,8 +104,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> dict[str, Any]:
         form=_form(case, output, host),
         strictly=_wrapped("main", strict, source) if strict else "",
     )
-    return asdict(replace(found, imports=sorted(source.imports)))
-
+    
 
 def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     """Whether the operands survive a round trip, and whether plain products of them are right."""
@@ -151,13 +150,8 @@ def _probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
     if wanted.failing:
         check_of(replace(caller, observe=observe), case).run()
     check = check_of(caller, case)
-    probe = (
-        failing[0]
-        if failing
-        else check.gaussian_probe()
-        if wanted.gaussian
-        else check.exact_probe()
-    )
+    usual = check.gaussian_probe if wanted.gaussian else check.exact_probe
+    probe = failing[0] if failing else usual()
     return _periodic(probe) if wanted.periodic else probe
 
 
@@ -280,14 +274,9 @@ def _expectation(expected: Expected, source: Source) -> list[str]:
     if allowed.dtype.kind == "f":
         # Rounded up to three digits, which reads better and packs smaller.
         step = 10.0 ** (np.floor(np.log10(np.where(allowed > 0, allowed, 1))) - 2)
-        allowed = np.array(
-            [float(f"{each:.3g}") for each in (np.ceil(allowed / step) * step).flat]
-        ).reshape(step.shape)
-        why = (
-            "for legal roundings in any order"
-            if allowed.any()
-            else "these sums are exact in any order"
-        )
+        rounded = [float(f"{each:.3g}") for each in (np.ceil(allowed / step) * step).flat]
+        allowed = np.array(rounded).reshape(step.shape)
+        why = "for legal roundings" if allowed.any() else "these sums are exact in any order"
     return [
         f"want = {source.literal(expected.wanted)}",
         f"allowed = {source.literal(allowed)}  # {why}",

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gemmwatch.ops.cases import Case
 from gemmwatch.records.record import Record, Role
 from gemmwatch.runner.cliffs import with_cliff
-from gemmwatch.runner.session import Session, needs_turn
+from gemmwatch.runner.session import Session, needs_round
 from gemmwatch.suite.jobs import Job
 
 # Of one batch. Its operands are in memory together, and a kill loses the cases not yet timed.
@@ -20,11 +20,11 @@ def time_in_rounds(session: Session, jobs: Sequence[Job]) -> Iterator[Record]:
     for batch in batches(jobs):
         records = {}
         for job in batch:
-            if needs_turn(record := _begin(session, job)):
+            if needs_round(record := _begin(session, job)):
                 records[job] = record
             else:
                 yield with_cliff(session, job, record)
-        while waiting := [job for job, record in records.items() if needs_turn(record)]:
+        while waiting := [job for job, record in records.items() if needs_round(record)]:
             for job in waiting:
                 records[job] = session.time(job, records[job])
         for job, record in records.items():
@@ -32,11 +32,11 @@ def time_in_rounds(session: Session, jobs: Sequence[Job]) -> Iterator[Record]:
 
 
 def _begin(session: Session, job: Job) -> Record:
-    """Its check and its first turn. A sequence is timed at once, in the state that it leaves."""
+    """Its check and its first round. A sequence is timed at once, in the state that it leaves."""
     if not isinstance(job.subject, Case):
         return session.measure(job)
     record = job.stamp(session.measure(replace(job, role=Role.CHECKED)))
-    return session.time(job, record) if needs_turn(record) else record
+    return session.time(job, record) if needs_round(record) else record
 
 
 def batches(jobs: Sequence[Job]) -> Iterator[list[Job]]:

@@ -5,20 +5,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import TracebackType
 from typing import Any
 
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case, Sequence, steps_of
-from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Kind, Platform, Record, Role, Status
 from gemmwatch.records.severity import Severity, severity
 from gemmwatch.records.symptom import Symptom
-from gemmwatch.runner.worker import Greeting, Worker, WorkerDied
+from gemmwatch.runner.worker import Worker, WorkerDied
+from gemmwatch.worker.pipe import Greeting
 from gemmwatch.suite.jobs import Job
 
 # A call may take this long, plus its time at a rate below that of the slowest real kernel seen
@@ -41,7 +42,7 @@ _NO_VERDICT = "(twice; the machine may be to blame, so this is not recorded)"
 _log = logging.getLogger(__name__)
 
 
-def needs_turn(record: Record) -> bool:
+def needs_round(record: Record) -> bool:
     return record.role is Role.TIMED and record.status is Status.OK and record.timing is None
 
 
@@ -57,8 +58,8 @@ class Stopwatch:
 
     def __call__(self, anew: bool) -> float:
         """Seconds per call; `anew` takes the next copy of the operands, and warms it first."""
-        request = {"sample": self.number, "slot": self.slot, "anew": anew, "core": self.core}
-        return float(self.worker.ask_unpaused(request, self.timeout_s)["seconds"])
+        request = "sample", self.slot, self.number, anew, self.core
+        return float(self.worker.ask_unpaused(self.timeout_s, *request))
 
 
 def unpaused_clock(*stopwatches: Stopwatch) -> Callable[[], float]:
@@ -67,31 +68,23 @@ def unpaused_clock(*stopwatches: Stopwatch) -> Callable[[], float]:
     return lambda: time.perf_counter() - sum(worker.paused for worker in workers)
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     """One warm worker, replaced whenever it may be damaged."""
 
     def __init__(self, target: Target, timeout: float | None = None) -> None:
-        self._target, self._timeout = target, timeout
+        self.target, self._timeout = target, timeout
         self._worker = Worker(target)
         self._cancelled = False
         self._confirmed: Counter[tuple[object, ...]] = Counter()
         self._replayed: set[tuple[object, ...]] = set()
         self._derived: dict[tuple[object, ...], bool] = {}
 
-    def __enter__(self) -> "Session":
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
         self._worker.close()
 
-    @property
-    def target(self) -> Target:
-        return self._target
 
     @property
     def alive(self) -> bool:
@@ -114,14 +107,14 @@ class Session:
     def installation(self, imports: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Digests of the packages and of the system's libraries, from a worker that is unused."""
         try:
-            found = self._worker.ask({"installation": sorted(imports)}, _LONGEST_HANG_SECONDS)
+            packages, system = self._worker.ask(_LONGEST_HANG_SECONDS, "installation", [*imports])
         except WorkerDied as died:
             raise CannotRun(f"the worker could not read its own files: {died}") from None
-        return found["packages"], found["system"]
+        return packages, system
 
     def sibling(self) -> "Session":
         """Another session like this one, which shares what is known of the symptoms."""
-        sibling = Session(replace(self._target, backend=self.platform.backend), self._timeout)
+        sibling = Session(replace(self.target, backend=self.platform.backend), self._timeout)
         sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
         sibling._derived = self._derived
         return sibling
@@ -139,10 +132,10 @@ class Session:
         self._ready(job, fresh or isinstance(job.subject, Sequence))
         return self._run(job, derive)
 
-    def ask(self, job: Job, request: dict[str, Any]) -> dict[str, Any]:
-        """A request of the worker's protocol about the job's case. It may raise `WorkerDied`."""
+    def ask(self, job: Job, method: str, *arguments: object) -> Any:
+        """Call a method of `RequestHandler` on the job's case. It may raise `WorkerDied`."""
         self._ready(job, fresh=False)
-        return self._worker.ask(request, self._timeout_s(job))
+        return self._worker.ask(self._timeout_s(job), method, job.subject, *arguments)
 
     def expect_hangs(self) -> None:
         """Wait less for each, here and in siblings."""
@@ -156,8 +149,7 @@ class Session:
         """
         self._ready(job, fresh=False)
         worker, timeout_s, slot = self._worker, self._timeout_s(job), int(bool(instead))
-        ids = [format_id(case) for case in instead or steps_of(job.subject)[-1:]]
-        number = worker.load(ids, slot, timeout_s)
+        number = worker.load(instead or steps_of(job.subject)[-1:], slot, timeout_s)
         return Stopwatch(worker, slot, number, timeout_s) if number else None
 
     def restart(self) -> None:
@@ -173,7 +165,7 @@ class Session:
         return self._retried(job, self._run(job), earlier)
 
     def time(self, job: Job, record: Record) -> Record:
-        """Give a case that was found right one turn of its timing; see `needs_turn`."""
+        """Give a case that was found right one round of its timing; see `needs_round`."""
         self._ready(job, fresh=False)
         record = self._worker.time(record, self._timeout_s(job))
         if is_infra_failure(record):
@@ -262,7 +254,7 @@ class Session:
     def _refresh(self) -> None:
         if self._worker.history or not self._worker.alive:
             self._worker.close()
-            self._worker = Worker(replace(self._target, backend=self.platform.backend))
+            self._worker = Worker(replace(self.target, backend=self.platform.backend))
 
     def _run(self, job: Job, derive: bool = True) -> Record:
         """What the machine did to a worker is not held against the case."""
@@ -278,7 +270,7 @@ class Session:
         self._patch(job)
         timeout_s = self._timeout_s(job)
         record = job.stamp(self._worker.check(job.id, timeout_s, job.calls, derive))
-        while needs_turn(record):
+        while needs_round(record):
             record = self._worker.time(record, timeout_s)
         if self._cancelled:
             raise CancelledError

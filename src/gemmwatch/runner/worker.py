@@ -14,12 +14,14 @@ from typing import Any
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun, PatchFailed
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.ids import format_id
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.records.infra import SENT, tells_of_exhaustion
-from gemmwatch.records.record import Crash, Platform, Record, Status
+from gemmwatch.records.record import Crash, Record, Status
 from gemmwatch.suite.workarounds import Workaround
-from gemmwatch.worker.pipe import decode, encode
+from gemmwatch.worker.pipe import Greeting, decode, encode
 
 _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
@@ -50,26 +52,14 @@ class WorkerDied(Exception):
         return self.reason
 
     def amend(self, record: Record) -> Record:
-        reason = scrub(str(self))
         return replace(
             record,
             status=Status.CRASHED,
-            reason=reason,
+            reason=scrub(self.reason),
             crash=self.crash,
             infra=self.infra,
             stderr=self.stderr,
         )
-
-
-@dataclass(frozen=True)
-class Greeting:
-    """What a worker says once it has started."""
-
-    platform: Platform
-    unchecked: list[str]
-    """A backend for each other framework that is installed."""
-    first_product: Record
-    """The verdict on the product with which it tried the device."""
 
 
 class Worker:
@@ -110,83 +100,83 @@ class Worker:
         if self._greeting is None:
             try:
                 message = self._receive(_START_SECONDS)
-            except WorkerDied as lost:
+            except WorkerDied as died:
                 last = self._tail().rpartition("\n")[2]
-                message = {"error": f"the worker could not start ({lost}): {last}"}
+                message = {"error": f"the worker could not start ({died}): {last}"}
             if "error" in message:
                 self.close()
                 raise CannotRun(scrub(message["error"]))
-            self._greeting = Greeting(**message)
+            self._greeting = message["value"]
         return self._greeting
 
-    def ask(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
-        """`timeout` is the longest that one call may take. A lost worker is closed."""
+    def ask(self, timeout: float, method: str, *arguments: object) -> Any:
+        """Call a method of `RequestHandler`. `timeout` is the longest that one kernel may take."""
         _ = self.greeting
         self._output = b""
         if self._child.process.returncode is None:
             self._address_space = machine.address_space_left(self._child.process.pid)
         try:
-            self._send(request)
+            self._send({"method": method, "arguments": arguments})
             message = self._receive(timeout)
             if "crash" in message:
                 raise WorkerDied(message["crash"], Crash.RAISED)
-            return message
-        except WorkerDied as lost:
-            failure = self._explained(lost)
+            return message["value"]
+        except WorkerDied as died:
+            failure = self._explained(died)
             self.close()
             raise failure from None
 
-    def ask_unpaused(self, request: dict[str, Any], timeout: float) -> dict[str, Any]:
+    def ask_unpaused(self, timeout: float, method: str, *arguments: object) -> Any:
         """For an answer that rests on the worker's clock, which runs on while both are stopped."""
         while True:
-            before, message = self.paused, self.ask(request, timeout)
+            before, value = self.paused, self.ask(timeout, method, *arguments)
             if self.paused == before:
-                return message
+                return value
 
     def patch(self, workaround: Workaround) -> None:
         """It cannot be undone."""
         try:
-            self.ask({"patch": str(workaround.path)}, _START_SECONDS)
-        except WorkerDied as lost:
-            raise (CannotRun if lost.infra else PatchFailed)(
-                f"the workaround {workaround.spec} cannot be applied: {scrub(str(lost))}"
+            self.ask(_START_SECONDS, "patch", str(workaround.path))
+        except WorkerDied as died:
+            raise (CannotRun if died.infra else PatchFailed)(
+                f"the workaround {workaround.spec} cannot be applied: {scrub(str(died))}"
             ) from None
         self.workaround = workaround
 
     def check(self, id: str, timeout: float, calls: int, derive: bool) -> Record:
+        record: Record
         try:
-            message = self.ask({"id": id, "calls": calls, "derive": derive}, timeout)
-        except WorkerDied as lost:
+            record, tainted = self.ask(timeout, "check", id, calls, derive)
+        except WorkerDied as died:
             self._list(id)
-            return lost.amend(Record(id, Status.CRASHED))
-        record: Record = message["record"]
+            return died.amend(Record(id, Status.CRASHED))
         if record.status is Status.CRASHED:
             record = self._explained(WorkerDied(record.reason, Crash.RAISED)).amend(record)
         if record.status is Status.UNSUPPORTED:
             record = replace(record, reason=scrub(record.reason))
         else:
             self._list(id)
-        if message["tainted"]:
+        if tainted:
             self.close()
         return record
 
     def time(self, record: Record, timeout: float) -> Record:
-        """Give a right case one turn. Its record gains its timing or a crash, or needs another."""
+        """Time a right case for one round, after which it may have its timing or a crash."""
         self._reach(record.id)
         self._timed_since.setdefault(record.id, self.paused)
         try:
-            timing = self.ask({"turn": record.id}, timeout)["timing"]
-        except WorkerDied as lost:
-            return lost.amend(record)
+            timing = self.ask(timeout, "sample_round", record.id)
+        except WorkerDied as died:
+            return died.amend(record)
         if timing and self._timed_since.pop(record.id) == self.paused:
             return replace(record, timing=timing)
-        return record  # after a pause, its next turn starts afresh
+        return record  # after a pause, its next round starts afresh
 
-    def load(self, ids: list[str], slot: int, timeout: float) -> int:
+    def load(self, cases: tuple[Case, ...], slot: int, timeout: float) -> int:
         """How many calls of these cases make a sample; 0 if the library lacks one."""
-        number: int = self.ask_unpaused({"load": ids, "slot": slot}, timeout)["number"]
-        for id in ids if number else ():
-            self._reach(id)
+        number: int = self.ask_unpaused(timeout, "load", cases, slot)
+        for case in cases if number else ():
+            self._reach(format_id(case))
         return number
 
     def _reach(self, id: str) -> None:
@@ -210,17 +200,17 @@ class Worker:
             os.close(self._requests)
             os.close(self._replies)
 
-    def _explained(self, lost: WorkerDied) -> WorkerDied:
+    def _explained(self, died: WorkerDied) -> WorkerDied:
         """The failure with what the worker printed, and whether the machine may have caused it."""
         status, stderr = self._child.process.returncode or 0, self._tail()
         sent = status < 0 and signal_name(-status) in SENT
         last_words = stderr.rpartition("\n")[2]
-        infra = sent or tells_of_exhaustion(str(lost)) or tells_of_exhaustion(last_words)
+        infra = sent or tells_of_exhaustion(str(died)) or tells_of_exhaustion(last_words)
         if self._address_space < _LEAST_ADDRESS_SPACE:
             left = f"{self._address_space / 1e6:.0f} MB"
-            lost.reason += f", with only {left} of memory left under ulimit"
+            died.reason += f", with only {left} of memory left under ulimit"
             infra = True
-        return replace(lost, stderr=stderr, infra=infra)
+        return replace(died, stderr=stderr, infra=infra)
 
     def _send(self, request: dict[str, Any]) -> None:
         try:

@@ -17,8 +17,8 @@ _OURS = {"__main__", "gemmwatch"}
 _CHUNK_BYTES = 1 << 20
 
 
-def installation(imports: Iterable[str]) -> dict[str, dict[str, str]]:
-    """By name, the `packages` that are loaded or among `imports`, and the `system`'s libraries.
+def installation(imports: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
+    """By name, the packages that are loaded or among `imports`, and the system's libraries.
 
     Digests go by content, so that a reinstalled environment matches its earlier self.
     """
@@ -33,18 +33,15 @@ def installation(imports: Iterable[str]) -> dict[str, dict[str, str]]:
         elif ".cpython-" not in path.name:
             system[path.name] = {path}
     listed = zlib.crc32(" ".join(sorted(loaded)).encode())
-    return {
-        "packages": _digests(packages) | {"the set of imported packages": f"{listed:08x}"},
-        "system": _digests(system) | {"the instruction set": machine.instruction_set()},
-    }
+    return (
+        _digests(packages) | {"the set of imported packages": f"{listed:08x}"},
+        _digests(system) | {"the instruction set": machine.instruction_set()},
+    )
 
 
 def _files_of(package: str) -> Iterator[Path]:
-    spec = (
-        getattr(sys.modules[package], "__spec__", None)
-        if package in sys.modules
-        else find_spec(package)
-    )
+    module = sys.modules.get(package)
+    spec = getattr(module, "__spec__", None) if package in sys.modules else find_spec(package)
     if spec and spec.submodule_search_locations:
         for folder in spec.submodule_search_locations:
             yield from (path for path in Path(folder).resolve().rglob("*") if path.suffix in _CODE)

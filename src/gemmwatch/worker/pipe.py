@@ -6,12 +6,26 @@ Records thus arrive as they were sent, with no loader. Both ends run this same s
 import io
 import pickle
 from binascii import a2b_base64, b2a_base64
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from gemmwatch.records.record import Platform, Record
+
 _PROTOCOL = 5  # the newest that Python 3.10 reads
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """What a worker says once it has started."""
+
+    platform: Platform
+    unchecked: list[str]
+    """A backend for each other framework that is installed."""
+    first_product: Record
+    """The verdict on the product with which it tried the device."""
 
 
 class _PlainPickler(pickle.Pickler):

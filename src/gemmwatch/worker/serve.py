@@ -1,19 +1,7 @@
-"""The worker's side of the pipe: one message per line, each way.
+"""The worker's side of the pipe.
 
-It sends {"platform", "unchecked", "first_product"} or {"error"} once. Then it answers each request,
-with a {"beat"} now and then while it works. An exception outside a check gives {"crash"}.
-
-    {"id", "calls"}            {"record", "tainted"}   check a case
-    {..., "derive": False}                             and make no call at any other size
-    {"turn"}                   {"timing"}              time it for a turn; None if it needs more
-    {"patch"}                  {}                      apply a workaround
-    {"installation"}           {"packages", "system"}  digests of its files, and of these imports
-    {"portable"}               {"portable"}            whether no right build may refuse a case
-    {"transcribe", "wanted"}   {"found"}               the lines that repeat a call of it, or with
-                                                       "neighbours", whether plainer calls are right
-    {"load", "slot"}           {"number"}              get cases ready for sampling; 0 if it cannot
-    {"sample", "slot", ...}    {"seconds"}             time that many calls of them, from a "core";
-                                                       with "anew", on their next copy
+It sends a `Greeting` or an error once. Then each request names a method of `RequestHandler`, and
+the reply holds its value, or the exception that it raised. A beat tells that it is still at work.
 """
 
 import faulthandler
@@ -36,7 +24,7 @@ from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Caller
 from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.first_product import first_product
-from gemmwatch.checks.transcript import Wanted, neighbours, transcribe
+from gemmwatch.checks.transcript import Transcript, Wanted, neighbours, transcribe
 from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun, TooLarge, Unsupported
 from gemmwatch.ops.cases import Case, steps_of
@@ -45,7 +33,7 @@ from gemmwatch.records.record import Crash, Record, Status, Timing
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
-from gemmwatch.worker.pipe import decode, encode
+from gemmwatch.worker.pipe import Greeting, decode, encode
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
@@ -70,23 +58,22 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
 
     try:
         backend = open_backend(backend_name)
-        send(**_greeting(backend))
+        send(value=_greeting(backend))
     except CannotRun as error:
         send(error=str(error))
         return
     gc.freeze()  # or each full collection walks the whole framework
     gc.enable()
-    desk = RequestHandler(backend, beat)
+    handler = RequestHandler(backend, beat)
     for request in map(decode, os.fdopen(requests_fd, "rb")):
         try:
-            reply = desk.answer(request)
+            send(value=getattr(handler, request["method"])(*request["arguments"]))
         except (Exception, SystemExit) as error:
             traceback.print_exc(limit=-_SHOWN_FRAMES)
-            reply = {"crash": _summary(error)}
-        send(**reply)
+            send(crash=_summary(error))
 
 
-def _greeting(backend: Backend) -> dict[str, Any]:
+def _greeting(backend: Backend) -> Greeting:
     platform = backend.device.describe()
     try:
         product = first_product(backend)
@@ -102,7 +89,7 @@ def _greeting(backend: Backend) -> dict[str, Any]:
         for name, adapter in BACKENDS.items()
         if adapter.automatic and adapter.framework != own and find_spec(adapter.framework)
     }
-    return {"platform": platform, "unchecked": list(others.values()), "first_product": product}
+    return Greeting(platform, list(others.values()), product)
 
 
 class RequestHandler:
@@ -113,32 +100,29 @@ class RequestHandler:
         self._samplers: dict[int, Sampler] = {}
         self._timers: dict[str, Timer] = {}
 
-    def answer(self, request: dict[str, Any]) -> dict[str, Any]:
-        if "patch" in request:
-            self._patch = apply_patch(Path(request["patch"]), self._backend.device.describe)
-            return {}
-        if "installation" in request:
-            return installation(request["installation"])
-        if "portable" in request:
-            case = last_case(request["portable"])
-            return {"portable": self._backend.kernel(case).is_portable(case)}
-        if "transcribe" in request:
-            caller, wanted = Caller(self._backend, self._beat, False), Wanted(**request["wanted"])
-            work = neighbours if request["neighbours"] else transcribe
-            return {"found": work(caller, last_case(request["transcribe"]), wanted)}
-        if "load" in request:
-            return {"number": self._load([*map(last_case, request["load"])], request["slot"])}
-        if "sample" in request:
-            sampler = self._samplers[request["slot"]]
-            return {"seconds": sampler.sample(request["sample"], request["anew"], request["core"])}
-        if "turn" in request:
-            return {"timing": self._turn(request["turn"])}
-        self._samplers.clear()
-        asked = request["id"], request["calls"]
-        record, tainted = measure(self._backend, *asked, self._beat, request["derive"], self._patch)
-        return {"record": record, "tainted": tainted}
+    installation = staticmethod(installation)
 
-    def _load(self, cases: list[Case], slot: int) -> int:
+    def patch(self, path: str) -> None:
+        self._patch = apply_patch(Path(path), self._backend.device.describe)
+
+    def check(self, id: str, calls: int, derive: bool) -> tuple[Record, bool]:
+        self._samplers.clear()
+        return measure(self._backend, id, calls, self._beat, derive, self._patch)
+
+    def is_portable(self, case: Case) -> bool:
+        return self._backend.kernel(case).is_portable(case)
+
+    def transcribe(self, case: Case, wanted: Wanted) -> Transcript:
+        return transcribe(Caller(self._backend, self._beat, False), case, wanted)
+
+    def neighbours(self, case: Case, wanted: Wanted) -> dict[str, bool]:
+        return neighbours(Caller(self._backend, self._beat, False), case, wanted)
+
+    def sample(self, slot: int, number: int, anew: bool, core: int | None) -> float:
+        return self._samplers[slot].sample(number, anew, core)
+
+    def load(self, cases: Sequence[Case], slot: int) -> int:
+        """Get cases ready for `sample`. Gives the calls in a sample, or 0 if it cannot run them."""
         self._samplers.pop(slot, None)
         try:
             _require(self._backend, cases)
@@ -148,10 +132,10 @@ class RequestHandler:
             return 0
         return self._samplers[slot].number
 
-    def _turn(self, id: str) -> Timing | None:
+    def sample_round(self, id: str) -> Timing | None:
         if id not in self._timers:
             self._timers[id] = Timer(self._backend, last_case(id), self._beat)
-        if timing := self._timers[id].turn():
+        if timing := self._timers[id].sample_round():
             del self._timers[id]
         return timing
 

@@ -25,7 +25,7 @@ _REFILLING_CALLS = 5  # a large cache keeps operands only once it has seen them 
 
 
 class Timer:
-    """Times a case in turns, between which other cases may have theirs."""
+    """Times a case in rounds, between which other cases may have theirs."""
 
     def __init__(self, backend: Backend, case: Case, beat: Callable[[], None]) -> None:
         self._backend, self._case, self._beat = backend, case, beat
@@ -39,11 +39,11 @@ class Timer:
         self._starts: list[float] = []
         self._spent = 0.0
 
-    def turn(self) -> Timing | None:
-        """None while it needs more turns. On a GPU, or for a slow call, it needs only one."""
+    def sample_round(self) -> Timing | None:
+        """None while it needs more rounds. On a GPU, or for a slow call, it needs only one."""
         while True:
             self._sample()
-            # The first turn may have come long before the rounds began.
+            # The first round may have come long before the others.
             spanned = time.perf_counter() - self._starts[:2][-1]
             if is_enough(self._samples, self._spent, spanned, self._config):
                 return self._timing()

@@ -119,21 +119,21 @@ def _wanted(fault: Fault | None) -> Wanted:
 def _transcripts(
     runner: TrialRunner, steps: Steps, wanted: Wanted, found: Diagnosis
 ) -> list[Transcript]:
-    causes = [
-        runner.transcribe((case,), Wanted(periodic=case.elements > _PERIODIC_FROM))
+    causes: list[Transcript] = [
+        runner.inspect("transcribe", (case,), Wanted(periodic=case.elements > _PERIODIC_FROM))
         for case in steps[:-1]
     ]
     try:
-        last = runner.transcribe(steps, wanted, found.effort)
+        last = runner.inspect("transcribe", steps, wanted, found.effort)
     except WorkerDied:  # the fault also ends processes, so the script takes operands untried
-        last = runner.transcribe(steps[-1:], replace(wanted, failing=""))
-    return [Transcript(**each) for each in (*causes, last)]
+        last = runner.inspect("transcribe", steps[-1:], replace(wanted, failing=""))
+    return [*causes, last]
 
 
 def _neighbours(runner: TrialRunner, found: Diagnosis) -> tuple[tuple[str, str], ...]:
     wanted = _wanted(found.symptom.fault_in(found.record))
     try:
-        right = runner.transcribe(found.minimal, wanted, found.effort, neighbours=True)
+        right = runner.inspect("neighbours", found.minimal, wanted, found.effort)
     except WorkerDied as died:
         return ((" or ".join(_NEIGHBOURS.values()), f"crashes too: {died}"),)
     answers = ((_NEIGHBOURS[name], right[name]) for name in _NEIGHBOURS if name in right)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gemmwatch.checks.transcript import Wanted
@@ -68,23 +68,19 @@ class TrialRunner:
 
     def is_portable(self, case: Case) -> bool:
         """Whether no right build may refuse the case for its alignment."""
-        request = {"portable": format_id(case)}
         try:
-            return bool(self._ready(fresh=False).ask(Job(case), request)["portable"])
+            return bool(self._ready(fresh=False).ask(Job(case), "is_portable"))
         except WorkerDied:  # an earlier case had damaged the worker
-            return bool(self._ready(fresh=True).ask(Job(case), request)["portable"])
+            return bool(self._ready(fresh=True).ask(Job(case), "is_portable"))
 
-    def transcribe(
-        self, steps: Steps, wanted: Wanted, effort: Effort | None = None, neighbours: bool = False
-    ) -> Any:
-        """What checks/transcript.py makes of the last step, once the earlier ones have run."""
+    def inspect(self, method: str, steps: Steps, wanted: Wanted, effort: Effort | None = None) -> Any:
+        """What `transcribe` or `neighbours` makes of the last step, after the earlier ones."""
         *causes, case = steps
         session = self._ready(fresh=bool(effort and (causes or effort.fresh)))
         for cause in causes:
             session.trial(Job(cause), derive=False)
         job = Job(replace(case, calls=effort.calls_for(case) if effort else 0))
-        request = {"transcribe": job.id, "wanted": asdict(wanted), "neighbours": neighbours}
-        return session.ask(job, request)["found"]
+        return session.ask(job, method, wanted)
 
     def run(
         self,
