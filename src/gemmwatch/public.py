@@ -2,7 +2,20 @@
 
 # ruff: noqa: F401
 from gemmwatch.ops.cases import (
-    NVFP4, REPEATED_CALLS, Case, Form, Grad, GroupedMM, GroupedNVFP4, Linear, Operands, Pass, Quantize, Recipe, Sequence)
+    NVFP4,
+    REPEATED_CALLS,
+    Case,
+    Form,
+    Grad,
+    GroupedMM,
+    GroupedNVFP4,
+    Linear,
+    Operands,
+    Pass,
+    Quantize,
+    Recipe,
+    Sequence,
+)
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.ops.probe import ProbeKind
@@ -11,7 +24,17 @@ from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Deviation, Kind, Scale
 from gemmwatch.runner.asv_tracks import asv_tracks
 from gemmwatch.suite.error_sizes import rounding_explains
-from gemmwatch.suite.features import (BACKWARD, LADDER, LAYOUTS, PAST_POWERS, mostly_contiguous, one_of, random_dimensions, random_groups, random_sizes)
+from gemmwatch.suite.features import (
+    BACKWARD,
+    LADDER,
+    LAYOUTS,
+    PAST_POWERS,
+    mostly_contiguous,
+    one_of,
+    random_dimensions,
+    random_groups,
+    random_sizes,
+)
 from gemmwatch.suite.models import DENSE, MIXTURE
 from gemmwatch.suite.pairwise import pairwise
 from gemmwatch.suite.reports import Report

@@ -53,7 +53,9 @@ def backend_with(function):
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_a_right_kernel_passes(format, dtype):
-    record = measured(backend_with(right), f"{format.name}:m=5,n=24,k=256,dtype={dtype},quantized=w")
+    record = measured(
+        backend_with(right), f"{format.name}:m=5,n=24,k=256,dtype={dtype},quantized=w"
+    )
     assert record.status is Status.OK, record
 
 

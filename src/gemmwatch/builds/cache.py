@@ -7,12 +7,13 @@ import math
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from gemmwatch import progress
 from gemmwatch.errors import CannotRun
 
 _DEFAULT_GB = 50
@@ -86,16 +87,16 @@ def _writing(entry: Path) -> Iterator[None]:
         ) from None
 
 
-def trim(say: Callable[[str], None]) -> None:
+def trim() -> None:
     """Evict the entries that were used longest ago, until the rest fit or all are held."""
     root = cache_folder()
     wheels = {entry: _files(entry) for entry in root.glob("wheels/[!.]*")}
     others = [*root.glob("environments/[!.]*"), *root.glob("clones/[!.]*"), *root.glob("uv/[!.]*")]
-    taken = _evict(wheels, limit() * _WHEEL_SHARE, say)
-    _evict({entry: _files(entry) for entry in others}, limit() - taken, say)
+    taken = _evict(wheels, limit() * _WHEEL_SHARE)
+    _evict({entry: _files(entry) for entry in others}, limit() - taken)
 
 
-def _evict(entries: dict[Path, Files], room: float, say: Callable[[str], None]) -> int:
+def _evict(entries: dict[Path, Files], room: float) -> int:
     """Returns the bytes that are left."""
     links = Counter(inode for files in entries.values() for inode in files)
     total = sum(
@@ -103,7 +104,9 @@ def _evict(entries: dict[Path, Files], room: float, say: Callable[[str], None]) 
     )
     for entry in sorted(entries, key=_last_used):
         if total > room and _remove(entry):
-            say(f"Removed {entry.parent.name}/{entry.name} to keep the cache within its limit")
+            progress.say(
+                f"Removed {entry.parent.name}/{entry.name} to keep the cache within its limit"
+            )
             links.subtract(entries[entry].keys())
             total -= sum(size for inode, size in entries[entry].items() if not links[inode])
     return total

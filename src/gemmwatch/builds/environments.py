@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -107,7 +106,7 @@ def _public(requirement: str) -> str:
     return scrub(requirement) if "file:" in requirement else without_login(requirement)
 
 
-def prepare(catalogue: Catalogue, build: Build, say: Callable[[str], None]) -> Environment:
+def prepare(catalogue: Catalogue, build: Build) -> Environment:
     """The build's environment, installed if the cache lacks it."""
     host, device = catalogue.host, catalogue.device
     if build.python:
@@ -124,10 +123,10 @@ def prepare(catalogue: Catalogue, build: Build, say: Callable[[str], None]) -> E
     try:
         with cache.changing(folder):
             if not (installed := _installed(folder, build)):
-                installed = Installer(catalogue, build, folder, say).install()
+                installed = Installer(catalogue, build, folder).install()
                 stamp = [str(installed.version), installed.released]
                 replace_text(folder / _FINISHED, json.dumps(stamp))
-                cache.trim(say)
+                cache.trim()
         typed_variant = build.version and build.version.local and not build.url
         if typed_variant and build.version != installed.version:
             raise BuildUnavailable(

@@ -4,7 +4,6 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 from uv import find_uv_bin
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.cache import Hold, cache_folder, changing, digest
 from gemmwatch.builds.choosing import Catalogue
@@ -34,7 +34,6 @@ class Installer:
     catalogue: Catalogue
     build: Build
     folder: Path
-    say: Callable[[str], None]
 
     def install(self) -> Build:
         """Returns the build with all that has become known of it."""
@@ -92,7 +91,7 @@ class Installer:
 
         if not (wheel := kept_wheel(self.catalogue.host, self.build)):
             build = self.catalogue.find(self.build)
-            self.say(f"Downloading {self._title}")
+            progress.say(f"Downloading {self._title}")
             self._kept.mkdir(exist_ok=True)
             wheel = download(build, self._kept, user_sources().only(self.catalogue.host.nightlies))
             if not wheel and build in self.catalogue.listed(BuildKind.NIGHTLY):
@@ -108,7 +107,7 @@ class Installer:
         self._create()
         if wheel := kept_wheel(self.catalogue.host, self.build):
             return wheel
-        self.say(f"Building {self._title} from source")
+        progress.say(f"Building {self._title} from source")
         draft = self._kept / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         beside_pins = ["--no-build-isolation"] if self.catalogue.host.build_requires else []
@@ -121,7 +120,7 @@ class Installer:
     def _create(self) -> None:
         """A package that compiles against the pins needs them in place first."""
         host = self.catalogue.host
-        self.say(f"Installing {self._title}")
+        progress.say(f"Installing {self._title}")
         self._uv("venv", "--quiet", "--python", sys.executable, str(self.folder))
         if host.build_requires:
             self._uv("pip", "install", *self._options, "--", *host.requires, *host.build_requires)

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,9 @@ from gemmwatch.records.metrics import LARGEST_ERROR
 from gemmwatch.records.record import CallPattern, Claim, Deviation, Fault, Kind
 
 _MOST_RANGES = 3
+
+fault = partial(Fault, failed_calls=1, calls=1)
+"""The fault of one call. `Evidence` counts the others."""
 
 
 class Evidence:
@@ -61,17 +65,6 @@ class Evidence:
         return tuple(sorted(counted, key=lambda fault: fault.kind is Kind.PRECISION))
 
 
-def fault(
-    output: str,
-    kind: Kind,
-    probe: ProbeKind,
-    way: CallPattern,
-    detail: str,
-    claim: Claim = Claim.VALUES,
-) -> Fault:
-    return Fault(output, kind, probe, way, detail, 1, 1, claim=claim)
-
-
 def wrong_values(
     case: Case,
     output: str,
@@ -96,7 +89,9 @@ def wrong_values(
 
 def changed_inputs(names: list[str], probe: ProbeKind, way: CallPattern) -> list[Fault]:
     detail = "an input, or the memory around it, was changed by the call"
-    return [fault(name, Kind.STRUCTURE, probe, way, detail, Claim.UNCHANGED) for name in names]
+    return [
+        fault(name, Kind.STRUCTURE, probe, way, detail, claim=Claim.UNCHANGED) for name in names
+    ]
 
 
 def _deviation(probe: ProbeKind, tally: Tally) -> Deviation:

@@ -124,10 +124,8 @@ class GemmCheck:
         detail = "a later call changed the result that this one had returned"
         for name, array in kept.items():
             if not same_bits(self._backend.device.download(earlier.tensors[name]), array):
-                self._evidence.add(
-                    fault(
-                        name, Kind.STRUCTURE, ProbeKind.EXACT, CallPattern.FRESH, detail, Claim.KEPT
-                    )
+                found = fault(name, Kind.STRUCTURE, ProbeKind.EXACT, CallPattern.FRESH, detail)
+                self._evidence.add(replace(found, claim=Claim.KEPT))
                 )
 
     def _call_real(self) -> Record:
@@ -228,7 +226,7 @@ class GemmCheck:
         if got is None or (got.shape, got.dtype) != (shape, storage):
             found = "is missing" if got is None else f"is {got.dtype} of shape {got.shape}"
             detail = f"{output} {found}, wanted {storage} of shape {shape}"
-            return fault(output, Kind.STRUCTURE, probe.kind, way, detail, Claim.FORM)
+            return fault(output, Kind.STRUCTURE, probe.kind, way, detail, claim=Claim.FORM)
         return self._verify(probe, way, output, got)
 
     def _verify(self, probe: Probe, way: CallPattern, output: str, got: Array) -> Fault | None:

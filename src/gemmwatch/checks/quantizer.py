@@ -85,7 +85,7 @@ def _judge(
     codes = unpack(packed, case.block_format.element)
     if (codes.shape, scales.shape) != (case.shape("codes"), case.shape("scales")):
         detail = f"codes of shape {codes.shape} and scales of shape {scales.shape}"
-        return [fault("codes", Kind.STRUCTURE, probe.kind, way, detail, Claim.FORM)]
+        return [fault("codes", Kind.STRUCTURE, probe.kind, way, detail, claim=Claim.FORM)]
     scales = scales.reshape(case.rows, case.k // case.block_format.block)
     got = Quantized(case.block_format, codes.reshape(values.shape), scales, probe.global_scale)
     element = case.dtype.info

@@ -104,7 +104,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
         form=_form(case, output, host),
         strictly=_wrapped("main", strict, source) if strict else "",
     )
-    
+
 
 def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     """Whether the operands survive a round trip, and whether plain products of them are right."""

@@ -23,33 +23,24 @@ def bisect(
     json: options.Json = None,
 ) -> None:
     """Name the builds between A and B that broke, fixed or slowed a case."""
-    from gemmwatch.builds.choosing import Catalogue
-    from gemmwatch.builds.hosts import load_host
     from gemmwatch.commands.bisect import output as report
     from gemmwatch.commands.bisect.bisection import Bisection
     from gemmwatch.commands.bisect.pool import BuildPool
     from gemmwatch.commands.bisect.speed import bisect_speed
     from gemmwatch.commands.bisect.verdicts import bisect_verdicts
     from gemmwatch.files import save_json
-    from gemmwatch.journal.storage import Journal
-    from gemmwatch.progress import StderrProgress
     from gemmwatch.runner.exclusion import exclusive
-    from gemmwatch.suite.location import results_folder
 
     options.require_outputs([json], *case_files or (), workaround, before, after)
     options.require_machine_name(machine)
-    given, suite, progress = (
-        options.subjects(cases, case_files, op),
-        options.suite(op, workaround),
-        StderrProgress(),
-    )
-    catalogue = Catalogue(load_host(suite.root, host))
+    given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)
+    catalogue = options.catalogue(host)
     builds = catalogue.span(f"{before}..{after}")
     if len(builds) < 2:
         raise CannotRun(f"both ends are {builds[0].name}; `compare` sets a build against itself")
-    journal = Journal(results or results_folder(), progress.say)
-    pool = BuildPool(catalogue, journal, progress, machine, timeout, suite.workaround)
-    with exclusive(progress.say), pool:
+    journal = options.journal(results)
+    pool = BuildPool(catalogue, journal, machine, timeout, suite.workaround)
+    with exclusive(), pool:
         bisection = Bisection(pool, builds)
         (bisect_speed if speed else bisect_verdicts)(bisection, suite, given)
     if json:

@@ -35,16 +35,15 @@ def check(
     from gemmwatch.commands.check import files
     from gemmwatch.commands.check.selection import Selection, check
     from gemmwatch.output import terminal
-    from gemmwatch.progress import StderrProgress
 
     choice = target.TargetOptions(backend, host, build, python)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
     selection = Selection(options.subjects(cases, case_files, op), production, huge, fuzz, seed)
-    suite, progress = options.suite(op, workaround), StderrProgress()
+    suite = options.suite(op, workaround)
 
-    with choice.open(suite.root, progress.say, timeout) as opened:
-        outcome = check(opened.session, suite, selection, progress)
+    with choice.open(timeout) as opened:
+        outcome = check(opened.session, suite, selection)
 
     only_new = fail_on is options.FailOn.NEW
     if json:

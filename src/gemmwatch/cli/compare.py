@@ -23,18 +23,15 @@ def compare(
     json: options.Json = None,
 ) -> None:
     """Set two builds side by side: status, accuracy and speed."""
-    from gemmwatch.builds.choosing import Catalogue
-    from gemmwatch.builds.hosts import load_host
     from gemmwatch.commands.compare import output as report
     from gemmwatch.commands.compare.comparison import compare
     from gemmwatch.files import save_json
-    from gemmwatch.progress import StderrProgress
 
     options.require_outputs([json], *case_files or (), workaround, before, after)
     given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)
-    catalogue = Catalogue(load_host(suite.root, host))
+    catalogue = options.catalogue(host)
     builds = catalogue.resolve(before), catalogue.resolve(after)
-    comparison = compare(catalogue, builds, suite, given, StderrProgress(), timeout)
+    comparison = compare(catalogue, builds, suite, given, timeout)
     if json:
         save_json(report.as_json(comparison), json)
     print(report.as_markdown(comparison) if markdown else report.as_text(comparison))

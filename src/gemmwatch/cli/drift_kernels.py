@@ -24,13 +24,12 @@ def kernels(
     from gemmwatch.commands.drift.kernels.comparison import Agreement, compare_sides
     from gemmwatch.commands.drift.kernels.sources import read_sides
     from gemmwatch.files import save_json
-    from gemmwatch.progress import StderrProgress
     from gemmwatch.suite.location import results_folder
 
     names = [first] if second is None else [first, second]
     options.require_outputs([json], *names)
     suite = options.suite(op)
-    sides = read_sides(names, results or results_folder(), StderrProgress().say)
+    sides = read_sides(names, results or results_folder())
     sides = [side.only(suite.ops) for side in sides] if op else sides
     if second is None:
         drifts, failed = [], any(record.failed for record in sides[0].records.values())

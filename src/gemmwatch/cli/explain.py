@@ -32,24 +32,17 @@ def explain(
     from gemmwatch.commands.explain import output as explanation
     from gemmwatch.commands.explain import signed_files
     from gemmwatch.commands.explain.explanation import Passed, explain
-    from gemmwatch.journal.storage import Journal
-    from gemmwatch.progress import StderrProgress
-    from gemmwatch.suite.location import results_folder, suite_root
     from gemmwatch.suite.workarounds import built_in
 
-    choice, (subject,) = (
-        target.TargetOptions(backend, host, build, python),
-        options.subjects([case]),
-    )
+    choice = target.TargetOptions(backend, host, build, python)
+    [subject] = options.subjects([case])
     script, report = paths = out / explanation.SCRIPT, out / explanation.REPORT
     signed_files.require_replaceable(paths)
-    root, progress = suite_root(), StderrProgress()
-    journal = Journal(results or results_folder(), progress.say)
-    reports = options.suite(None).reports
-    named = {name for each in reports if subject.op in each.ops for name in each.workarounds}
-    workarounds = [workaround for name, workaround in built_in(root).items() if name in named]
-    with choice.open(root, progress.say, timeout) as opened:
-        found = explain(opened.session, subject, journal, workarounds, budget, progress)
+    journal, suite = options.journal(results), options.suite(None)
+    named = {name for each in suite.reports if subject.op in each.ops for name in each.workarounds}
+    workarounds = [workaround for name, workaround in built_in(suite.root).items() if name in named]
+    with choice.open(timeout) as opened:
+        found = explain(opened.session, subject, journal, workarounds, budget)
     if isinstance(found, Passed):
         print(explanation.nothing_to_explain(found, [path for path in paths if path.exists()]))
         return

@@ -1,16 +1,18 @@
 """Arguments that commands share, and their checks."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gemmwatch import progress
 from gemmwatch.errors import CannotRun, Unsupported, unknown
 from gemmwatch.words import Word
 
 if TYPE_CHECKING:
+    from gemmwatch.builds.choosing import Catalogue
+    from gemmwatch.journal.storage import Journal
     from gemmwatch.ops.cases import Subject
     from gemmwatch.suite.loading import Suite
 
@@ -94,10 +96,7 @@ def subjects(
     for path in files or ():
         parsed += (listed := read_cases(path))
         if left_out := sum(subject.op not in ops for subject in listed) if ops else 0:
-            print(
-                f"--op leaves out {left_out:,} of the {len(listed):,} cases in {path}",
-                file=sys.stderr,
-            )
+            progress.say(f"--op leaves out {left_out:,} of the {len(listed):,} cases in {path}")
     for case in (step for subject in parsed for step in steps_of(subject)):
         try:
             machine.require_memory(case, machine.memory())
@@ -124,6 +123,21 @@ def suite(ops: list[str] | None, workaround: str | None = None) -> "Suite":
     root = suite_root()
     patch = None if workaround is None else find_workaround(root, workaround)
     return Suite(root, tuple(ops or ()), patch)
+
+
+def catalogue(host: str) -> "Catalogue":
+    from gemmwatch.builds.choosing import Catalogue
+    from gemmwatch.builds.hosts import load_host
+    from gemmwatch.suite.location import suite_root
+
+    return Catalogue(load_host(suite_root(), host))
+
+
+def journal(results: Path | None) -> "Journal":
+    from gemmwatch.journal.storage import Journal
+    from gemmwatch.suite.location import results_folder
+
+    return Journal(results or results_folder())
 
 
 def _require_ops(ops: list[str] | None) -> None:

@@ -19,11 +19,10 @@ def publish(
     import shlex
 
     from gemmwatch.commands.publish import publishing
-    from gemmwatch.journal.storage import Journal
     from gemmwatch.output.history import NO_RESULTS
-    from gemmwatch.suite.location import results_folder, suite_root
+    from gemmwatch.suite.location import suite_root
 
-    journal = Journal(results or results_folder(), print)
+    journal = options.journal(results)
     if not journal.files():
         raise CannotRun(f"{journal.folder}: {NO_RESULTS}")
     publishing.publish(suite_root(), journal.folder, out)

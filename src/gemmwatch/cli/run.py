@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from gemmwatch import progress
 from gemmwatch.cli import options
 from gemmwatch.errors import CannotRun
 
@@ -26,27 +27,18 @@ def run(
     timeout: options.Timeout = None,
 ) -> None:
     """Install a build, check and time the suite on it, and record the results."""
-    from gemmwatch.builds.choosing import Catalogue
-    from gemmwatch.builds.hosts import load_host
     from gemmwatch.commands.run.recorder import Recorder
-    from gemmwatch.journal.storage import Journal
     from gemmwatch.output import terminal
-    from gemmwatch.progress import StderrProgress
-    from gemmwatch.suite.location import results_folder
 
     text = options.build_text(build, python)
     if text and builds is not None:
         one = "--build" if build else "--python"
         raise CannotRun(f"give {one} for one build or --builds for a range, not both")
     options.require_machine_name(machine)
-    given, suite, progress = (
-        options.subjects(cases, case_files, op),
-        options.suite(op, workaround),
-        StderrProgress(),
-    )
-    catalogue = Catalogue(load_host(suite.root, host))
-    journal = Journal(results or results_folder(), progress.say)
-    recorder = Recorder(catalogue, machine, suite, journal, progress, given, again, timeout)
+    given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)
+    catalogue = options.catalogue(host)
+    journal = options.journal(results)
+    recorder = Recorder(catalogue, machine, suite, journal, given, again, timeout)
 
     chosen, code = [catalogue.resolve(text)] if builds is None else catalogue.span(builds), 0
     if builds is None and (stale := catalogue.staleness(chosen[0], text)):

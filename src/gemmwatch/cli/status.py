@@ -23,12 +23,9 @@ def status(
     from gemmwatch.history.finding_keys import FindingIndex
     from gemmwatch.history.overview import main_summaries, summarise
     from gemmwatch.history.series import series_of
-    from gemmwatch.journal.storage import Journal
     from gemmwatch.output.history import NO_RESULTS
-    from gemmwatch.progress import StderrProgress
-    from gemmwatch.suite.location import results_folder
 
-    journal = Journal(results or results_folder(), StderrProgress().say)
+    journal = options.journal(results)
     all_series = series_of(journal.entries())
     if not all_series:
         raise CannotRun(f"{journal.folder}: {NO_RESULTS}")

@@ -1,9 +1,8 @@
 """Where cases run: the options --backend, --host, --build and --python, which commands share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -52,9 +51,7 @@ class TargetOptions:
             raise CannotRun("--build needs a host to install it; add --host, such as --host cpu")
 
     @contextmanager
-    def open(
-        self, root: Path, say: Callable[[str], None], timeout: float | None = None
-    ) -> Iterator[Opened]:
+    def open(self, timeout: float | None = None) -> Iterator[Opened]:
         """Install the build if need be, and start a session in it."""
         from gemmwatch.builds.interpreters import Target, find_python, inherited
         from gemmwatch.runner.session import Session
@@ -62,13 +59,11 @@ class TargetOptions:
         environment, target = None, Target(backend=self.backend)
         rerun = ["--backend", self.backend] if self.backend else []
         if self.host:
-            from gemmwatch.builds.choosing import Catalogue
             from gemmwatch.builds.environments import prepare
-            from gemmwatch.builds.hosts import load_host
 
-            catalogue = Catalogue(load_host(root, self.host))
+            catalogue = options.catalogue(self.host)
             build = catalogue.resolve(options.build_text(self.build, self.python))
-            environment = prepare(catalogue, build, say)
+            environment = prepare(catalogue, build)
             target = environment.target
             rerun = ["--host", self.host, "--build", environment.build.spec]
         elif self.python is not None:

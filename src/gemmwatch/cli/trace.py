@@ -1,7 +1,5 @@
 """`gemmwatch trace`."""
 
-import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -28,5 +26,5 @@ def trace(
     options.require_outputs([out])
     file = CaseFile(out)
     code = run_traced(command, lambda events: file.update(trace_of(events)))
-    file.close(partial(print, file=sys.stderr, flush=True))
+    file.close()
     end_as(code)

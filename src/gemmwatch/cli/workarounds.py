@@ -29,25 +29,20 @@ def workarounds(
     from gemmwatch.commands.workarounds import output as report
     from gemmwatch.commands.workarounds.evaluation import WorkaroundEvaluator, with_history
     from gemmwatch.files import save_json
-    from gemmwatch.journal.storage import Journal
-    from gemmwatch.progress import StderrProgress
     from gemmwatch.runner.exclusion import exclusive
-    from gemmwatch.suite.location import results_folder
     from gemmwatch.suite.workaround_results import WorkaroundVerdict
     from gemmwatch.suite.workarounds import built_in, find_workaround
 
     choice = target.TargetOptions(backend, host, build, python)
     options.require_outputs([json], *case_files or (), *workaround or (), build)
     options.require_machine_name(machine)
-    given, progress = options.subjects(cases, case_files, op), StderrProgress()
+    given = options.subjects(cases, case_files, op)
     suite = options.suite(op)
     named = [find_workaround(suite.root, text) for text in workaround or ()]
 
-    with choice.open(suite.root, progress.say, timeout) as opened, exclusive(progress.say):
-        platform, evaluator = (
-            opened.session.platform,
-            WorkaroundEvaluator(opened.session, suite, given, progress),
-        )
+    with choice.open(timeout) as opened, exclusive():
+        platform = opened.session.platform
+        evaluator = WorkaroundEvaluator(opened.session, suite, given)
         chosen = named or [
             each
             for each in built_in(suite.root).values()
@@ -63,8 +58,7 @@ def workarounds(
         raise CannotRun(evaluations[0].problem or "nothing was measured: no case can run here")
 
     installed = opened.environment.build if opened.environment else None
-    journal = Journal(results or results_folder(), progress.say)
-    evaluations = with_history(evaluations, platform, installed, journal, machine)
+    evaluations = with_history(evaluations, platform, installed, options.journal(results), machine)
     if json:
         save_json(report.as_json(platform, evaluations), json)
     print(report.as_text(platform, evaluations))

@@ -18,6 +18,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from gemmwatch import progress
 from gemmwatch.backends.names import public_switches
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal.decoding import read_record
@@ -146,7 +147,7 @@ def by_point(entries: Iterable[Entry]) -> dict[SeriesPoint, Measured]:
 class Journal:
     """What cannot be read is reported by name, and the rest is kept."""
 
-    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, warn: Callable[[str], None] = progress.say) -> None:
         self.folder, self._warn = folder, warn
         self.problems: list[str] = []
         """What was reported, without the journal's own path, which is not for publication."""

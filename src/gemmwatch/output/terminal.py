@@ -44,7 +44,7 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
         verdict = f"{name}: {result.verdict}{wording.trade(result)}"
         lines += [Text.assemble(("PATCH".ljust(len(_INDENT)), "bold"), verdict), Text()]
     lines += [*_ops(records), *_facts(records), Text()]
-    lines += [Text(f"Measured anew: {outcome.changed}")] if outcome.changed else []
+    lines += [Text(f"Measured anew: {outcome.reuse.changed}")] if outcome.reuse.changed else []
     lines.append(_verdict(outcome))
     # Soft wrapping leaves ids and commands whole, so that they can be copied.
     Console(soft_wrap=True, highlight=False).print(Text("\n").join(lines))
@@ -192,13 +192,13 @@ def _verdict(outcome: Outcome) -> Text:
     tally = ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no case"
     calls = wording.count(sum(record.calls for record in records), "call")
     parts = [f"{tally} ({calls}, {outcome.seconds:.1f} s)"]
-    recalled = outcome.reused and not outcome.spot_checked
+    recalled = outcome.reused and not outcome.reuse.spot_checked
     if recalled:
-        parts.append(f"recorded on {outcome.recorded_on}, not measured now")
+        parts.append(f"recorded on {outcome.reuse.since}, not measured now")
     elif outcome.reused:
         share = "all" if outcome.reused == len(records) else f"{outcome.reused:,}"
-        parts.append(f"{share} already recorded on {outcome.recorded_on}")
-        parts.append(f"{outcome.spot_checked:,} checked again now")
+        parts.append(f"{share} already recorded on {outcome.reuse.since}")
+        parts.append(f"{outcome.reuse.spot_checked:,} checked again now")
     parts += [
         f"{BACKENDS[name].framework} is installed too, but was not checked (--backend {name})"
         for name in outcome.unchecked

@@ -3,14 +3,16 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+
+from gemmwatch import progress
 
 # Not under TMPDIR, which differs between users and jobs.
 _LOCK = "/tmp/gemmwatch-timing.lock"
 
 
 @contextlib.contextmanager
-def exclusive(say: Callable[[str], None]) -> Iterator[None]:
+def exclusive() -> Iterator[None]:
     """The file is opened to read, as Linux refuses O_CREAT on another user's file in /tmp."""
     path = os.environ.get("GEMMWATCH_LOCK") or _LOCK
     with contextlib.suppress(FileExistsError):
@@ -21,6 +23,6 @@ def exclusive(say: Callable[[str], None]) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say("Waiting for another gemmwatch run to finish")
+            progress.say("Waiting for another gemmwatch run to finish")
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield

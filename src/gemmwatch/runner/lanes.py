@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from threading import Lock
 
+from gemmwatch import progress
 from gemmwatch.devices import machine
 from gemmwatch.records.record import Key, Record, Role
-from gemmwatch.runner.outcome import Progress
 from gemmwatch.runner.rounds import time_in_rounds
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
@@ -19,7 +19,6 @@ Keep = Callable[[Session, Record], None]
 def measure_all(
     session: Session,
     jobs: Sequence[Job],
-    progress: Progress,
     keep: Callable[[Record], None] = lambda record: None,
 ) -> dict[Key, Record]:
     """Measure the jobs, and hand each record to `keep` as soon as it exists."""
@@ -36,9 +35,7 @@ def measure_all(
     return records
 
 
-def check_on_each(
-    sessions: Sequence[Session], jobs: Sequence[Job], progress: Progress
-) -> list[dict[Key, Record]]:
+def check_on_each(sessions: Sequence[Session], jobs: Sequence[Job]) -> list[dict[Key, Record]]:
     """The same untimed jobs in every session at once."""
     records: dict[Session, dict[Key, Record]] = {session: {} for session in sessions}
     with progress.track("checking", len(sessions) * len(jobs)) as advance:

@@ -7,19 +7,18 @@ from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.environments import prepare
 from gemmwatch.errors import CannotRun
-from gemmwatch.runner.outcome import Progress
 from gemmwatch.runner.session import Session
 
 
 @contextmanager
 def live(
-    catalogue: Catalogue, builds: Sequence[Build], progress: Progress, timeout: float | None
+    catalogue: Catalogue, builds: Sequence[Build], timeout: float | None
 ) -> Iterator[list[tuple[Session, Build]]]:
     """A session on each build, and the build with all that installing it has told."""
     with ExitStack() as stack:
         started = []
         for build in builds:
-            environment = stack.enter_context(prepare(catalogue, build, progress.say))
+            environment = stack.enter_context(prepare(catalogue, build))
             started.append((stack.enter_context(Session(environment.target, timeout)), environment))
         for session, environment in started:
             try:

@@ -1,15 +1,14 @@
 """What a command found on one build, and the exit code that follows."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Platform, Record, Status
+from gemmwatch.runner.reuse import Reuse
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.findings import Finding, fold, vanished
 from gemmwatch.suite.reports import Report
@@ -21,13 +20,6 @@ UNREACHED = (
 )
 
 
-class Progress(Protocol):
-    def say(self, message: str) -> None: ...
-
-    def track(self, label: str, total: int | None) -> AbstractContextManager[Callable[[str], None]]:
-        """Gives a function to call with the id of each finished case."""
-
-
 @dataclass(frozen=True)
 class Outcome:
     platform: Platform
@@ -36,12 +28,7 @@ class Outcome:
     seconds: float = 0
     reused: int = 0
     """How many of the records came from the journal."""
-    recorded_on: str = ""
-    """The day of the oldest of those."""
-    spot_checked: int = 0
-    """How many of those were checked again just now; 0 if nothing could be run."""
-    changed: str = ""
-    """Why recorded cases were measured anew, if they were."""
+    reuse: Reuse = field(default_factory=Reuse)
     lost: dict[str, str] = field(default_factory=dict)
     """By id, the cases that are unsupported now, and the earlier build on which each ran."""
     unchecked: Sequence[str] = ()

@@ -1,6 +1,5 @@
 """Measure cases in one environment. Every command asks its questions through this."""
 
-import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from gemmwatch import progress
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case, Sequence, steps_of
@@ -19,8 +19,8 @@ from gemmwatch.records.record import Crash, Kind, Platform, Record, Role, Status
 from gemmwatch.records.severity import Severity, severity
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.worker import Worker, WorkerDied
-from gemmwatch.worker.pipe import Greeting
 from gemmwatch.suite.jobs import Job
+from gemmwatch.worker.pipe import Greeting
 
 # A call may take this long, plus its time at a rate below that of the slowest real kernel seen
 # (fp16 without hardware support on one core, 0.7 GFLOP/s).
@@ -36,10 +36,7 @@ _RETRIES_PER_SYMPTOM = 2
 _REPLAYED = (1, 8)  # how many of the preceding cases are tried as the cause of a failure
 _FEWER_ROWS = "It did not crash at its own size, so fewer rows may be the cause; try m=1."
 _SILENT_ONCE = f"it gave no answer once, but did in each of {_HANG_TRIES} new workers"
-_AGAIN = "%s: %s; trying it again in a new worker"
 _NO_VERDICT = "(twice; the machine may be to blame, so this is not recorded)"
-
-_log = logging.getLogger(__name__)
 
 
 def needs_round(record: Record) -> bool:
@@ -84,7 +81,6 @@ class Session(AbstractContextManager["Session"]):
 
     def close(self) -> None:
         self._worker.close()
-
 
     @property
     def alive(self) -> bool:
@@ -164,12 +160,17 @@ class Session(AbstractContextManager["Session"]):
         earlier = tuple(self._worker.history)
         return self._retried(job, self._run(job), earlier)
 
+    def recheck(self, job: Job, record: Record, other: Record) -> Record:
+        """A pass is tried with many more calls if the `other` side fails only now and then."""
+        lucky = record.status is Status.OK and other.intermittent
+        return self.measure(job.repeated()) if lucky else record
+
     def time(self, job: Job, record: Record) -> Record:
         """Give a case that was found right one round of its timing; see `needs_round`."""
         self._ready(job, fresh=False)
         record = self._worker.time(record, self._timeout_s(job))
         if is_infra_failure(record):
-            _log.warning(_AGAIN, job.id, record.reason)
+            progress.say(f"{job.id}: {record.reason}; trying it again in a new worker")
             return self.measure(job)
         others = (id for id in self._worker.history if id != job.id)
         return self._retried(job, record, tuple(others)) if record.failed else record
@@ -259,7 +260,7 @@ class Session(AbstractContextManager["Session"]):
     def _run(self, job: Job, derive: bool = True) -> Record:
         """What the machine did to a worker is not held against the case."""
         if is_infra_failure(record := self._attempt(job, derive)):
-            _log.warning(_AGAIN, job.id, record.reason)
+            progress.say(f"{job.id}: {record.reason}; trying it again in a new worker")
             self._refresh()
             if is_infra_failure(record := self._attempt(job, derive)):
                 self.close()

@@ -66,7 +66,6 @@ class Worker:
     def __init__(self, target: Target) -> None:
         self.history: list[str] = []
         """The cases that have reached the library, in order."""
-        self._listed: set[str] = set()
         self.alive = True
         self.workaround: Workaround | None = None
         self.paused = 0.0
@@ -148,14 +147,14 @@ class Worker:
         try:
             record, tainted = self.ask(timeout, "check", id, calls, derive)
         except WorkerDied as died:
-            self._list(id)
+            self.history.append(id)
             return died.amend(Record(id, Status.CRASHED))
         if record.status is Status.CRASHED:
             record = self._explained(WorkerDied(record.reason, Crash.RAISED)).amend(record)
         if record.status is Status.UNSUPPORTED:
             record = replace(record, reason=scrub(record.reason))
         else:
-            self._list(id)
+            self.history.append(id)
         if tainted:
             self.close()
         return record
@@ -181,12 +180,8 @@ class Worker:
 
     def _reach(self, id: str) -> None:
         """A case that has been checked is not listed twice."""
-        if id not in self._listed:
-            self._list(id)
-
-    def _list(self, id: str) -> None:
-        self.history.append(id)
-        self._listed.add(id)
+        if id not in self.history:
+            self.history.append(id)
 
     def interrupt(self) -> None:
         """Make a call that another thread is waiting on end at once."""

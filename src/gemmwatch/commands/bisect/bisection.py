@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.upstream import compare_url
 from gemmwatch.commands.bisect.pool import BuildPool
@@ -62,7 +63,7 @@ class Bisection:
             if place in (0, self.last):
                 raise
             if build.name not in self.skipped:
-                self.pool.progress.say(f"Stepping round {build.name}: {error}")
+                progress.say(f"Stepping round {build.name}: {error}")
             self.skipped[build.name] = str(error)
             return dict.fromkeys(jobs)
         if build.name not in self.tested:
@@ -78,7 +79,7 @@ class Bisection:
         low, high = max(p for p in known if p < place), min(p for p in known if p > place)
         names = [self.builds[each].name for each in (low, high, place)]
         cases = f" for {count:,} cases" if count > 1 else ""
-        self.pool.progress.say(
+        progress.say(
             f"{names[0]} .. {names[1]}, {high - low - 1} between: trying {names[2]}{cases}"
         )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Thread
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.errors import CannotRun
@@ -15,7 +16,6 @@ from gemmwatch.records.record import Record
 from gemmwatch.records.severity import severity
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.opening import live
-from gemmwatch.runner.outcome import Progress
 from gemmwatch.runner.reuse import recalled, spot_checked
 from gemmwatch.runner.runs import point_of, run_of
 from gemmwatch.runner.session import Session
@@ -37,12 +37,11 @@ class BuildPool:
         self,
         catalogue: Catalogue,
         journal: Journal,
-        progress: Progress,
         machine: str | None = None,
         timeout: float | None = None,
         workaround: Workaround | None = None,
     ) -> None:
-        self.catalogue, self.progress, self.workaround = catalogue, progress, workaround
+        self.catalogue, self.workaround = catalogue, workaround
         self._journal, self._machine, self._timeout = journal, machine, timeout
         self._open: dict[Build, _Open] = {}
         self._runs: dict[Build, Run] = {}
@@ -126,7 +125,7 @@ class BuildPool:
 
         if unanswered():
             session, missing = self.session(build), unanswered()  # its start may discard records
-            measure_all(session, missing, self.progress, lambda record: self.keep(build, record))
+            measure_all(session, missing, lambda record: self.keep(build, record))
         return {job.id: self.recorded(build)[job.id] for job in jobs}
 
     def keep(self, build: Build, record: Record) -> None:
@@ -152,7 +151,7 @@ class BuildPool:
         self._journal.require_writable()
         with ExitStack() as stack:
             try:
-                opening = live(self.catalogue, [build], self.progress, self._timeout)
+                opening = live(self.catalogue, [build], self._timeout)
                 [(session, installed)] = stack.enter_context(opening)
             except BuildUnavailable as error:
                 self._unavailable[build] = error
@@ -174,6 +173,6 @@ class BuildPool:
         reuse = spot_checked(reuse, session, jobs)
         session.restart()
         if reuse.changed:
-            self.progress.say(f"Measuring {build.name} anew: {reuse.changed}")
+            progress.say(f"Measuring {build.name} anew: {reuse.changed}")
         self._records[build] = self._by_id(reuse.records.values())
         return replace(run, supersedes=reuse.changed)

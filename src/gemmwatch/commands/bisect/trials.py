@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build
 from gemmwatch.commands.bisect.pool import BuildPool
 from gemmwatch.errors import CannotRun
@@ -43,7 +44,7 @@ class Trials:
         """The evidence, or a record against it: a failure on `good`, or only passes on `bad`."""
         if plain := _plain_evidence(bad[1], good[1], alpha):
             return plain
-        self.pool.progress.say(f"Making sure of {bad[0].name} and {good[0].name}")
+        progress.say(f"Making sure of {bad[0].name} and {good[0].name}")
         job, fresh, records = self._provoke(bad[0])
         failures = sum(record.failed for record in records)
         if not failures:

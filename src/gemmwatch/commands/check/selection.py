@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from gemmwatch import progress
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Role, Scale
 from gemmwatch.runner.lanes import measure_all
-from gemmwatch.runner.outcome import Outcome, Progress, with_first_product
+from gemmwatch.runner.outcome import Outcome, with_first_product
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
@@ -33,10 +34,10 @@ class Selection:
         return takewhile(lambda job: time.monotonic() < end, suite.fuzzed(self.seed, scale))
 
 
-def check(session: Session, suite: Suite, selection: Selection, progress: Progress) -> Outcome:
+def check(session: Session, suite: Suite, selection: Selection) -> Outcome:
     start, reports, platform = time.monotonic(), suite.reports, session.platform
     jobs = selection.jobs(suite, platform.scale)
-    found = measure_all(session, jobs, progress)
+    found = measure_all(session, jobs)
     records = [found[job.key] for job in jobs]
     if selection.fuzz_seconds:
         progress.say(f"Fuzzing for {selection.fuzz_seconds:g} s with --seed {selection.seed}")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.ops.cases import Subject
@@ -12,9 +13,8 @@ from gemmwatch.records.severity import Direction, direction, is_broken, is_lost
 from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import check_on_each
 from gemmwatch.runner.opening import live
-from gemmwatch.runner.outcome import Progress, require_judged, require_patch_reached
+from gemmwatch.runner.outcome import require_judged, require_patch_reached
 from gemmwatch.runner.paired import time_paired
-from gemmwatch.runner.rechecking import Side, recheck
 from gemmwatch.stats.ratios import ALPHA, Ratio, Speed
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.workaround_results import errors_of
@@ -37,6 +37,10 @@ class Pair:
     @property
     def speed(self) -> Speed:
         return self.ratio.speed if self.ratio else Speed.UNSURE
+
+    @property
+    def is_right(self) -> bool:
+        return self.before.status is self.after.status is Status.OK
 
     def is_bad(self, only_new: bool) -> bool:
         """Whether B has lost the case, is slower at it, or fails it; perhaps only worse than A."""
@@ -77,31 +81,22 @@ def compare(
     builds: tuple[Build, Build],
     suite: Suite,
     given: Sequence[Subject],
-    progress: Progress,
     timeout: float | None,
 ) -> Comparison:
     """Without `given`, the benchmarks are timed and the sweeps checked. Nothing is recorded."""
-    with live(catalogue, builds, progress, timeout) as opened, exclusive(progress.say):
+    with live(catalogue, builds, timeout) as opened, exclusive():
         first, second = (session for session, _ in opened)
         scale = first.platform.scale
         timed = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
-        jobs = list(
-            {job.id: job for job in [*([] if given else suite.checked(scale)), *timed]}.values()
-        )
-        before, after = check_on_each((first, second), jobs, progress)
-        pairs = {
-            job: Pair(
-                *recheck(Side(first, job, before[job.key]), Side(second, job, after[job.key])),
-                timed=job in timed,
-            )
-            for job in jobs
-        }
+        swept = [] if given else suite.checked(scale)
+        jobs = list({job.id: job for job in [*swept, *timed]}.values())
+        before, after = check_on_each((first, second), jobs)
+        pairs = {}
+        for job in jobs:
+            a, b = before[job.key], after[job.key]
+            pairs[job] = Pair(first.recheck(job, a, b), second.recheck(job, b, a), job in timed)
 
-        right = [
-            job
-            for job in timed
-            if {pairs[job].before.status, pairs[job].after.status} == {Status.OK}
-        ]
+        right = [job for job in timed if pairs[job].is_right]
         if any(pair.before.failed or pair.after.failed for pair in pairs.values()):
             first.restart()  # or one side would be timed on a heap that the other has not had
             second.restart()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from gemmwatch import progress
 from gemmwatch.backends.language_model import Feed
 from gemmwatch.commands.drift import decoding, matching, models
 from gemmwatch.commands.drift.decoding import Ranking
@@ -11,7 +12,6 @@ from gemmwatch.commands.drift.following import path_of
 from gemmwatch.commands.drift.recording import Prompt, Recording, Step, Steps
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
-from gemmwatch.progress import StderrProgress
 from gemmwatch.suite.workarounds import Workaround
 from gemmwatch.worker.patching import apply_patch
 
@@ -95,7 +95,7 @@ class LocalModel:
     def _recording(self, prompt: Prompt, decoded: Decoded, tokens: int, forced: bool) -> Recording:
         token, steps, own = self._tokenizer.token, [], list[int]()
         overruled = False
-        with StderrProgress().track("tokens", tokens) as advance:
+        with progress.track("tokens", tokens) as advance:
             for id, ranking in islice(decoded, tokens):
                 steps.append(Step(token(id), [(token(each), score) for each, score in ranking]))
                 if not overruled:

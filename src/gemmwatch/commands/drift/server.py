@@ -14,6 +14,7 @@ import requests
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
+from gemmwatch import progress
 from gemmwatch.commands.drift import matching, replies
 from gemmwatch.commands.drift.checkpoint import public_name
 from gemmwatch.commands.drift.following import is_legible, path_of
@@ -31,7 +32,6 @@ from gemmwatch.commands.drift.spelling import one_line
 from gemmwatch.errors import CannotRun
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.privacy import scrub, without_secrets
-from gemmwatch.progress import StderrProgress
 
 KEY_VARIABLE = "GEMMWATCH_API_KEY"  # not OpenAI's, whose key must not go to just any address
 _CONNECT_SECONDS = 10
@@ -96,7 +96,7 @@ class Server:
         steps, own, agreed, stopped = [], b"", True, False
         spellings = {token.id: token.data for token in leader.steps.vocabulary}
         reply = None
-        with StderrProgress().track("tokens", len(path)) as advance:
+        with progress.track("tokens", len(path)) as advance:
             for token in path:
                 ranked: Sequence[tuple[Token, float]] = ()
                 if is_legible(token):  # llama.cpp fails, or gives no logprobs, inside a character
@@ -186,7 +186,7 @@ class Server:
                 pause = max(pause, wanted)
             if pause > _LONGEST_PAUSE:
                 return response
-            StderrProgress().say(f"The server answered {status}; asking again in {pause:.1f} s")
+            progress.say(f"The server answered {status}; asking again in {pause:.1f} s")
             time.sleep(pause)
         return self._post_once(path, body)
 

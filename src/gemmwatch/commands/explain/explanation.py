@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 
+from gemmwatch import progress
 from gemmwatch.commands.explain import history
 from gemmwatch.commands.explain.diagnosis import Diagnosis, Search
 from gemmwatch.commands.explain.initial_failure import InitialFailure, first_failure
@@ -14,7 +15,6 @@ from gemmwatch.journal.storage import Journal
 from gemmwatch.ops import cases
 from gemmwatch.ops.ids import format_id, parse_id, seed_of
 from gemmwatch.records.record import Platform, Record, Status
-from gemmwatch.runner.outcome import Progress
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.workarounds import Workaround
 
@@ -49,7 +49,6 @@ def explain(
     journal: Journal,
     workarounds: Sequence[Workaround],
     seconds: float,
-    progress: Progress,
 ) -> Explanation | Passed:
     platform, steps = session.platform, cases.steps_of(subject)
     points = journal.read(lambda point: point.package == platform.package)

@@ -65,8 +65,7 @@ def sizes(case: Case) -> list[Factor]:
     else:
         names = ["M"] if len(case.m) == 1 else [f"x.shape[{axis}]" for axis in range(len(case.m))]
         found = [
-            Factor(name, case.m[axis], partial(_put_dimension, axis))
-            for axis, name in enumerate(names)
+            Factor(name, case.m[axis], partial(put_size, axis)) for axis, name in enumerate(names)
         ]
     named = [name for name in "nk" if name in case.fields]
     return found + [
@@ -134,7 +133,7 @@ def _put(name: str, case: Case, value: Any) -> Case:
     return replace(case, **changes)
 
 
-def _put_dimension(axis: int, case: Case, size: int) -> Case:
+def put_size(axis: int, case: Case, size: int) -> Case:
     return replace(case, m=(*case.m[:axis], size, *case.m[axis + 1 :]))
 
 

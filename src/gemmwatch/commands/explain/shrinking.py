@@ -2,9 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
-from gemmwatch.commands.explain.factors import RANK, Factor, attempt, choices, sizes, tied, vary
+from gemmwatch.commands.explain.factors import (
+    RANK,
+    Factor,
+    attempt,
+    choices,
+    put_size,
+    sizes,
+    tied,
+    vary,
+)
 from gemmwatch.ops.cases import Case, Grad
 from gemmwatch.stats.minimizing import Oracle, fewest, shortest, smallest
 
@@ -86,15 +96,8 @@ def _smaller(case: Case, fails: Oracle[Case]) -> Case:
                     return smaller
     if case.grouped and len(case.m) <= _FEW_GROUPS:
         for place, size in enumerate(case.m):
-            case = _least(case, _group(place, size), fails)
+            case = _least(case, Factor("group", size, partial(put_size, place)), fails)
     return case
-
-
-def _group(place: int, size: int) -> Factor:
-    def put(case: Case, value: int) -> Case:
-        return replace(case, m=(*case.m[:place], value, *case.m[place + 1 :]))
-
-    return Factor(f"group {place}", size, put)
 
 
 def _least(case: Case, factor: Factor, fails: Oracle[Case]) -> Case:

@@ -10,7 +10,6 @@ from typing import Any
 
 from gemmwatch.checks.transcript import Wanted
 from gemmwatch.ops.cases import Case
-from gemmwatch.ops.ids import format_id
 from gemmwatch.records.record import Record, Status
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.session import Session
@@ -73,7 +72,9 @@ class TrialRunner:
         except WorkerDied:  # an earlier case had damaged the worker
             return bool(self._ready(fresh=True).ask(Job(case), "is_portable"))
 
-    def inspect(self, method: str, steps: Steps, wanted: Wanted, effort: Effort | None = None) -> Any:
+    def inspect(
+        self, method: str, steps: Steps, wanted: Wanted, effort: Effort | None = None
+    ) -> Any:
         """What `transcribe` or `neighbours` makes of the last step, after the earlier ones."""
         *causes, case = steps
         session = self._ready(fresh=bool(effort and (causes or effort.fresh)))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.environments import Environment, prepare
@@ -16,7 +17,7 @@ from gemmwatch.records.severity import is_lost
 from gemmwatch.records.versions import BuildKind, kind_of
 from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import measure_all
-from gemmwatch.runner.outcome import Outcome, Progress, with_first_product
+from gemmwatch.runner.outcome import Outcome, with_first_product
 from gemmwatch.runner.reuse import Reuse, recalled, spot_checked
 from gemmwatch.runner.runs import point_of, run_of
 from gemmwatch.runner.session import Session
@@ -68,7 +69,6 @@ class Recorder:
     """None to name it after the device."""
     suite: Suite
     journal: Journal
-    progress: Progress
     given: Sequence[Subject] = ()
     """In place of the whole suite."""
     again: bool = False
@@ -81,15 +81,15 @@ class Recorder:
         if not self._entries_at(point, history):
             self.journal.require_writable()
         try:
-            environment = prepare(self.catalogue, build, self.progress.say)
+            environment = prepare(self.catalogue, build)
         except CannotRun as error:
             if not (outcome := self._from_journal(build, point, history)):
                 raise
-            self.progress.say(f"Nothing can be run, as {error}")
+            progress.say(f"Nothing can be run, as {error}")
         else:
             with (
                 environment,
-                exclusive(self.progress.say),
+                exclusive(),
                 Session(environment.target, self.timeout) as session,
             ):
                 outcome = self._measure(environment, session)
@@ -119,19 +119,19 @@ class Recorder:
         if edited := [job for job in missing if job.key in known and job.workaround]:
             changed = f"the workaround {edited[0].key[-1]}, or a file that it imports, has changed"
         if changed:
-            self.progress.say(f"Measuring {run.build} anew: {changed}")
+            progress.say(f"Measuring {run.build} anew: {changed}")
         if missing:
             self.journal.require_writable()
             session.restart()  # so that what precedes a case is the same on every run
         keep = self.journal.writer(replace(run, supersedes=reuse.changed))
-        known |= measure_all(session, missing, self.progress, keep)
+        known |= measure_all(session, missing, keep)
         for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
             known |= self._measure_variants(session, list(under_one), keep)
         outcome = self._outcome(run, jobs, variants, known, reuse, history)
         records = with_first_product(outcome.records, session)
         for record in records[len(jobs) :]:
             keep(record)
-        return replace(outcome, records=records, changed=changed)
+        return replace(outcome, records=records, reuse=replace(reuse, changed=changed))
 
     def _jobs(self, platform: Platform) -> tuple[list[Job], list[Job]]:
         """Those that were asked for, and their variants under the workarounds that apply."""
@@ -146,7 +146,7 @@ class Recorder:
     ) -> dict[Key, Record]:
         """A patch that does not load on this build must not cost the run its stock results."""
         try:
-            return measure_all(session, jobs, self.progress, keep)
+            return measure_all(session, jobs, keep)
         except PatchFailed as error:
             records = [
                 job.stamp(Record(job.id, Status.CRASHED, reason=str(error), crash=Crash.RAISED))
@@ -172,8 +172,7 @@ class Recorder:
             self.suite.reports,
             variants=patched,
             reused=len(jobs) - len(_missing(jobs, reuse.records)),
-            recorded_on=reuse.since,
-            spot_checked=reuse.spot_checked,
+            reuse=reuse,
             lost=_lost(records, run, history),
         )
 

@@ -1,9 +1,9 @@
 """A trace as a case file, and as a few lines for the terminal."""
 
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
+from gemmwatch import progress
 from gemmwatch.commands.trace.trace import Trace
 from gemmwatch.errors import CannotRun
 from gemmwatch.files import replace_text
@@ -41,12 +41,12 @@ class CaseFile:
             except OSError as error:  # no reason to end a training run
                 self._problem = error.strerror or str(error)
 
-    def close(self, say: Callable[[str], None]) -> None:
+    def close(self) -> None:
         self.update(self.trace)
         if self._problem:
-            say(as_text(self.trace))
+            progress.say(as_text(self.trace))
             raise CannotRun(f"cannot write {self.path}: {self._problem}; its text is printed above")
-        say("\n".join(_summary(self.trace, self.path)))
+        progress.say("\n".join(_summary(self.trace, self.path)))
 
 
 def as_text(trace: Trace) -> str:

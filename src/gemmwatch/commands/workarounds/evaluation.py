@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from gemmwatch import progress
 from gemmwatch.builds.build import Build
 from gemmwatch.commands.workarounds.retirement import Retirement, retirement
 from gemmwatch.devices.machine import machine_name
@@ -13,9 +14,7 @@ from gemmwatch.ops.cases import Subject
 from gemmwatch.records.record import Platform, Record, Role, Status
 from gemmwatch.records.versions import order_of, version_key
 from gemmwatch.runner.lanes import measure_all
-from gemmwatch.runner.outcome import Progress
 from gemmwatch.runner.paired import PairedTimes, time_paired
-from gemmwatch.runner.rechecking import Side, recheck
 from gemmwatch.runner.session import Session
 from gemmwatch.stats.ratios import ALPHA, Ratio
 from gemmwatch.suite.jobs import Job
@@ -58,7 +57,6 @@ class WorkaroundEvaluator:
     suite: Suite
     """It has no workaround of its own."""
     given: Sequence[Subject]
-    progress: Progress
     _baselines: dict[tuple[Job, ...], list[Record]] = field(default_factory=dict)
 
     def bears_on(self, workaround: Workaround) -> bool:
@@ -106,15 +104,15 @@ class WorkaroundEvaluator:
         if jobs not in self._baselines:
             self._baselines[jobs] = self._measure(self.stock, jobs)
         return [
-            Trial(*recheck(Side(self.stock, job, before), Side(patched, variant, after)))
-            for job, before, variant, after in zip(
+            Trial(self.stock.recheck(job, a, b), patched.recheck(variant, b, a))
+            for job, a, variant, b in zip(
                 jobs, self._baselines[jobs], variants, with_it, strict=True
             )
         ]
 
     def _measure(self, session: Session, jobs: Sequence[Job]) -> list[Record]:
         session.restart()
-        found = measure_all(session, jobs, self.progress)
+        found = measure_all(session, jobs)
         return [found[job.key] for job in jobs]
 
     def _time(
@@ -131,7 +129,7 @@ class WorkaroundEvaluator:
         if any(tried[job].stock.failed or tried[job].patched.failed for job in tried):
             self.stock.restart()  # a faulty kernel may have damaged either worker
             patched.restart()
-        with self.progress.track(f"timing {workaround.name}", len(jobs)) as advance:
+        with progress.track(f"timing {workaround.name}", len(jobs)) as advance:
             return time_paired(
                 self.stock,
                 patched,

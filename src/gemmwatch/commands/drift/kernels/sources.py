@@ -1,7 +1,7 @@
 """The records of one build on one machine, from a file that people exchange or from the journal."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,22 +44,20 @@ class BuildRecords:
         return replace(self, records=kept)
 
 
-def read_sides(
-    names: Sequence[str], folder: Path, warn: Callable[[str], None]
-) -> list[BuildRecords]:
+def read_sides(names: Sequence[str], folder: Path) -> list[BuildRecords]:
     """Each name is a file, or any of a machine, a host and a build, joined by slashes.
 
     Without a build it is the newest; of two machines or hosts, the newest that both have.
     """
     recorded = [name for name in names if not (name.endswith(_SUFFIXES) or Path(name).is_file())]
-    entries = Journal(folder, warn).entries() if recorded else []
+    entries = Journal(folder).entries() if recorded else []
     matches = {name: _matching(name, entries, folder) for name in recorded}
     builds = [{_build(entry.run) for entry in found} for found in matches.values()]
     shared = builds[0] & builds[1] if len(builds) == 2 and min(map(len, builds)) > 1 else set()
     return [
         _newest([e for e in matches[name] if not shared or _build(e.run) in shared])
         if name in matches
-        else _read_file(Path(name), warn)
+        else _read_file(Path(name))
         for name in names
     ]
 
@@ -95,10 +93,10 @@ def _newest(entries: list[Entry]) -> BuildRecords:
     return _side("/".join(_words(run)), run.platform, measured.records.values())
 
 
-def _read_file(path: Path, warn: Callable[[str], None]) -> BuildRecords:
+def _read_file(path: Path) -> BuildRecords:
     content = read_limited(path, "file", _LARGEST_MIB, _WHAT)
     if path.suffix == ".jsonl":
-        if not (entries := Journal(path.parent, warn).entries([path])):
+        if not (entries := Journal(path.parent).entries([path])):
             raise CannotRun(f"{path} holds no run; {_WHAT}")
         [measured, *others] = by_point(entries).values()
         if others:
