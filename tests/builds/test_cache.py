@@ -18,8 +18,8 @@ def test_environments_in_use_outlive_the_limit(gemmwatch, index, catalogue):
     held, released, other = (index.add_nightly(day) for day in range(3))
     gemmwatch.variables["GEMMWATCH_CACHE_GB"] = "0"
     night = catalogue()
-    with prepare(night, night.resolve(held), print):
-        with prepare(night, night.resolve(released), print):
+    with prepare(night, night.resolve(held)):
+        with prepare(night, night.resolve(released)):
             assert builds_in(gemmwatch, "environments") == [held, released]
         assert gemmwatch("check", "--host", "night", "--build", other, CASE).code == 0
         assert builds_in(gemmwatch, "environments") == [held, other]

@@ -52,7 +52,7 @@ def test_a_wheel_that_cannot_serve_is_refused(
 
 def test_an_existing_environment_is_used_as_it_is(gemmwatch, index, catalogue, recorded):
     night = catalogue()
-    with prepare(night, night.resolve(index.add_nightly(0, DOUBLED)), print) as environment:
+    with prepare(night, night.resolve(index.add_nightly(0, DOUBLED))) as environment:
         python = environment.python
     index.write_host(gemmwatch, python="<3.9")  # only its own wheels need that
     index.requests.clear()

@@ -21,7 +21,7 @@ def names(builds):
 
 
 def install(catalogue, text):
-    with prepare(catalogue, catalogue.resolve(text), lambda message: None) as environment:
+    with prepare(catalogue, catalogue.resolve(text)) as environment:
         return environment
 
 

@@ -215,7 +215,7 @@ def test_a_build_gets_its_submodules_and_nothing_from_the_last_one(
     with source.repository.checkout(builds[1]) as folder:
         assert (folder / "library" / "header").exists() and not list(folder.rglob("*.o"))
     shutil.rmtree(folder)  # as eviction would
-    with prepare(source, builds[0], print) as environment:
+    with prepare(source, builds[0]) as environment:
         assert str(environment.build.version) == "3.0"
 
 
@@ -223,7 +223,7 @@ def test_a_repository_may_be_a_folder(gemmwatch, index, catalogue):
     commit = Upstream(gemmwatch.folder / "mine", "", "mlx").commit()
     index.write_host(gemmwatch, repository="mine", from_source=True)
     night = catalogue()
-    with prepare(night, night.resolve(None), print) as environment:
+    with prepare(night, night.resolve(None)) as environment:
         assert environment.build.commit == commit
 
 

@@ -13,7 +13,7 @@ IMPATIENT = {"UV_HTTP_TIMEOUT": "1", "UV_HTTP_RETRIES": "0"}
 
 
 def install(night):
-    with prepare(night, night.resolve("latest"), print) as environment:
+    with prepare(night, night.resolve("latest")) as environment:
         return environment
 
 

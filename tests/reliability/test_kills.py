@@ -153,5 +153,5 @@ def test_a_compiler_or_uv_that_is_killed_is_not_a_broken_commit(
     index.write_host(gemmwatch, repository=upstream.url, from_source=True)
     night = catalogue()
     with pytest.raises(CannotRun, match="cannot install") as caught:
-        prepare(night, night.resolve("latest"), print)
+        prepare(night, night.resolve("latest"))
     assert isinstance(caught.value, BuildUnavailable) == its_fault

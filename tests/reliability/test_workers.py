@@ -94,7 +94,7 @@ def test_an_endless_line_from_c_changes_no_verdict(gemmwatch, index, stored, act
 def test_an_environment_that_prints_as_it_starts_and_ends_is_used(gemmwatch, index, catalogue):
     index.add_nightly(0)
     night = catalogue()
-    with prepare(night, night.resolve("latest"), print) as environment:
+    with prepare(night, night.resolve("latest")) as environment:
         [site] = environment.python.parent.parent.glob("lib/*/site-packages")
         (site / "banner.pth").write_text(
             "import atexit; print('hello', end=''); atexit.register(print, 'goodbye')\n"

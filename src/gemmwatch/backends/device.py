@@ -44,6 +44,8 @@ class Device(ABC):
     package: ClassVar[str]
     tensors: ModuleType
     """The functions that a repro script quotes: tensor, host, strided, assign and backward."""
+    type: str = ""
+    """As the framework names it, if `tensors.tensor` must be told."""
     word: ClassVar[str]
     """The NumPy type in which the framework takes packed codes."""
     scale: Scale
@@ -80,11 +82,6 @@ class Device(ABC):
     def survives_errors(self) -> bool:
         """Whether the worker can go on, now that an exception has passed through the library."""
         return False
-
-    @property
-    def placement(self) -> dict[str, str]:
-        """The keyword arguments of `tensors.tensor` that choose this device."""
-        return {}
 
     @abstractmethod
     def upload(self, array: Array) -> Tensor:

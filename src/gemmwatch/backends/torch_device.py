@@ -1,7 +1,6 @@
 """What torch does alike on every device."""
 
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -20,8 +19,6 @@ class TorchDevice(Device):
     package = "torch"
     tensors = torch_tensors
     word = "int32"
-    type: ClassVar[str]
-    """As torch names it."""
     capability = 0
     """The major compute capability, if it is a GPU of NVIDIA's."""
 
@@ -54,10 +51,6 @@ class TorchDevice(Device):
         except RuntimeError:
             return False
         return True
-
-    @property
-    def placement(self) -> dict[str, str]:
-        return {"device": self.type}
 
     def upload(self, array: Array) -> Tensor:
         source = _as_tensor(array)  # whose strides are 0 if it is empty, unlike a user's tensor

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from platformdirs import user_cache_path
 
@@ -46,32 +47,21 @@ def limit() -> float:
     return gigabytes * 1e9
 
 
-class Hold:
-    """Keeps an entry from eviction until it is released or this process ends."""
-
-    def __init__(self, entry: Path, used: bool = True) -> None:
-        self._lock: int | None = _open(entry, "use")
-        fcntl.flock(self._lock, fcntl.LOCK_SH)
-        if used:
-            os.utime(self._lock)
-
-    def release(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+def hold(entry: Path, used: bool = True) -> BinaryIO:
+    """Keeps an entry from eviction until the result is closed or this process ends."""
+    lock = _open(entry, "use")
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    if used:
+        os.utime(lock.fileno())
+    return lock
 
 
 @contextmanager
 def changing(entry: Path, used: bool = True) -> Iterator[None]:
     """Hold an entry, and be the only one to write in it."""
-    hold, lock = Hold(entry, used), _open(entry, "write")
-    try:
+    with hold(entry, used), _open(entry, "write") as lock, _writing(entry):
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with _writing(entry):
-            yield
-    finally:
-        os.close(lock)
-        hold.release()
+        yield
 
 
 @contextmanager
@@ -99,9 +89,8 @@ def trim() -> None:
 def _evict(entries: dict[Path, Files], room: float) -> int:
     """Returns the bytes that are left."""
     links = Counter(inode for files in entries.values() for inode in files)
-    total = sum(
-        {inode: size for files in entries.values() for inode, size in files.items()}.values()
-    )
+    sizes = {inode: size for files in entries.values() for inode, size in files.items()}
+    total = sum(sizes.values())
     for entry in sorted(entries, key=_last_used):
         if total > room and _remove(entry):
             progress.say(
@@ -113,17 +102,14 @@ def _evict(entries: dict[Path, Files], room: float) -> int:
 
 
 def _remove(entry: Path) -> bool:
-    lock = _open(entry, "use")
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # Renamed first, so that half of an entry is never taken for a whole one.
-        doomed = entry.with_name(f"removed-{os.urandom(4).hex()}")
-        entry.rename(doomed)
-        os.utime(lock)
-    except (BlockingIOError, FileNotFoundError):
-        return False
-    finally:
-        os.close(lock)
+    with _open(entry, "use") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Renamed first, so that half of an entry is never taken for a whole one.
+            doomed = entry.rename(entry.with_name(f"removed-{os.urandom(4).hex()}"))
+        except (BlockingIOError, FileNotFoundError):
+            return False
+        os.utime(lock.fileno())
     shutil.rmtree(doomed, ignore_errors=True)
     return True
 
@@ -132,11 +118,11 @@ def _lock_path(entry: Path, purpose: str) -> Path:
     return entry.parent / ".locks" / f"{entry.name}.{purpose}"
 
 
-def _open(entry: Path, purpose: str) -> int:
+def _open(entry: Path, purpose: str) -> BinaryIO:
     path = _lock_path(entry, purpose)
     with _writing(entry):
         path.parent.mkdir(parents=True, exist_ok=True)
-        return os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
+        return path.open("ab+")
 
 
 def _last_used(entry: Path) -> float:

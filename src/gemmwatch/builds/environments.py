@@ -2,8 +2,10 @@
 
 import json
 import sys
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -35,25 +37,19 @@ _FINISHED = "gemmwatch.json"  # written last; holds the version and the date of 
 
 
 @dataclass(frozen=True)
-class Environment:
-    """Safe from eviction until it is released, leaves its `with` block or the process ends."""
+class Environment(AbstractContextManager["Environment"]):
+    """Safe from eviction until it leaves its `with` block or is dropped."""
 
     host: Host
     build: Build
     """The build with its whole version and, if known, its date of release."""
     device: Hardware
     python: Path
-    hold: cache.Hold | None = None
-
-    def __enter__(self) -> "Environment":
-        return self
+    hold: BinaryIO | None = None
 
     def __exit__(self, *_: object) -> None:
-        self.release()
-
-    def release(self) -> None:
         if self.hold:
-            self.hold.release()
+            self.hold.close()
 
     @property
     def target(self) -> Target:
@@ -114,29 +110,23 @@ def prepare(catalogue: Catalogue, build: Build) -> Environment:
     cache.limit()  # a bad one should show before the download
     packages = (host.project, host.companions, host.extras, host.requires)
     recipe = (packages, host.build_requires, host.build_variables)
-    origin = without_login(
-        repr((catalogue.index_of(build.kind), host.requires_index, user_sources()))
-    )
+    sources = catalogue.index_of(build.kind), host.requires_index, user_sources()
+    origin = without_login(repr(sources))
     key = cache.digest((recipe, origin, sys.version, sys.base_prefix))
     folder = cache.cache_folder() / "environments" / f"{host.package}-{build.name}-{key}"
-    hold = cache.Hold(folder)
-    try:
-        with cache.changing(folder):
-            if not (installed := _installed(folder, build)):
-                installed = Installer(catalogue, build, folder).install()
-                stamp = [str(installed.version), installed.released]
-                replace_text(folder / _FINISHED, json.dumps(stamp))
-                cache.trim()
+    with cache.changing(folder):
+        if not (installed := _installed(folder, build)):
+            installed = Installer(catalogue, build, folder).install()
+            stamp = [str(installed.version), installed.released]
+            replace_text(folder / _FINISHED, json.dumps(stamp))
+            cache.trim()
         typed_variant = build.version and build.version.local and not build.url
         if typed_variant and build.version != installed.version:
             raise BuildUnavailable(
                 f"{host.package} {build.version} cannot be installed here; "
                 f"the nearest build is {installed.version}"
             )
-    except BaseException:
-        hold.release()
-        raise
-    return Environment(host, installed, device, folder / "bin" / "python", hold)
+        return Environment(host, installed, device, folder / "bin" / "python", cache.hold(folder))
 
 
 def _installed(folder: Path, build: Build) -> Build | None:

@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 from gemmwatch import progress
 from gemmwatch.builds.build import Build, BuildUnavailable
-from gemmwatch.builds.cache import Hold, cache_folder, changing, digest
+from gemmwatch.builds.cache import cache_folder, changing, digest, hold
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.interpreters import inherited
@@ -39,10 +39,10 @@ class Installer:
         """Returns the build with all that has become known of it."""
         require_programs(self.catalogue.host)
         # Never marked as used, so it goes once in each turnover of the cache, with what it hoards.
-        downloads = Hold(self._downloads, used=False)
-        shutil.rmtree(self.folder, ignore_errors=True)
         try:
-            return self._install()
+            with hold(self._downloads, used=False):
+                shutil.rmtree(self.folder, ignore_errors=True)
+                return self._install()
         except ProgramFailed as failure:
             shutil.rmtree(self.folder, ignore_errors=True)
             if failure.circumstance:  # any build would have failed, so none is stepped round
@@ -56,8 +56,6 @@ class Installer:
             raise BuildUnavailable(
                 f"cannot install {self._title}: {failure.summary}; the whole output is in {log}"
             ) from None
-        finally:
-            downloads.release()
 
     def _install(self) -> Build:
         host, build = self.catalogue.host, self.build

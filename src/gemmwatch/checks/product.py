@@ -126,7 +126,6 @@ class GemmCheck:
             if not same_bits(self._backend.device.download(earlier.tensors[name]), array):
                 found = fault(name, Kind.STRUCTURE, ProbeKind.EXACT, CallPattern.FRESH, detail)
                 self._evidence.add(replace(found, claim=Claim.KEPT))
-                )
 
     def _call_real(self) -> Record:
         """Look for lost precision, and return the facts of `_call_gaussian`."""

@@ -203,7 +203,7 @@ class _Operands:
         values = source.literal(array if array.dtype.kind in "iu" else array.astype(np.float32))
         if spreading:
             values = source.call(spread, values, *map(str, spreading))
-        where = {name: repr(value) for name, value in device.placement.items()}
+        where = {"device": repr(device.type)} if device.type else {}
         return source.call(device.tensors.tensor, values, repr(array.dtype.name), **where)
 
     def upload(self, fed: dict[str, Placed]) -> list[str]:
@@ -240,10 +240,7 @@ class _Operands:
             return [f"{', '.join(case.outputs)} = {kernel}({f'**{arguments}' if made else named})"]
         names = str(list(case.gradients))
         backward = source.call(device.tensors.backward, kernel, arguments, names, "dy")
-        return [
-            f"y, gradients = {backward}",
-            f"[{', '.join(case.outputs[1:])}] = gradients()",
-        ]
+        return [f"y, gradients = {backward}", f"[{', '.join(case.outputs[1:])}] = gradients()"]
 
     def _arguments(self, function: Function) -> dict[str, str]:
         return wanted_by(function, self._available)

@@ -37,15 +37,11 @@ DtypeName = Annotated[
 PromptText = Annotated[
     str | None, typer.Option("--prompt", metavar="TEXT", help="Default: one about Rome.")
 ]
-PromptFile = Annotated[
-    Path | None, typer.Option("--prompt-file", metavar="FILE", help="The prompt, in UTF-8.")
-]
+PromptFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The prompt, in UTF-8.")]
 Raw = Annotated[bool, typer.Option("--raw", help="Continue the prompt, without a chat template.")]
 Tokens = Annotated[
     int | None,
-    typer.Option(
-        "--tokens", metavar="N", min=1, max=_MOST_TOKENS, help=f"At most. Default: {_TOKENS}."
-    ),
+    typer.Option(metavar="N", min=1, max=_MOST_TOKENS, help=f"At most. Default: {_TOKENS}."),
 ]
 
 
@@ -55,11 +51,7 @@ def record(
     model: Annotated[str | None, typer.Option("--model", metavar="NAME", help=_MODEL)] = None,
     follow: Annotated[
         Path | None,
-        typer.Option(
-            "--follow",
-            metavar="FILE",
-            help="Force this recording's prompt and tokens on the model.",
-        ),
+        typer.Option(metavar="FILE", help="Force this recording's prompt and tokens on the model."),
     ] = None,
     prompt: PromptText = None,
     prompt_file: PromptFile = None,
@@ -68,21 +60,18 @@ def record(
     backend: Backend = None,
     dtype: DtypeName = None,
     chunk: Annotated[
-        int | None,
-        typer.Option("--chunk", metavar="N", min=1, help="Prefill in chunks of N. Default: 2048."),
+        int | None, typer.Option(metavar="N", min=1, help="Prefill in chunks of N. Default: 2048.")
     ] = None,
     workaround: options.Workaround = None,
     base_url: Annotated[
         str | None,
         typer.Option(
-            "--base-url",
             metavar="URL",
             help="An OpenAI-compatible server. Its key, if any, is in GEMMWATCH_API_KEY.",
         ),
     ] = None,
     timeout: Annotated[
-        float,
-        typer.Option("--timeout", metavar="SECONDS", min=0.5, max=1e6, help="For the server."),
+        float, typer.Option(metavar="SECONDS", min=0.5, max=1e6, help="For the server.")
     ] = 1800,
 ) -> None:
     """Decode greedily, and keep the tokens and their best logits in a file."""
@@ -158,7 +147,7 @@ def batching(
     backend: Backend = None,
     dtype: DtypeName = None,
     chunks: Annotated[
-        tuple[int, int], typer.Option("--chunks", metavar="N M", help="Two prefill chunk sizes.")
+        tuple[int, int], typer.Option(metavar="N M", help="Two prefill chunk sizes.")
     ] = (16, 64),
     workaround: options.Workaround = None,
     json: options.Json = None,

@@ -36,9 +36,7 @@ CaseFiles = Annotated[
 ]
 Workaround = Annotated[
     str | None,
-    typer.Option(
-        "--workaround", metavar="NAME", help="Run under this workaround, or your own patch.py."
-    ),
+    typer.Option(metavar="NAME", help="Run under this workaround, or your own patch.py."),
 ]
 Ops = Annotated[
     list[str] | None, typer.Option("--op", metavar="OP", help="Only this op; may be repeated.")
@@ -53,20 +51,17 @@ Build = Annotated[
     ),
 ]
 Python = Annotated[
-    str | None,
-    typer.Option("--python", metavar="PATH", help="Use this environment, and install nothing."),
+    str | None, typer.Option(metavar="PATH", help="Use this environment, and install nothing.")
 ]
 Results = Annotated[
-    Path | None,
-    typer.Option("--results", metavar="DIR", help="The journal's folder. Default: results/."),
+    Path | None, typer.Option(metavar="DIR", help="The journal's folder. Default: results/.")
 ]
 Machine = Annotated[
-    str | None, typer.Option("--machine", metavar="NAME", help="Default: the name of the device.")
+    str | None, typer.Option(metavar="NAME", help="Default: the name of the device.")
 ]
 Timeout = Annotated[
     float | None,
     typer.Option(
-        "--timeout",
         metavar="SECONDS",
         min=0.5,
         help="How long one call may take before it counts as hung. Default: 20, more if large.",

@@ -17,9 +17,7 @@ Keep = Callable[[Session, Record], None]
 
 
 def measure_all(
-    session: Session,
-    jobs: Sequence[Job],
-    keep: Callable[[Record], None] = lambda record: None,
+    session: Session, jobs: Sequence[Job], keep: Callable[[Record], None] = lambda record: None
 ) -> dict[Key, Record]:
     """Measure the jobs, and hand each record to `keep` as soon as it exists."""
     records, platform = {}, session.platform

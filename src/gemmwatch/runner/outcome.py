@@ -7,8 +7,7 @@ from functools import cached_property
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Platform, Record, Status
-from gemmwatch.runner.reuse import Reuse
+from gemmwatch.records.record import Key, Platform, Record, Status
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.findings import Finding, fold, vanished
 from gemmwatch.suite.reports import Report
@@ -18,6 +17,17 @@ UNREACHED = (
     "no case ran its code: it must take effect on import, "
     "and patch a function such as F.linear rather than a module that calls it"
 )
+
+
+@dataclass(frozen=True)
+class Reuse:
+    records: dict[Key, Record] = field(default_factory=dict)
+    since: str = ""
+    """The day of the oldest run among them."""
+    spot_checked: int = 0
+    """How many of them were checked again just now; 0 if nothing could be run."""
+    changed: str = ""
+    """Why earlier records were set aside, if they were."""
 
 
 @dataclass(frozen=True)

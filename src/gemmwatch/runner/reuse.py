@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import fields, replace
 from itertools import zip_longest
 
 from gemmwatch.journal.storage import Entry, Run
@@ -11,6 +11,7 @@ from gemmwatch.ops.cases import Case
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Key, Record, Role
 from gemmwatch.records.severity import describe, direction, severity
+from gemmwatch.runner.outcome import Reuse
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
 
@@ -19,17 +20,6 @@ _SPOT_SECONDS = 1  # with a worker's start and its digests, a run with nothing n
 # and yet is too large for a library to compute without its BLAS.
 _SPOT_SIZE = 1 << 20
 _NAMED = 4  # differences
-
-
-@dataclass(frozen=True)
-class Reuse:
-    records: dict[Key, Record] = field(default_factory=dict)
-    since: str = ""
-    """The day of the oldest run among them."""
-    spot_checked: int = 0
-    """How many of them were checked again just now; 0 if nothing could be run."""
-    changed: str = ""
-    """Why earlier records were set aside, if they were."""
 
 
 def recalled(entries: Sequence[Entry], now: Run) -> Reuse:

@@ -1,7 +1,7 @@
 """The builds of one host: their live workers, and what the journal knows of them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from threading import Thread
@@ -32,7 +32,7 @@ class _Open:
     closing: ExitStack
 
 
-class BuildPool:
+class BuildPool(AbstractContextManager["BuildPool"]):
     def __init__(
         self,
         catalogue: Catalogue,
@@ -50,9 +50,6 @@ class BuildPool:
         self._unavailable: dict[Build, BuildUnavailable] = {}
         self.started: list[Build] = []
         """The builds that had to be installed and run."""
-
-    def __enter__(self) -> "BuildPool":
-        return self
 
     def __exit__(self, *_: object) -> None:
         for opened in self._open.values():

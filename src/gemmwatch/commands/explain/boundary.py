@@ -36,10 +36,6 @@ class Condition:
     def matters(self) -> bool:
         return bool(self.rule.right)
 
-    @property
-    def tested(self) -> bool:
-        return len(self.rule.wrong) + len(self.rule.right) > 1
-
     def case_at(self, value: Any) -> Case | None:
         return vary(self.around, [(self.factor, value)])
 

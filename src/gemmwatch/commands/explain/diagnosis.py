@@ -81,7 +81,7 @@ class Search:
             self._runner.isolate(start, self._symptom, replace(self._effort, fresh=True))
         self._effort = self._calibrated(start)
         if self._needs_gradients:  # the first answer may have been luck
-            start = self._without_gradients(self._roomy(start))
+            start = self._without_gradients(_moved(start, roomy(start[-1], self._oracle(start))))
         minimal, wide, boundary = self._explore(start)
         if not self._effort.fresh and not self._confirmed(minimal, boundary):
             self._effort = replace(self._effort, fresh=True)
@@ -89,7 +89,7 @@ class Search:
         others = self._other_failures(minimal, boundary)
 
         self._runner.deadline = math.inf
-        after_backward = self._needs_gradients and self._follows_backward(minimal)
+        after_backward = self._needs_gradients and bool(self._afresh(_then_forward(minimal)))
         if after_backward:
             minimal, wide = _then_forward(minimal), _then_forward(wide)
         if not self._afresh(minimal):
@@ -145,12 +145,6 @@ class Search:
         self._needs_gradients = answer is False
         return forward if answer else steps
 
-    def _roomy(self, steps: Steps) -> Steps:
-        return _moved(steps, roomy(steps[-1], self._oracle(steps)))
-
-    def _follows_backward(self, steps: Steps) -> bool:
-        return bool(self._afresh(_then_forward(steps)))
-
     def _oracle(self, steps: Steps) -> Oracle[Case]:
         """For changes to the last step. They stay cheap, and within what a right build takes."""
         own, runner, output = steps[-1], self._runner, self._symptom.output
@@ -191,10 +185,7 @@ class Search:
         symptom, best = self._symptom, (0, replace(self._effort, fresh=True))
         repeated = max(self._effort.calls, 2 * REPEATED_CALLS)
         for effort in (
-            Effort(),
-            Effort(repeated),
-            Effort(fresh=True),
-            Effort(repeated, fresh=True),
+            Effort(calls, fresh=new) for new in (False, True) for calls in (0, repeated)
         ):
             records = [self._runner.record(steps, symptom, effort) for _ in range(_CALIBRATIONS)]
             shown = [record for record in records if record and symptom.shown_by(record)]

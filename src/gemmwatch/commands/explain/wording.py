@@ -147,7 +147,7 @@ def tried(condition: Condition, wrong: bool) -> str:
 def varied(found: Diagnosis) -> list[Condition]:
     """Those that matter first. Where gradients are needed, which ones is seldom worth a line."""
     needed = "grad" if found.after_backward or found.in_training else ""
-    tested = (each for each in found.boundary.conditions if each.tested)
+    tested = (each for each in found.boundary.conditions if each.matters or each.rule.wrong[1:])
     shown = (each for each in tested if each.matters or each.factor.name != needed)
     return sorted(shown, key=lambda each: not each.matters)
 

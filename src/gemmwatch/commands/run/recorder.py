@@ -17,8 +17,8 @@ from gemmwatch.records.severity import is_lost
 from gemmwatch.records.versions import BuildKind, kind_of
 from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import measure_all
-from gemmwatch.runner.outcome import Outcome, with_first_product
-from gemmwatch.runner.reuse import Reuse, recalled, spot_checked
+from gemmwatch.runner.outcome import Outcome, Reuse, with_first_product
+from gemmwatch.runner.reuse import recalled, spot_checked
 from gemmwatch.runner.runs import point_of, run_of
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
@@ -87,11 +87,7 @@ class Recorder:
                 raise
             progress.say(f"Nothing can be run, as {error}")
         else:
-            with (
-                environment,
-                exclusive(),
-                Session(environment.target, self.timeout) as session,
-            ):
+            with environment, exclusive(), Session(environment.target, self.timeout) as session:
                 outcome = self._measure(environment, session)
         return replace(outcome, seconds=time.monotonic() - start)
 
