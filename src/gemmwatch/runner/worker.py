@@ -18,7 +18,7 @@ from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import format_id
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
-from gemmwatch.records.infra import SENT, tells_of_exhaustion
+from gemmwatch.records.infra import SENT, tells_of_abort, tells_of_exhaustion, tells_of_gpu_trouble
 from gemmwatch.records.record import Crash, Record, Status
 from gemmwatch.suite.workarounds import Workaround
 from gemmwatch.worker.pipe import Greeting, decode, encode
@@ -119,6 +119,8 @@ class Worker:
             message = self._receive(timeout)
             if "crash" in message:
                 raise WorkerDied(message["crash"], Crash.RAISED)
+            if tells_of_abort(self._output.decode(errors="replace")):
+                raise WorkerDied("Metal aborted a command buffer", Crash.RAISED)
             return message["value"]
         except WorkerDied as died:
             failure = self._explained(died)
@@ -201,6 +203,7 @@ class Worker:
         sent = status < 0 and signal_name(-status) in SENT
         last_words = stderr.rpartition("\n")[2]
         infra = sent or tells_of_exhaustion(str(died)) or tells_of_exhaustion(last_words)
+        infra = infra or tells_of_gpu_trouble(self._output.decode(errors="replace"))
         if self._address_space < _LEAST_ADDRESS_SPACE:
             left = f"{self._address_space / 1e6:.0f} MB"
             died.reason += f", with only {left} of memory left under ulimit"
