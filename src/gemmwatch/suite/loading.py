@@ -130,6 +130,7 @@ def _report(file: SuiteFile, workarounds: list[str], taken: Container[str]) -> R
         return ask
 
     report = replace(report, trigger=guarded("trigger"), explains=guarded("explains"))
+    report = replace(report, affects=guarded("affects"))
     for subject in report.cases_for(Scale.SERVER):  # now, rather than after a whole run
         report.triggers(steps_of(subject)[-1])
     return report

@@ -28,6 +28,8 @@ class Report:
     trigger: Callable[[Any], bool] = lambda case: True
     """Whether a case of one of `ops` meets the report's conditions."""
     outputs: tuple[str, ...] = ()
+    affects: Callable[[Any, str], bool] = lambda case, output: True
+    """Whether the fault reaches this one of `outputs` in a case."""
     kinds: tuple[Kind, ...] = (Kind.STRUCTURE,)
     explains: Callable[[Any, str, Deviation], bool] = lambda case, output, deviation: True
     """Whether the fault's mechanism can cost this output of a case so much precision."""
@@ -39,13 +41,15 @@ class Report:
     backend: str
     device: str = ""
     """A regular expression, searched for in the device's name."""
+    driver: str = ""
+    """A regular expression, searched for in the driver's version, such as "macOS 26.1"."""
     scale: Scale | None = None
     first_bad: str = "0"
     first_good: str | None = None
 
     def validated(self) -> "Report":
         """The same report with its cases parsed. A field that could never match is refused."""
-        for name in ("name", "title", "url", "backend", "device", "first_bad"):
+        for name in ("name", "title", "url", "backend", "device", "driver", "first_bad"):
             if not isinstance(getattr(self, name), str):
                 raise CannotRun(f"{name} should be a string, not {getattr(self, name)!r}")
         for name in ("workarounds", "ops", "outputs", "kinds", "crashes"):
@@ -68,10 +72,11 @@ class Report:
                 raise CannotRun(f"{version!r} should be a version in quotes, such as '2.14.0'")
         if self.first_good and version_key(self.first_good) <= version_key(self.first_bad):
             raise CannotRun("first_good should be a later version than first_bad")
-        try:
-            re.compile(self.device)
-        except re.error as error:
-            raise CannotRun(f"device is not a regular expression: {error}") from None
+        for name in ("device", "driver"):
+            try:
+                re.compile(getattr(self, name))
+            except re.error as error:
+                raise CannotRun(f"{name} is not a regular expression: {error}") from None
         cases, large_cases = as_subjects(self.cases), as_subjects(self.large_cases)
         return replace(self, cases=cases, large_cases=large_cases)
 
@@ -89,6 +94,8 @@ class Report:
             return any(text in failure for text in self.crashes)
         if failure.output not in self.outputs or failure.kind not in self.kinds:
             return False
+        if not self.affects(case, failure.output):
+            return False
         sizes = failure.deviations if failure.kind is Kind.PRECISION else ()
         return all(self.explains(case, failure.output, size) for size in sizes)
 
@@ -97,6 +104,7 @@ class Report:
         return (
             platform.backend == self.backend
             and re.search(self.device, platform.device) is not None
+            and re.search(self.driver, platform.driver) is not None
             and self.scale in (None, platform.scale)
         )
 
