@@ -171,7 +171,7 @@ def test_an_intel_mac_needs_a_gpu_besides_the_built_in_one():
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [
-        ({"python": "<3.9"}, "needs Python <3.9, and found 3."),
+        ({"python": "<3.9"}, "needs Python <3.9, and uv can neither find nor download one"),
         ({"build_programs": ["no-such-cc|/no/such/cc"]}, "no-such-cc or /no/such/cc, which is not"),
     ],
 )
@@ -179,6 +179,7 @@ def test_a_missing_prerequisite_shows_before_the_download(
     gemmwatch, index, refused, keys, expected
 ):
     name = index.add_nightly(0)
+    gemmwatch.variables["UV_OFFLINE"] = "1"
     index.write_host(gemmwatch, **keys)
     assert expected in refused(gemmwatch("check", "--host", "night", "--build", name))
     assert not index.requests

@@ -1,7 +1,6 @@
 """One cached virtual environment per build."""
 
 import json
-import sys
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from gemmwatch.builds.installing import Installer
 from gemmwatch.builds.interpreters import Target, inherited
 from gemmwatch.builds.local import python_version
 from gemmwatch.builds.preflight import agrees
+from gemmwatch.builds.pythons import python_of
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.devices import machine
 from gemmwatch.devices.gpus import Hardware
@@ -82,14 +82,15 @@ def variables(host: Host) -> dict[str, str]:
 
 def pins(host: Host, build: Build | None = None) -> dict[str, str]:
     """What records must share, beyond their build and machine, to be comparable."""
+    given = build and build.python
     found = {
         "backend": host.backend,
-        "python": f"{sys.version_info.major}.{sys.version_info.minor}",
+        "python": python_version(host, given) if given else python_of(host).minor,
         "requires": " ".join(map(_public, sorted([*host.requires, *host.extras]))),
         "variables": cache.digest(sorted(host.variables.items())),
     } | switches(variables(host), host.backend)
-    if build and build.python:
-        return found | {"python": python_version(host, build.python), "requires": "as found"}
+    if given:
+        return found | {"requires": "as found"}
     if host.channels:
         found["channels"] = cache.digest(host.channels)
     if build and build.commit and (host.build_requires or host.build_variables):
@@ -112,7 +113,8 @@ def prepare(catalogue: Catalogue, build: Build) -> Environment:
     recipe = (packages, host.build_requires, host.build_variables)
     sources = catalogue.index_of(build.kind), host.requires_index, user_sources()
     origin = without_login(repr(sources))
-    key = cache.digest((recipe, origin, sys.version, sys.base_prefix))
+    python = python_of(host)
+    key = cache.digest((recipe, origin, python.build, python.prefix))
     folder = cache.cache_folder() / "environments" / f"{host.package}-{build.name}-{key}"
     with cache.changing(folder):
         if not (installed := _installed(folder, build)):

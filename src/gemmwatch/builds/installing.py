@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import sysconfig
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.interpreters import inherited
 from gemmwatch.builds.preflight import require_programs
 from gemmwatch.builds.programs import ProgramFailed, run_program
+from gemmwatch.builds.pythons import python_of
 from gemmwatch.builds.remembered import recall
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.errors import CannotRun
@@ -119,7 +119,7 @@ class Installer:
         """A package that compiles against the pins needs them in place first."""
         host = self.catalogue.host
         progress.say(f"Installing {self._title}")
-        self._uv("venv", "--quiet", "--python", sys.executable, str(self.folder))
+        self._uv("venv", "--quiet", "--python", python_of(host).executable, str(self.folder))
         if host.build_requires:
             self._uv("pip", "install", *self._options, "--", *host.requires, *host.build_requires)
 
@@ -136,7 +136,8 @@ class Installer:
         variables = {"UV_CACHE_DIR": str(self._downloads), "UV_NO_WRAP": "1"} | variables
         variables |= user_sources().for_uv(first=[index for index in own if index])
         variables["PATH"] = os.pathsep.join([str(self.folder / "bin"), *os.get_exec_path()])
-        site = sysconfig.get_path("purelib", "venv", {"base": str(self.folder)})
+        place = {"base": str(self.folder), "py_version_short": python_of(host).minor}
+        site = sysconfig.get_path("purelib", "venv", place)
         for name, value in host.build_variables.items():
             variables[name] = value.replace("{site-packages}", site)
         command = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
@@ -189,5 +190,5 @@ def _wheel_folder(host: Host, build: Build) -> Path:
         if build.commit
         else without_login(host.nightlies)
     )
-    key = digest((origin, sys.implementation.cache_tag, sysconfig.get_platform()))
+    key = digest((origin, python_of(host).cache_tag, sysconfig.get_platform()))
     return cache_folder() / "wheels" / f"{host.package}-{build.name}-{key}"

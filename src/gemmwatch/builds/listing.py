@@ -1,6 +1,5 @@
 """List the builds that can be installed here."""
 
-import platform
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,6 @@ from urllib.request import url2pathname
 
 import requests
 from packaging.specifiers import SpecifierSet
-from packaging.tags import sys_tags
 from packaging.utils import BuildTag, canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from pypi_simple import (
     PYPI_SIMPLE_ENDPOINT,
@@ -22,6 +20,7 @@ from pypi_simple import (
 
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.hosts import Host
+from gemmwatch.builds.pythons import python_of
 from gemmwatch.builds.sources import Sources
 from gemmwatch.builds.transfer import TIMEOUT_SECONDS, cause, session_for
 from gemmwatch.errors import CannotRun
@@ -33,7 +32,8 @@ def list_builds(host: Host, sources: Sources, advice: str) -> list[Build]:
 
     Source archives count only for a host that says how to compile them.
     """
-    ranks = {tag: -place for place, tag in enumerate(sys_tags())}
+    python = python_of(host)
+    ranks = {tag: -place for place, tag in enumerate(python.tags)}
     candidates = []
     for file in _files(host.project, sources, advice):
         try:
@@ -46,7 +46,7 @@ def list_builds(host: Host, sources: Sources, advice: str) -> list[Build]:
             pythons = SpecifierSet(file.requires_python or "")
         except ValueError:
             continue
-        runs = pythons.contains(platform.python_version(), prereleases=True)
+        runs = pythons.contains(python.version, prereleases=True)
         if fits and runs and name == canonicalize_name(host.project):
             candidates.append(((not file.is_yanked, version, max(fits)), file))
     builds: dict[str, Build] = {}

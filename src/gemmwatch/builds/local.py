@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
@@ -16,9 +15,9 @@ from gemmwatch.builds.build import Build
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.interpreters import find_python, inherited
 from gemmwatch.builds.programs import ProgramFailed, run_program
+from gemmwatch.builds.pythons import OLDEST_PYTHON, python_of
 from gemmwatch.errors import CannotRun, unknown
 
-_OLDEST_PYTHON = "3.10"
 _SECONDS = 120  # only ends a hang; a healthy interpreter answers in seconds
 
 
@@ -37,10 +36,8 @@ def wheel_build(host: Host, text: str) -> Build:
         ) from None
     if project not in map(canonicalize_name, (host.project, host.package)):
         raise CannotRun(f"{path.name} holds {project}, and {host.name} tracks {host.project}")
-    if not tags & {*sys_tags()}:
-        raise CannotRun(
-            f"{path.name} is not for this platform and Python, {next(iter(sys_tags()))}"
-        )
+    if not tags & {*(usable := python_of(host).tags)}:
+        raise CannotRun(f"{path.name} is not for this platform and Python, {usable[0]}")
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     made = datetime.fromtimestamp(int(path.stat().st_mtime), timezone.utc).isoformat()
@@ -50,8 +47,8 @@ def wheel_build(host: Host, text: str) -> Build:
 def existing_build(host: Host, text: str) -> Build:
     python = find_python(text)
     found = _ask(python, host.package, host.project)
-    if Version(found["python"]) < Version(_OLDEST_PYTHON):
-        raise CannotRun(f"{text} is Python {found['python']}; give {_OLDEST_PYTHON} or newer")
+    if Version(found["python"]) < Version(OLDEST_PYTHON):
+        raise CannotRun(f"{text} is Python {found['python']}; give {OLDEST_PYTHON} or newer")
     if missing := found.get("missing"):
         raise CannotRun(
             f"{text} lacks {' and '.join(missing)}; run {python} -m pip install {' '.join(missing)}"
@@ -82,6 +79,6 @@ def _ask(python: Path, package: str, project: str) -> Any:
         return json.loads(re.findall(r"^gemmwatch (\{.*)", printed, re.MULTILINE)[-1])
     except (ProgramFailed, OSError, ValueError, IndexError):
         raise CannotRun(
-            f"{python} does not run as Python {_OLDEST_PYTHON} or newer; "
+            f"{python} does not run as Python {OLDEST_PYTHON} or newer; "
             "give one such as .venv/bin/python"
         ) from None

@@ -5,8 +5,6 @@ import re
 import shutil
 import sys
 
-from packaging.specifiers import SpecifierSet
-
 from gemmwatch.builds.hosts import Host
 from gemmwatch.devices import machine
 from gemmwatch.devices.gpus import PROBES, Hardware
@@ -37,11 +35,6 @@ def find_device(host: Host) -> Hardware:
 
 def require_installable(host: Host, device: Hardware) -> None:
     """What the host's own wheels need. An environment that already exists has others."""
-    if not SpecifierSet(host.python).contains(platform.python_version(), prereleases=True):
-        raise CannotRun(
-            f"{host.name} needs Python {host.python}, and found {platform.python_version()}; "
-            "run gemmwatch, or nox, with such a Python"
-        )
     for channel in host.channels:
         wanted = re.fullmatch(r"cu(\d+)\d", channel)
         if wanted and 0 < device.cuda < int(wanted[1]):

@@ -1,7 +1,6 @@
 """The nightlies that an index has ever listed. It hides old ones for a while before they go."""
 
 import json
-import sys
 import sysconfig
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from packaging.version import Version
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.cache import cache_folder, changing, digest
 from gemmwatch.builds.hosts import Host
+from gemmwatch.builds.pythons import python_of
 from gemmwatch.files import replace_text
 from gemmwatch.privacy import without_login
 
@@ -38,6 +38,6 @@ def remember(host: Host, listed: list[Build]) -> None:
 
 def _path(host: Host) -> Path:
     key = digest(
-        (without_login(host.nightlies), sys.implementation.cache_tag, sysconfig.get_platform())
+        (without_login(host.nightlies), python_of(host).cache_tag, sysconfig.get_platform())
     )
     return cache_folder() / "listings" / f"{host.project}-{key}.json"
