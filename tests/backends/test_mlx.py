@@ -17,7 +17,7 @@ GROUPED = "nvfp4:m=3+0+2,n=8,k=64,dtype=fp32,quantized="
 
 
 def metal(*version):
-    return SimpleNamespace(version=version, on_cpu=False, on_metal=True)
+    return SimpleNamespace(version=version, on_cpu=False, on_metal=True, on_cuda=False)
 
 
 @pytest.fixture(autouse=True)
@@ -88,3 +88,21 @@ def test_the_arguments_of_the_gpus_grouped_calls_mean_the_product(mode, monkeypa
     monkeypatch.setattr(type(backend), "require", lambda self, case: None)
     record = measured(backend, f"{GROUPED}{mode},grad=none")
     assert record.status is Status.OK, record
+
+
+@pytest.mark.parametrize(
+    "id",
+    [
+        "nvfp4:m=2x1,n=0,k=1312,dtype=bf16,quantized=w,w=padded,x=padded",
+        "linear:m=0,n=5,k=8,dtype=bf16,x=padded,dy=transposed",
+    ],
+)
+def test_an_empty_view_does_not_trouble_the_versions_that_reject_one(id, monkeypatch):
+    def as_strided(memory, *view):
+        if not memory.size:  # as 0.32.2 does, if the array came from NumPy
+            raise RuntimeError("AsStrided must be used with row contiguous arrays only.")
+        return real(memory, *view)
+
+    real = mx.as_strided
+    monkeypatch.setattr(mx, "as_strided", as_strided)
+    assert measured(open_backend("mlx"), id).status is Status.OK

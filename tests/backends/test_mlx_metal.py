@@ -1,27 +1,24 @@
-"""Metal's contract, as the adapter declares it, against kernels that run on the CPU."""
-
-from unittest import mock
+"""The GPUs' contracts, as the adapter declares them, against kernels that run on the CPU."""
 
 import mlx.core as mx
 import pytest
 
+from backends.apple import mlx_on
 from backends.measuring import measured
 from gemmwatch.backends.mlx_metal import partials
 from gemmwatch.backends.opening import open_backend
+from gemmwatch.errors import Unsupported
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.records.record import Kind, Status
+from gemmwatch.records.record import Kind, Scale, Status
 
 M1, M2_ULTRA, M3, M5 = "applegpu_g13g", "applegpu_g14d", "applegpu_g15s", "applegpu_g17s"
 HALF = ("bf16", "fp16")
+H100 = {"architecture": "sm_90", "device_name": "NVIDIA H100"}
+FP32 = "linear:m=16,n=32,k=8,dtype=fp32,grad=none"
 
 
 def on_metal(architecture):
-    with (
-        mock.patch.object(mx, "default_device", lambda: mx.gpu),
-        mock.patch.object(mx.metal, "is_available", lambda: True),
-        mock.patch.object(mx, "device_info", lambda: {"architecture": architecture}),
-    ):
-        return open_backend("mlx")
+    return mlx_on({"architecture": architecture})
 
 
 def case(m, n, k, dtype="bf16", quantized="w"):
@@ -81,6 +78,8 @@ def test_split_k_passes_only_where_upstream_splits(shape, y_step, dx_step, dtype
         (case(32, 32, 64), "y", (0, 32, 1), M3, 2),
         (case(6, 64, 8192), "y", (0, 32, 1), M1, 256),
         (case(6, 64, 8192), "y", (0, 32, 1), M2_ULTRA, 0),
+        (case(17, 64, 512), "y", (0, 32, 1), "air64_v27", 0),  # MLX reads it as generation 2
+        (case(18, 64, 512), "y", (0, 32, 1), "air64_v27", 16),
         (case(3, 16384, 64), "dx", (0, 30, 3), M1, 32),
         (case("2x3", 1024, 64), "dx", (0, 32, 1), M1, 0),
         (case("2x3", 1024, 64) + ",dy=padded", "dx", (0, 32, 1), M1, 8),
@@ -93,3 +92,75 @@ def test_the_parts_are_those_that_upstream_chooses(id, output, version, architec
 def test_only_quantized_matmul_may_split():
     ids = case(32, 64, 512), case("32+32", 64, 512), case(32, 64, 512, quantized="xw")
     assert [on_metal(M1).contracts(parse_id(id))["y"].partials for id in ids] == [16, 0, 0]
+
+
+def in_tf32(monkeypatch):
+    def cut(array):
+        return (array.view(mx.uint32) & mx.array(0xFFFFE000, mx.uint32)).view(mx.float32)
+
+    real = mx.matmul
+    monkeypatch.setattr(mx, "matmul", lambda a, b: real(cut(a), cut(b)))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "macos", "status"),
+    [
+        (M5, "26.2", Status.OK),
+        ("applegpu_g18p", "27.0", Status.OK),
+        (M5, "26.1", Status.WRONG),
+        ("applegpu_g17p", "26.4", Status.WRONG),
+        (M3, "26.4", Status.WRONG),
+        ("air64_v26", "14.7", Status.WRONG),
+        ("air64_v27", "15.7", Status.WRONG),
+        ("air64_v28", "26.4", Status.WRONG),
+    ],
+)
+def test_tf32_passes_only_where_mlx_uses_matrix_units(architecture, macos, status, monkeypatch):
+    in_tf32(monkeypatch)
+    monkeypatch.setattr("platform.mac_ver", lambda: (macos, ("", "", ""), "arm64"))
+    assert measured(on_metal(architecture), FP32).status is status
+
+
+def test_half_precision_subnormals_may_flush_on_metal_alone(monkeypatch):
+    def flushed(array):
+        return mx.where(mx.abs(array) < 2.0**-14, 0, array)
+
+    real, id = mx.matmul, FP32.replace("fp32", "fp16")
+    monkeypatch.setattr(mx, "matmul", lambda a, b: flushed(real(flushed(a), flushed(b))))
+    assert measured(on_metal(M1), id).status is Status.OK
+    assert measured(mlx_on(H100), id).status is Status.WRONG
+
+
+@pytest.mark.parametrize("switch", ["MLX_ENABLE_TF32", "NVIDIA_TF32_OVERRIDE"])
+def test_cuda_has_tf32_until_it_is_turned_off(switch, monkeypatch):
+    in_tf32(monkeypatch)
+    assert measured(mlx_on(H100), FP32).status is Status.OK
+    monkeypatch.setenv(switch, "0")
+    assert measured(mlx_on(H100), FP32).status is Status.WRONG
+
+
+def test_cuda_may_split_a_dense_product_and_metal_may_not(monkeypatch):
+    def matmul(a, b):
+        parts = (real(a[:, at : at + 32], b[at : at + 32]) for at in range(0, len(b), 32))
+        return sum(parts)
+
+    real, id = mx.matmul, "linear:m=16,n=32,k=512,dtype=bf16,grad=none"
+    monkeypatch.setattr(mx, "matmul", matmul)
+    assert measured(mlx_on(H100), id).status is Status.OK
+    assert measured(on_metal(M3), id).status is Status.WRONG
+
+
+def test_cuda_has_a_servers_sizes_and_its_own_limits():
+    backend = mlx_on(H100 | {"total_memory": 10**9})
+    assert backend.device.describe().scale is Scale.SERVER
+    with pytest.raises(Unsupported, match=r"the device has 1\.0 GB"):
+        backend.require(parse_id("linear:m=8192,n=8192,k=8192,dtype=fp32"))
+    backend.device.version = (0, 31, 0)  # which has this product on Metal
+    assert "on CUDA from 0.31.1" in measured(backend, case(4, 32, 64)).reason
+
+
+def test_cuda_opens_before_mlx_could_describe_it(monkeypatch):
+    monkeypatch.setattr(mx, "default_device", lambda: mx.gpu)
+    monkeypatch.setattr(mx.metal, "is_available", lambda: False)
+    monkeypatch.delattr(mx, "device_info")
+    assert open_backend("mlx").device.describe().device == "NVIDIA GPU"

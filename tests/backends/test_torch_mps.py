@@ -1,16 +1,19 @@
 """The adapter's decisions, on the CPU under a Metal device's name and with its error messages."""
 
+import ctypes
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from backends.measuring import backend_on, measured
-from gemmwatch.backends import torch_kernels
-from gemmwatch.backends.torch_mps import TorchMps
-from gemmwatch.devices import gpus
+from backends.apple import mps_on_cpu
+from backends.measuring import measured
+from gemmwatch.backends.opening import open_backend
+from gemmwatch.devices import gpus, metal
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.ids import parse_id
+from gemmwatch.records.infra import CommandBufferAborted, tells_of_gpu_trouble
 from gemmwatch.records.record import Status
 
 BF16 = "linear:m=2,n=8,k=8,dtype=bf16"
@@ -19,18 +22,9 @@ GROUPED = "grouped_mm:m=2+2,n=8,k=8,dtype=fp32"
 MISSING = "The operator 'aten::{}' is not currently implemented for the MPS device."
 
 
-class OnCpu(TorchMps):
-    type = "cpu"
-
-    def synchronize(self):
-        pass
-
-
 @pytest.fixture
 def backend(monkeypatch):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    monkeypatch.setattr(torch.backends.mps, "get_name", lambda: "Apple M5 Max")
-    return backend_on(OnCpu(), torch_kernels)
+    return mps_on_cpu(monkeypatch, "Apple M5 Max", family=10)
 
 
 @pytest.mark.parametrize(
@@ -67,9 +61,60 @@ def test_old_torch_on_an_intel_mac_is_named_after_the_amd_gpu(backend, monkeypat
     monkeypatch.delattr(torch.backends.mps, "get_name")
     monkeypatch.setattr(gpus, "metal", lambda: gpus.discrete(profile))
     assert backend.device.describe().device == "AMD Radeon RX 6800 XT"
-    assert not backend.contracts(parse_id(FP32))["y"].truncates
 
 
-def test_new_torch_names_the_device_itself(backend):
-    assert backend.device.describe().device == "Apple M5 Max"
-    assert backend.contracts(parse_id(FP32))["y"].truncates
+@pytest.mark.parametrize(
+    ("name", "family", "truncates"),
+    [
+        ("Apple M5 Max", 10, True),
+        ("Apple A19 Pro", 10, True),
+        ("Apple M4", 9, False),
+        ("Apple M5 (Virtual)", 5, False),
+        ("Apple Paravirtual device", 5, False),
+        ("AMD Radeon RX 6800 XT", 0, False),
+    ],
+)
+def test_the_family_decides_whether_adders_may_truncate(monkeypatch, name, family, truncates):
+    backend = mps_on_cpu(monkeypatch, name, family)
+    contracts = backend.contracts(parse_id(f"{FP32},bias=1"))
+    assert backend.device.describe().device == name
+    assert (contracts["y"].truncates, contracts["db"].truncates) == (truncates, False)
+
+
+def test_metal_is_asked_with_whole_pointers(monkeypatch):
+    """Through C functions, as ctypes cuts an undeclared pointer to 32 bits."""
+    device, selector, pointer = 0x7F12_0000_0010, 0x7F34_0000_0020, ctypes.c_void_p
+    callbacks = {
+        "MTLCreateSystemDefaultDevice": ctypes.CFUNCTYPE(pointer)(lambda: device),
+        "sel_registerName": ctypes.CFUNCTYPE(pointer, ctypes.c_char_p)(
+            {b"supportsFamily:": selector}.get
+        ),
+        "objc_msgSend": ctypes.CFUNCTYPE(ctypes.c_bool, pointer, pointer, ctypes.c_long)(
+            lambda *given: given[:2] == (device, selector) and 1001 <= given[2] <= 1009
+        ),
+    }
+    undeclared = ctypes.CDLL(None)._FuncPtr
+    functions = {name: ctypes.cast(each, undeclared) for name, each in callbacks.items()}
+    monkeypatch.setattr(ctypes, "CDLL", lambda path: SimpleNamespace(**functions))
+    assert [metal.supports_apple_family(family) for family in (7, 9, 10)] == [True, True, False]
+
+
+def test_half_precision_subnormals_may_flush(backend, monkeypatch):
+    def flushed(tensor):
+        return tensor * (tensor.abs() >= torch.finfo(tensor.dtype).smallest_normal)
+
+    real, id = torch.nn.functional.linear, "linear:m=16,n=32,k=8,dtype=fp16,grad=none"
+    monkeypatch.setattr(
+        torch.nn.functional, "linear", lambda x, w, b: flushed(real(flushed(x), flushed(w)))
+    )
+    assert measured(backend, id).status is Status.OK
+    assert measured(open_backend("torch-cpu"), id).status is Status.WRONG
+
+
+def test_work_that_metal_drops_gives_neither_a_wrong_result_nor_a_time(backend, monkeypatch):
+    monkeypatch.setattr(torch.nn.functional, "linear", lambda x, w, b: x.new_zeros(2, 8))
+    monkeypatch.setattr(torch.Tensor, "fill_", lambda tensor, value: tensor)
+    record = measured(backend, f"{FP32},grad=none")
+    assert record.status is Status.CRASHED and tells_of_gpu_trouble(record.reason)
+    with pytest.raises(CommandBufferAborted):
+        backend.device.time(lambda: None, 1)

@@ -1,8 +1,10 @@
-"""MLX on its default device: Metal on a Mac, otherwise the CPU."""
+"""MLX on its default device: Metal on a Mac, CUDA if it was built for it, or the CPU."""
 
 import os
 import platform
 import re
+from collections.abc import Sequence
+from typing import Any
 
 import mlx.core as mx
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from gemmwatch.backends import mlx_metal, mlx_tensors
 from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
 from gemmwatch.backends.kernel import bound
+from gemmwatch.backends.mlx_queue import Queue
 from gemmwatch.backends.mlx_tensors import evaluated
 from gemmwatch.devices import machine
 from gemmwatch.oracle.contract import Contract
@@ -17,6 +20,8 @@ from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import Platform, Scale
 
 _BF16 = Dtype.BF16.info.storage
+_TF32_BITS = 11
+_CUBLAS_PARTIALS = 64  # MLX leaves cuBLASLt's split-K reductions on, as torch does
 
 
 class Mlx(Device):
@@ -30,11 +35,19 @@ class Mlx(Device):
         self.version = tuple(map(int, re.findall(r"\d+", mx.__version__)[:3]))
         self.on_cpu = mx.default_device() == mx.cpu
         self.on_metal = not self.on_cpu and mx.metal.is_available()
-        self.scale = Scale.CPU if self.on_cpu else Scale.LAPTOP
-        self._info = (
-            {} if self.on_cpu else (getattr(mx, "device_info", None) or mx.metal.device_info)()
-        )
+        self.on_cuda = not (self.on_cpu or self.on_metal)
+        self.scale = Scale.CPU if self.on_cpu else Scale.LAPTOP if self.on_metal else Scale.SERVER
+        self._info = self._device_info()
         self.architecture: str = self._info.get("architecture", "")
+        self.memory = self._info.get("total_memory")  # only CUDA gives it
+        self._queue: Queue | None = None
+
+    def _device_info(self) -> dict[str, Any]:
+        if self.on_cpu:
+            return {}
+        if hasattr(mx, "device_info"):  # from 0.30.4
+            return dict(mx.device_info())
+        return dict(mx.metal.device_info()) if self.on_metal else {"device_name": "NVIDIA GPU"}
 
     def describe(self) -> Platform:
         threads = os.environ.get("OMP_NUM_THREADS", "")
@@ -53,12 +66,19 @@ class Mlx(Device):
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
         if self.on_cpu:
             return Contract()
-        # Apple's GPUs have TF32 from generation 17, the M5; all of NVIDIA's that MLX runs on do.
-        accelerated = not 0 < mlx_metal.generation(self.architecture) < 17
         # db is a plain sum, so it passes through no matrix unit.
-        tf32 = accelerated and os.environ.get("MLX_ENABLE_TF32") != "0" and gradient != "db"
-        bits = 11 if tf32 else 24
-        return Contract(operand_bits=bits, flushes=dtype is not Dtype.FP16, truncates=accelerated)
+        product, half = gradient != "db", dtype is not Dtype.FP32
+        tf32 = product and not half and os.environ.get("MLX_ENABLE_TF32") != "0"
+        if self.on_metal:
+            macos = platform.mac_ver()[0]
+            units = product and mlx_metal.uses_matrix_units(self.architecture, self.version, macos)
+            # Metal's specification lets the subnormals of every format flush.
+            return Contract(_TF32_BITS if units and tf32 else 24, flushes=True, truncates=units)
+        if tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
+            return Contract(_TF32_BITS, flushes=True, truncates=True)
+        return (
+            Contract(truncates=True, partials=_CUBLAS_PARTIALS) if half and product else Contract()
+        )
 
     def upload(self, array: Array) -> Tensor:
         if array.dtype != _BF16:
@@ -81,7 +101,28 @@ class Mlx(Device):
 
     def forward(self, function: Function, arguments: Tensors) -> Launch:
         launch = bound(function, arguments)
-        return lambda: evaluated(launch())
+        return lambda: self._finish(launch())
+
+    def backward(
+        self, function: Function, arguments: Tensors, names: Sequence[str], dy: Tensor
+    ) -> tuple[Tensor, Launch]:
+        return mlx_tensors.backward(function, arguments, names, dy, self._finish)
+
+    def _finish(self, results: Any) -> Any:
+        if self._queue:
+            self._queue.add(results)
+        else:
+            mx.eval(results)
+        return results
 
     def synchronize(self) -> None:
-        """Every call evaluates its results."""
+        if self._queue:
+            self._queue.wait()
+
+    def time(self, launch: Launch, number: int) -> float:
+        """On Metal, evaluating each call by itself would time the round trip to the GPU."""
+        self._queue = Queue() if self.on_metal else None
+        try:
+            return super().time(launch, number)
+        finally:
+            self._queue = None

@@ -92,6 +92,10 @@ def kernels(device: Mlx) -> list[Kernel]:
         parts = mlx_metal.partials(case, output, device.version, device.architecture)
         return replace(usual, partials=parts if device.on_metal else 0)
 
+    def in_fp4(case: Case, output: str, usual: Contract) -> Contract:
+        """Blackwell's FP4 units truncate, whatever the format of the result."""
+        return replace(usual, truncates=True) if device.on_cuda else usual
+
     kernel = partial(
         Kernel,
         require=partial(limits.require, device),
@@ -109,7 +113,7 @@ def kernels(device: Mlx) -> list[Kernel]:
             gather_qqmm, lambda case: case.grouped and case.quantized is both, prepare=amax_of_both
         ),
         kernel(gather_qmm, lambda case: case.grouped, prepare=amax_of_each_expert),
-        kernel(qqmm, lambda case: case.quantized is both, prepare=amax_of_both),
+        kernel(qqmm, lambda case: case.quantized is both, prepare=amax_of_both, contract=in_fp4),
         kernel(quantized_matmul, lambda case: case.quantized is Operands.W, contract=split),
     ]
 

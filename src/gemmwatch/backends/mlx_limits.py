@@ -20,6 +20,7 @@ _NO_QQMM = (
     "[QQMatmul] NYI",
     "QQMatmul NYI",
     "QQMatmul has no",
+    "QQMM is only supported",
 )
 _NO_GLOBAL_SCALE = (
     "Global scale is not supported on",
@@ -30,6 +31,8 @@ _NO_GLOBAL_SCALE = (
 
 def require(device: Mlx, case: Case) -> None:
     need(case.recipe is Recipe.NONE, "only TransformerEngine's linear takes a recipe")
+    if device.on_cuda:
+        _require_cuda_kernel(device, case)
     if case.op == "grouped_mm" and case.form is Form.FORWARD:
         need(not case.spare, "gather_mm gives every row a group")
         if case.shuffled and not (case.rows and case.n and case.k):
@@ -51,6 +54,10 @@ def refusals(case: Case) -> dict[str, str]:
         known["[AddMM::eval_cpu] Currently only supports float32"] = _LACKS_ADDMM
     if case.quantized is Operands.XW:
         known |= dict.fromkeys(_NO_QQMM, _LACKS_QQMM)
+    if case.quantized:
+        known["] No implementation for problem shape"] = (
+            "this MLX has no CUDA kernel for this shape"
+        )
     if case.global_scale:
         known |= dict.fromkeys(_NO_GLOBAL_SCALE, _LACKS_GLOBAL_SCALE)
     return known
@@ -58,6 +65,15 @@ def refusals(case: Case) -> dict[str, str]:
 
 def _since(device: Mlx, first: tuple[int, ...], feature: str) -> None:
     need(device.version >= first, f"MLX has {feature} from {'.'.join(map(str, first))}")
+
+
+def _require_cuda_kernel(device: Mlx, case: Case) -> None:
+    if case.form is Form.WGRAD:
+        _since(device, (0, 31, 1), "segmented_mm on CUDA")
+    elif case.grouped:
+        _since(device, (0, 31, 2), "all of its grouped products on CUDA")
+    elif case.quantized is Operands.W or (case.quantized and case.gradients):
+        _since(device, (0, 31, 1), "quantized_matmul on CUDA")
 
 
 def _require_product(device: Mlx, case: Case) -> None:

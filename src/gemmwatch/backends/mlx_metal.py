@@ -1,7 +1,7 @@
-"""Which NVFP4 products MLX splits on Metal, by mlx/backend/metal/quantized.cpp up to 0.32.1.
+"""Which kernels MLX chooses on Metal, by mlx/backend/metal/ up to 0.32.1.
 
-Every kernel there sums in fp32. Two of them, `qmm_splitk` and `qvm_split_k`, write partial sums in
-x's format and add them in it. Only `quantized_matmul` reaches those two.
+Every NVFP4 kernel there sums in fp32. Two of them, `qmm_splitk` and `qvm_split_k`, write partial
+sums in x's format and add them in it. Only `quantized_matmul` reaches those two.
 """
 
 import math
@@ -13,12 +13,20 @@ from gemmwatch.ops.layouts import Layout
 _TILE = 32
 _THREADGROUPS = 512  # that `qmm_splitk` aims at
 _HAS_SPLIT_K, _RETUNED = (0, 31, 2), (0, 32, 1)
+_HAS_MATRIX_UNITS = (0, 30, 0)
 
 
 def generation(architecture: str) -> int:
-    """13 for the M1's applegpu_g13g, and 0 for a GPU that is not Apple's."""
+    """13 for the M1's applegpu_g13g. A virtual machine's air64_v27 names none, and gets 0."""
     found = re.match(r"applegpu_g(\d+)", architecture)
     return int(found[1]) if found else 0
+
+
+def uses_matrix_units(architecture: str, version: tuple[int, ...], macos: str) -> bool:
+    """`is_nax_available`: from the M5, and from the A19 among the phones' chips."""
+    first = 18 if architecture.endswith("p") else 17
+    system = tuple(map(int, re.findall(r"\d+", macos)))
+    return generation(architecture) >= first and version >= _HAS_MATRIX_UNITS and system >= (26, 2)
 
 
 def partials(case: Case, output: str, version: tuple[int, ...], architecture: str) -> int:

@@ -25,6 +25,8 @@ def evaluated(tree: Any) -> Any:
 
 
 def strided(memory: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
+    if not memory.size:  # some versions do not take an empty array from NumPy for contiguous
+        memory = mx.zeros(offset + 1, memory.dtype)
     return evaluated(mx.as_strided(memory, shape, strides, offset))
 
 
@@ -35,11 +37,15 @@ def assign(memory: Tensor, values: Tensor) -> None:
 
 
 def backward(
-    kernel: Function, arguments: Tensors, names: Sequence[str], dy: Tensor
+    kernel: Function,
+    arguments: Tensors,
+    names: Sequence[str],
+    dy: Tensor,
+    finish: Function = evaluated,
 ) -> tuple[Tensor, Launch]:
     def layer(*values: Tensor) -> Tensor:
         return kernel(**{**arguments, **dict(zip(names, values, strict=True))})
 
     # The y inside vjp is lazy, and no gradient needs it, so the call runs no forward kernel.
     primals = [arguments[name] for name in names]
-    return evaluated(layer(*primals)), lambda: evaluated(mx.vjp(layer, primals, [dy])[1])
+    return evaluated(layer(*primals)), lambda: finish(mx.vjp(layer, primals, [dy])[1])

@@ -1,16 +1,18 @@
 """torch on Metal."""
 
 import platform
-import re
 from functools import cached_property
 
 import torch
+import torch.mps  # torch 2.0 does not import it
 
+from gemmwatch.backends.device import Launch, Tensor
 from gemmwatch.backends.torch_device import TorchDevice
-from gemmwatch.devices import gpus, machine
+from gemmwatch.devices import gpus, machine, metal
 from gemmwatch.errors import Unsupported
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import Dtype
+from gemmwatch.oracle.formats import Array, Dtype
+from gemmwatch.records.infra import CommandBufferAborted
 from gemmwatch.records.record import Platform, Scale
 
 _NO_BF16 = {
@@ -20,6 +22,7 @@ _NO_BF16 = {
 }
 _TOO_LARGE = ("dims larger than INT_MAX", "Invalid buffer size", "MPS backend out of memory")
 _LARGE_FROM = 1 << 30  # elements; a smaller case that runs out of memory has met a leak
+_M5_FAMILY = 10
 
 
 class TorchMps(TorchDevice):
@@ -31,6 +34,8 @@ class TorchMps(TorchDevice):
         if not torch.backends.mps.is_available():
             raise Unsupported(f"torch {torch.__version__} finds no Metal device; try torch-cpu")
         super().__init__()
+        self._marks = 0
+        self._unconfirmed = False
 
     @cached_property
     def _gpu(self) -> str:
@@ -41,6 +46,14 @@ class TorchMps(TorchDevice):
         except Unsupported:  # a name is not worth a failed run
             return machine.processor()
 
+    @cached_property
+    def _has_matrix_units(self) -> bool:
+        return metal.supports_apple_family(_M5_FAMILY)
+
+    @cached_property
+    def _marker(self) -> Tensor:
+        return torch.zeros(1, dtype=torch.int32, device=self.type)
+
     def describe(self) -> Platform:
         return self._describe(self._gpu, f"macOS {platform.mac_ver()[0]}", {})
 
@@ -50,13 +63,34 @@ class TorchMps(TorchDevice):
         return known | _NO_BF16 if dtype is Dtype.BF16 else known
 
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
-        # From the M5, products run on matrix units whose adders Apple does not document.
-        chip = re.match(r"Apple M(\d+)", self._gpu)
-        return Contract(
-            flushes=dtype is not Dtype.FP16,
-            truncates=chip is not None and int(chip[1]) >= 5,
-        )
+        # Metal's specification lets the subnormals of every format flush. Apple does not document
+        # the adders of its matrix units, through which db, a plain sum, does not pass.
+        return Contract(flushes=True, truncates=self._has_matrix_units and gradient != "db")
+
+    def poison(self, sizes: list[int]) -> None:
+        """A checked call follows."""
+        super().poison(sizes)
+        self._unconfirmed = True
+
+    def download(self, tensor: Tensor) -> Array:
+        if self._unconfirmed:
+            self._unconfirmed = False
+            self.synchronize()
+            self._confirm()
+        return super().download(tensor)
+
+    def time(self, launch: Launch, number: int) -> float:
+        seconds = super().time(launch, number)
+        self._confirm()
+        return seconds
 
     def synchronize(self) -> None:
         """Timing stays on the host's clock: MPS events can hang."""
+        self._marks += 1
+        self._marker.fill_(self._marks)
         torch.mps.synchronize()
+
+    def _confirm(self) -> None:
+        """torch ignores an aborted command buffer, but the mark at its end then goes unwritten."""
+        if self._marker.item() != self._marks:
+            raise CommandBufferAborted("Metal did not finish the work that it was given")

@@ -30,7 +30,7 @@ from gemmwatch.typed import UnknownWord, convert, convert_whole
 
 FORMAT = 2  # raise it when a field is added, or older versions skip just the lines that have it
 JUDGE = 3  # raise it when probes or bounds change
-TIMER = 3  # raise it when the way of timing changes
+TIMER = 4  # raise it when the way of timing changes
 
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\{\s*$")  # with the byte order mark of an editor

@@ -8,10 +8,13 @@ from gemmwatch.backends.device import Launch
 from gemmwatch.devices.cores import move_to, others_off
 from gemmwatch.devices.heap import stir_heap
 from gemmwatch.ops.cases import Case
-from gemmwatch.worker.timing import timed_call, timed_probe, warm_up
+from gemmwatch.records.record import Scale
+from gemmwatch.worker.timing import CONFIGS, timed_call, timed_probe, warm_up
 
 _SAMPLE_SECONDS = 0.0004  # short, so that both workers of a pair meet the same disturbances
 _WARM_SECONDS = 0.002
+# Metal's synchronisation adds 2% to both sides of such a pair, so a change of 5% reads as 4.9%.
+_METAL_SAMPLE_SECONDS = 0.01
 _COPIED_BYTES = 1 << 25
 _MOST_COPIES = 6
 
@@ -32,7 +35,10 @@ class Sampler:
             _in_turn([timed_call(backend, each) for each in probes]) for _ in range(copies)
         )
         beat()
-        self.number, _ = warm_up(backend, self._calls[0], _WARM_SECONDS, _SAMPLE_SECONDS)
+        warm, sample = _WARM_SECONDS, _SAMPLE_SECONDS
+        if backend.device.scale is Scale.LAPTOP:
+            warm, sample = CONFIGS[Scale.LAPTOP].warm, _METAL_SAMPLE_SECONDS
+        self.number, _ = warm_up(backend, self._calls[0], warm, sample)
 
     def sample(self, number: int, anew: bool, core: int | None) -> float:
         """`anew` moves on to the next copy, and warms it with the threads in their places."""

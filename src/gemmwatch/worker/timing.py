@@ -18,8 +18,13 @@ from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale, Timing
 from gemmwatch.stats.stopping import TimingConfig, is_enough, median_interval
 
-_CPU_CONFIG = TimingConfig(warm=0.002, sample=0.002, settled=0.04, budget=0.1)
-_GPU_CONFIG = TimingConfig(warm=0.02, sample=0.004, settled=0.1, budget=0.5)
+CONFIGS = {
+    Scale.CPU: TimingConfig(warm=0.002, sample=0.002, settled=0.04, budget=0.1),
+    # Metal is timed on the host's clock, so a sample holds one synchronisation of 0.2 ms, here
+    # 0.5% of it. After a pause, the GPU was seen to need 50 ms of work to regain its clock speed.
+    Scale.LAPTOP: TimingConfig(warm=0.2, sample=0.04, settled=0.8, budget=1.2),
+    Scale.SERVER: TimingConfig(warm=0.02, sample=0.004, settled=0.1, budget=0.5),
+}
 _QUICK_SECONDS = 0.01  # a longer call is not worth warming up again for each sample
 _REFILLING_CALLS = 5  # a large cache keeps operands only once it has seen them a few times
 
@@ -32,7 +37,7 @@ class Timer:
         self._call = timed_call(backend, timed_probe(backend, case))
         # First, so that any trace a profiler leaves is on every case.
         self._kernels = backend.device.profile(self._call)
-        self._config = _CPU_CONFIG if backend.device.scale is Scale.CPU else _GPU_CONFIG
+        self._config = CONFIGS[backend.device.scale]
         self._number, seconds = warm_up(backend, self._call, self._config.warm, self._config.sample)
         self._shares = backend.device.scale is Scale.CPU and seconds < _QUICK_SECONDS
         self._samples: list[float] = []
