@@ -1,6 +1,9 @@
-"""MLX's addmm flattens x to (-1, k), which has no solution for k = 0; matmul takes the same x."""
+"""MLX's addmm flattens x to (-1, k), which has no solution for k = 0; matmul takes the same x.
 
-from gemmwatch import Dtype, Linear, Report, Scale
+It raises while it builds the graph, so on every device.
+"""
+
+from gemmwatch import Dtype, Linear, Report
 
 report = Report(
     name="mlx-addmm-rejects-empty-k",
@@ -10,6 +13,5 @@ report = Report(
     trigger=lambda case: case.k == 0 and case.bias and len(case.m) > 1,
     crashes=("[reshape] Cannot infer the shape of an empty array",),
     backend="mlx",
-    scale=Scale.CPU,
     first_bad="0.26.5",  # the oldest release tested
 )

@@ -17,7 +17,7 @@ from command import ROOT, Command
 from gemmwatch.builds.sources import user_sources
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.ops.ids import format_id
-from gemmwatch.records.record import Platform, Status
+from gemmwatch.records.record import Platform, Scale, Status
 from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
 from gemmwatch.typed import convert
@@ -28,7 +28,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 SCRIPTS = Path(__file__).parent / "scripts"
-REPORTS = [report for report in Suite(ROOT).reports if report.backend == "mlx"]
+REPORTS = [
+    report
+    for report in Suite(ROOT).reports
+    if report.backend == "mlx" and report.scale is not Scale.LAPTOP
+]
 RELEASE_BEFORE = {"0.30.3": "0.30.1", "0.32.3": "0.32.2", "0.32.5": "0.32.4"}
 OLDEST_SWEPT, NEWEST = "0.29.4", "0.32.5"
 # A report without cases is of a fault that needs luck. Its script failed in 3 processes of 8 on
