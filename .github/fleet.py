@@ -30,7 +30,7 @@ def matrix(wanted: str) -> None:
 
 
 def restore(folder: str) -> None:
-    """Copy the results branch into a folder."""
+    """Copy the results branch into a folder, and print its commit if it exists."""
     if tip := _fetch():
         with TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": f"{scratch}/index"}
@@ -38,6 +38,7 @@ def restore(folder: str) -> None:
             _git(
                 "checkout-index", "--all", "--force", f"--prefix={Path(folder).resolve()}/", **index
             )
+        print(tip)
 
 
 def merge(folder: str) -> None:

@@ -16,14 +16,17 @@ jobs:
     concurrency: pages
     environment:
       name: github-pages
-      url: ${{ steps.deploy.outputs.page_url }}
+      url: ${{ steps.deploy.outputs.url }}
     permissions:
       contents: read
       pages: write
       id-token: write
     steps:
       - uses: actions/checkout@v5
-      - run: python3 .github/fleet.py restore results/earlier
+      - id: restore
+        run: |
+          commit=$(python3 .github/fleet.py restore results/earlier)
+          echo "commit=$commit" >> "$GITHUB_OUTPUT"
       - id: build
         if: hashFiles('results/**/*.jsonl') != ''
         run: pipx run nox -s publish
@@ -35,13 +38,19 @@ jobs:
             .nox/publish/bin/gemmwatch status --markdown
             printf '\n</details>\n'
           } >> "$GITHUB_STEP_SUMMARY"
-      - if: steps.build.outcome == 'success'
+      - id: upload
+        if: steps.build.outcome == 'success'
         uses: actions/upload-pages-artifact@v4
         with:
           name: ${{ inputs.artifact }}-${{ github.run_attempt }}
           path: .asv/html
       - id: deploy
         if: steps.build.outcome == 'success'
-        uses: actions/deploy-pages@v4
-        with:
-          artifact_name: ${{ inputs.artifact }}-${{ github.run_attempt }}
+        timeout-minutes: 10 # as long as actions/deploy-pages would wait
+        env:
+          GITHUB_TOKEN: ${{ github.token }}
+          ARTIFACT: ${{ steps.upload.outputs.artifact_id }}
+          RESULTS: ${{ steps.restore.outputs.commit }}
+        run: |
+          url=$(python3 .github/pages.py "$ARTIFACT" "$RESULTS")
+          echo "url=$url" >> "$GITHUB_OUTPUT"
