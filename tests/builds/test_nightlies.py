@@ -1,7 +1,9 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 
 import pytest
@@ -35,6 +37,20 @@ def test_only_wheels_for_this_machine_are_builds(index, catalogue, as_json):
     assert names(night.span("2026-03-01..2026-03-09")) == here
     assert night.resolve("latest").name == night.resolve(None).name == here[1]
     assert install(night, "latest").build.released.startswith("2026-06-01" if as_json else "")
+
+
+@pytest.mark.slow
+def test_back_filled_nightlies_keep_their_own_days(gemmwatch, index):
+    """On an HTML index, which gives no upload time."""
+    builds, days = [index.add_nightly(day) for day in (0, 6)], ["2026-03-01", "2026-03-07"]
+    assert gemmwatch(*RUN, "--builds", "..".join(days)).code == 0
+    assert gemmwatch("publish", module="asv").code == 0
+    site = gemmwatch.folder / ".asv" / "html"
+    stamps = json.loads((site / "index.json").read_text())["revision_to_date"].values()
+    assert sorted(time.strftime("%F", time.gmtime(stamp / 1000)) for stamp in stamps) == days
+    board = (site / "board" / "data" / "0.js").read_text()
+    dated = re.findall(r'"name":"([^"]+)","date":"([^"]+)"', board)
+    assert {*dated} == {*zip(builds, days, strict=True)}
 
 
 def test_a_nightly_is_named_by_version_or_date(index, catalogue):
@@ -86,6 +102,7 @@ def test_a_back_fill_passes_gaps_and_broken_wheels_and_resumes(gemmwatch, index,
     assert f"cannot install mlx {hollow}" in errors[1]
     assert nightly_name(4) in errors[2] and "could not start" in errors[2]
     assert sorted(recorded()) == good
+    assert [recorded()[name].dated[:10] for name in good] == ["2026-03-01", "2026-03-07"]
 
     index.add_nightly(2)
     second = gemmwatch(*RUN, "--builds", "2026-03-01..2026-03-03")

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of, order_of
+from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of, nightly_day, order_of
 
 
 class BuildUnavailable(CannotRun):
@@ -47,7 +47,7 @@ class Build:
     @property
     def day(self) -> date | None:
         """The day that a nightly is named after."""
-        return date_in(self.name) if self.kind is BuildKind.NIGHTLY else None
+        return nightly_day(self.name)
 
     @property
     def order(self) -> Order:

@@ -72,7 +72,7 @@ class Snapshot:
 
     @property
     def date(self) -> str:
-        return (self.run.released or self.run.started)[:10]
+        return self.run.dated[:10]
 
     @property
     def size(self) -> int:

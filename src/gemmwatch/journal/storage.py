@@ -25,7 +25,7 @@ from gemmwatch.journal.decoding import read_record
 from gemmwatch.privacy import scrub, without_login
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Key, Platform, Record, to_json
-from gemmwatch.records.versions import Order, order_of
+from gemmwatch.records.versions import Order, nightly_day, order_of
 from gemmwatch.typed import UnknownWord, convert, convert_whole
 
 FORMAT = 2  # raise it when a field is added, or older versions skip just the lines that have it
@@ -91,9 +91,16 @@ class Run:
             self.machine, self.host, self.platform.package, self.build, self.setup.label
         )
 
+    @property
+    def dated(self) -> str:
+        """The build's place in time. A nightly names its day, even if its index does not."""
+        day = nightly_day(self.build)
+        # At noon in UTC it is that same day in nearly every reader's time zone.
+        return self.released or (f"{day}T12:00:00+00:00" if day else self.started)
+
     @cached_property
     def order(self) -> Order:
-        return order_of(self.build, self.depth, self.released or self.started)
+        return order_of(self.build, self.depth, self.dated)
 
     def scrubbed(self) -> "Run":
         """The run without secrets. Reading scrubs too, because old journals may hold some."""

@@ -81,6 +81,11 @@ def order_of(name: str, depth: int = 0, released: str = "") -> Order:
     return place, 0, str(date_in(name) or ""), version_key(name)
 
 
+def nightly_day(name: str) -> date | None:
+    """The day that a build is named after, if it is a nightly."""
+    return date_in(name) if kind_of(name) is BuildKind.NIGHTLY else None
+
+
 def date_in(version: str) -> date | None:
     for digits in re.findall(r"(?<!\d)20\d{6}", version):
         try:

@@ -83,7 +83,7 @@ def export(history: Iterable[Measured], folder: Path) -> None:
         util.write_json(str(path), {"machine": name} | about, Machine.api_version)
 
     firsts = {(run.platform.package, run.build): run for run, _ in reversed(points)}
-    dates = {build: _timestamp(run.released or run.started) for build, run in firsts.items()}
+    dates = {build: _timestamp(run.dated) for build, run in firsts.items()}
     for run, values in points:
         rows = {
             name: _row(
