@@ -1,3 +1,5 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,7 +9,7 @@ from gemmwatch.oracle.contract import Bound, Contract
 from gemmwatch.oracle.exact import verify_exact
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.product import ORIGIN, Product, Tally
-from gemmwatch.oracle.real import verify_real
+from gemmwatch.oracle.real import statistical_excess, verify_real
 from gemmwatch.oracle.rng import Rng
 
 sides = st.integers(1, 130)
@@ -92,3 +94,33 @@ def test_a_global_scale_may_follow_a_rounding_among_subnormals():
     verify_real(claim(a, b * scale, got), bound, None, True, rng, tally)
     assert tally.wrong == 0
     assert really(a, b * scale, got, Dtype.BF16).wrong > 0
+
+
+def truncated(values, dtype):
+    dropped = 24 - dtype.info.precision
+    return (values.view(np.int32) >> dropped << dropped).view(np.float32)
+
+
+@pytest.mark.parametrize("dtype", [Dtype.BF16, Dtype.FP16])
+def test_rounded_partial_sums_do_not_excuse_a_truncated_result(dtype):
+    rng, round = Rng("shrink"), dtype.info.round
+    a, b = rng.gaussian(dtype, (64, 128)), rng.gaussian(dtype, (128, 64))
+    contract = Contract(partials=64, truncates=True)
+
+    def excess(got):
+        tally = really(a, b, got, dtype, contract)
+        assert tally.wrong == 0
+        return statistical_excess(tally, Bound(dtype.info, contract), 128)
+
+    for parts in (1, 2, 8):
+        sums = (round(a[:, at::parts] @ b[at::parts]) for at in range(parts))
+        assert not excess(reduce(lambda total, part: round(total + part), sums))
+    assert excess(truncated(a @ b, dtype))
+
+
+def test_a_sum_too_short_to_split_is_rounded_once():
+    rng, round = Rng("short"), Dtype.BF16.info.round
+    a, b = rng.gaussian(Dtype.BF16, (64, 16)), rng.gaussian(Dtype.BF16, (16, 64))
+    cut = truncated(a @ b, Dtype.BF16)
+    assert really(a, b, round(a @ b), Dtype.BF16, Contract(partials=64)).wrong == 0
+    assert really(a, b, cut, Dtype.BF16, Contract(partials=64)).wrong > 1000

@@ -20,7 +20,7 @@ from gemmwatch.oracle.exact import exact_product, verify_exact
 from gemmwatch.oracle.fingerprints import fingerprint
 from gemmwatch.oracle.formats import Array, Dtype, same_bits
 from gemmwatch.oracle.product import Expected, Tally
-from gemmwatch.oracle.real import expect_real, rms_excess, verify_real
+from gemmwatch.oracle.real import expect_real, statistical_excess, verify_real
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.metrics import LARGEST_ERROR
 from gemmwatch.records.record import CallPattern, Claim, Fault, Fingerprint, Kind, Record, Status
@@ -248,12 +248,8 @@ class GemmCheck:
             return wrong_values(case, output, got.shape, kind, probe.kind, way, tally)
         independent = not {*REPEATING} & {*case.layouts.values()}
         if probe.kind is ProbeKind.GAUSSIAN and independent:
-            limit = rms_excess(tally, bound, case.terms(output))
-            if limit is not None:
-                detail = (
-                    f"RMS error {tally.error:.1f} times that of rounding; {limit:.1f} is allowed"
-                )
-                return fault(output, Kind.PRECISION, probe.kind, way, detail)
+            detail = statistical_excess(tally, bound, case.terms(output))
+            return fault(output, Kind.PRECISION, probe.kind, way, detail) if detail else None
         return None
 
 

@@ -72,7 +72,8 @@ class Bound:
             return 0
         if self.contract.narrow_accumulator:
             return terms
-        return min(self.contract.partials, -(-terms // 16))
+        parts = min(self.contract.partials, -(-terms // 16))
+        return parts if parts > 1 else 0  # a single part is the result itself
 
     def allowed(self, product: Array, mass: Array, bias: Array | None, terms: int) -> Array:
         """The largest legal error of each element.
@@ -130,6 +131,18 @@ class Bound:
         partials = self.partials(terms)
         whole = self.contract.operand_bits >= self.element.precision
         return 1.5 * math.sqrt(partials / 2 + 3) if partials and whole else math.inf
+
+    def allowed_shrinkage(self, terms: int) -> float:
+        """The largest legal mean error toward zero on Gaussian operands, in half ULPs.
+
+        Rounding to nearest gives 0 however many partials there are, and truncation gives 1. A
+        quarter covers ties and operands of few bits. Truncating adders lose at most 2T·u·P, where
+        P is at most about sqrt(T) / 2 results, and half an ULP is at least v / 2 of a result.
+        """
+        if math.isinf(self.allowed_rms(terms)):
+            return math.inf
+        adders = 2 * terms * math.sqrt(terms) * _FP32.unit / self.element.unit
+        return 0.25 + adders if self.contract.truncates else 0.25
 
     def _effective(self, roundings: int) -> float:
         """How many worst-case errors this many roundings to nearest can add up to."""

@@ -75,6 +75,9 @@ class Tally:
     example: Example | None = None
     squared_error: float = 0.0
     squared_rounding: float = 0.0
+    shrinkage: float = 0.0
+    """The sum of the errors toward zero, each times half an ULP of its result."""
+    squared_shrinkage: float = 0.0
     worst: float = 0.0
     """Of real-valued products, as `worst_error` measures it."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gemmwatch.oracle.contract import Bound
+from gemmwatch.oracle.contract import SIGMAS, Bound
 from gemmwatch.oracle.deviation import worst_error
 from gemmwatch.oracle.exact import exact_product
 from gemmwatch.oracle.formats import Array, Dtype
@@ -50,6 +50,10 @@ def verify_real(
     if finite:
         tally.squared_error += float(np.vdot(error, error))
         tally.squared_rounding += float(np.vdot(rounding, rounding)) / 3
+    if finite and bound.partials(length):
+        shrinkage = (wanted - got) * np.copysign(rounding, wanted)
+        tally.shrinkage += float(shrinkage.sum())
+        tally.squared_shrinkage += float(np.vdot(shrinkage, shrinkage))
     # Every bound allows correct rounding. The difference is NaN where the result is not finite.
     if length > _TIE_TERMS and (rounding - error >= 0).all():
         return
@@ -114,10 +118,18 @@ def _limits(
     return wanted, allowed, may_overflow
 
 
-def rms_excess(tally: Tally, bound: Bound, terms: int) -> float | None:
-    """The limit that the tally's RMS error exceeds, if it does; for Gaussian operands."""
-    limit = bound.allowed_rms(terms)
-    return limit if tally.judged >= _RMS_NEEDS and tally.error > limit else None
+def statistical_excess(tally: Tally, bound: Bound, terms: int) -> str:
+    """What is wrong with the errors on Gaussian operands as a whole; empty if nothing is."""
+    if tally.judged < _RMS_NEEDS:
+        return ""
+    if tally.error > (limit := bound.allowed_rms(terms)):
+        return f"RMS error {tally.error:.1f} times that of rounding; {limit:.1f} is allowed"
+    # Hoeffding's bound holds for errors of random sign, whatever their sizes.
+    chance, whole = SIGMAS * tally.squared_shrinkage**0.5, 3 * tally.squared_rounding
+    if tally.shrinkage - chance > bound.allowed_shrinkage(terms) * whole:
+        mean = tally.shrinkage / whole / 2
+        return f"results are {mean:.2f} ULP too near zero on average, as if they were truncated"
+    return ""
 
 
 def _restore_nan(plain: Array, a: Array, b: Array) -> None:
@@ -134,7 +146,7 @@ def _ties(wanted: Array, bound: Bound) -> Array:
     rounding is the last, whatever the order and the adder, unless a term is near fp32's underflow.
     """
     element, contract, single = bound.element, bound.contract, Dtype.FP32.info
-    rounds_once = not (contract.rounds_partials or bound.scaled_late)
+    rounds_once = not (bound.partials(_TIE_TERMS) or bound.scaled_late)
     if not rounds_once or 2 * element.precision > min(single.precision, 2 * contract.operand_bits):
         return np.zeros(wanted.shape, bool)
     size, error = np.abs(wanted), np.abs(element.round(wanted) - wanted)
