@@ -25,9 +25,10 @@ def evaluated(tree: Any) -> Any:
 
 
 def strided(memory: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int) -> Tensor:
-    if not memory.size:  # some versions do not take an empty array from NumPy for contiguous
-        memory = mx.zeros(offset + 1, memory.dtype)
-    return evaluated(mx.as_strided(memory, shape, strides, offset))
+    # Some versions do not take an empty array from NumPy for contiguous.
+    return evaluated(
+        mx.as_strided(memory if memory.size else mx.zeros(1, memory.dtype), shape, strides, offset)
+    )
 
 
 def assign(memory: Tensor, values: Tensor) -> None:
