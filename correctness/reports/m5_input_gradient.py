@@ -23,6 +23,6 @@ report = Report(
     trigger=lambda case: len(case.m) > 1 and case.dtype in HALF and not case.bias,
     outputs=("y", "dx"),
     backend="torch-mps",
-    device="M5",
+    device=r"\b(M5|A19)\b",  # the chips of Apple's GPU family 10
     first_good="2.14.0",
 )
