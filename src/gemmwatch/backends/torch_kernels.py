@@ -1,7 +1,8 @@
 """torch's kernels. Entry points are looked up at each call, so that patches apply."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -19,7 +20,9 @@ from gemmwatch.oracle.formats import Dtype
 
 _ALIGNMENT = 16  # bytes, for the strides of a grouped operand
 _MOST_GROUPS = 1023  # the grouped kernel prepares its groups in one thread block
-_BAD_IMPORT = ("No module named", "cannot import name")
+_NO_GROUPED_FP4 = {
+    "nvfp4 grouped gemm is not supported without": "this torch was built without grouped FP4"
+}
 _NO_FLOAT8 = ("Float8_e4m3fn to the MPS backend", "Undefined type Float8_e4m3fn")
 _MISALIGNED = ("should be multiple of 16 bytes", "Invalid strides/sizes", "aligned to 16 bytes")
 
@@ -79,6 +82,11 @@ def kernels(device: TorchDevice) -> list[Kernel]:
         is_portable=_is_aligned,
     )
 
+    def is_native(case: Case) -> bool:
+        return torch_scaled_mm.is_native(case, device.capability, torch.__version__)
+
+    native = partial(Kernel, contract=lambda case, output, usual: replace(usual, truncates=True))
+
     def emulator_contract(case: Case, output: str, usual: Contract) -> Contract:
         if not (case.global_scale and case.dtype is Dtype.FP16):
             return usual
@@ -89,12 +97,13 @@ def kernels(device: TorchDevice) -> list[Kernel]:
         Kernel(linear, lambda case: case.op == "linear", _require_no_recipe),
         grouped(grouped_wgrad, lambda case: case.form is Form.WGRAD),
         grouped(grouped_mm, lambda case: case.op == "grouped_mm"),
-        Kernel(
-            torch_scaled_mm.scaled_mm,
-            lambda case: torch_scaled_mm.is_native(case, device.capability, torch.__version__),
-            contract=lambda case, output, usual: replace(usual, truncates=True),
-            prepare=torch_scaled_mm.swizzled,
+        native(
+            torch_scaled_mm.scaled_grouped_mm,
+            lambda case: case.grouped and is_native(case),
+            refusals=lambda case: _NO_GROUPED_FP4,
+            prepare=torch_scaled_mm.swizzled_by_group,
         ),
+        native(torch_scaled_mm.scaled_mm, is_native, prepare=torch_scaled_mm.swizzled),
         grouped(
             emulated_nvfp4,
             lambda case: case.op == "nvfp4",
@@ -108,10 +117,7 @@ def kernels(device: TorchDevice) -> list[Kernel]:
             torchao_quantize,
             lambda case: case.op == "nvfp4_quantize",
             _require_torchao,
-            lambda case: (
-                dict.fromkeys(_BAD_IMPORT, "this torchao does not import with this torch")
-                | dict.fromkeys(_NO_FLOAT8, "torchao needs float8, which this MPS lacks")
-            ),
+            lambda case: dict.fromkeys(_NO_FLOAT8, "torchao needs float8, which this MPS lacks"),
             lambda case, output, usual: replace(usual, floors_scales=True),
         ),
     ]
@@ -148,6 +154,18 @@ def _require_torchao(case: Case) -> None:
     plain = case.dtype is not Dtype.FP16 and case.x in (Layout.CONTIGUOUS, Layout.OFFSET)
     need(plain, "torchao quantises only contiguous fp32 and bf16")
     need(case.elements, "torchao does not quantise empty tensors")
+    failure = _torchao_import_failure()
+    need(not failure, f"this torchao does not import with this torch ({failure})")
+
+
+@cache
+def _torchao_import_failure() -> str:
+    """One release of torchao meets every build of torch, and uses its private names."""
+    try:
+        import_module("torchao.prototype.mx_formats.nvfp4_tensor").nvfp4_quantize  # noqa: B018
+    except Exception as error:  # a missing dtype, op or module each has its own type
+        return f"{type(error).__name__}: {error}".splitlines()[0]
+    return ""
 
 
 def _is_aligned(case: Case) -> bool:

@@ -1,4 +1,4 @@
-"""NVFP4 on the FP4 tensor cores of Blackwell, through torch's `scaled_mm`."""
+"""NVFP4 on the FP4 tensor cores of Blackwell, through torch's `scaled_mm` and its grouped form."""
 
 from typing import Any
 
@@ -8,20 +8,29 @@ import torch.nn.functional as F
 from gemmwatch.backends.device import Tensor
 from gemmwatch.ops.cases import Case, Operands
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.oracle.formats import Dtype
 
 _BLACKWELL = 10
 _K_STEP = 32  # cuBLAS wants rows of 16 bytes, and a byte holds two codes
 _N_STEP = 16
+_MOST_GROUPS = 1024  # the grouped kernel prepares its groups in one thread block
 
 
 def is_native(case: Case, capability: int, version: Any) -> bool:
     """Whether torch `version` has an FP4 kernel for `case` at this major compute capability."""
+    if case.grouped:
+        has_kernel = (
+            capability == _BLACKWELL
+            and version >= (2, 10)
+            and case.dtype is Dtype.BF16
+            and len(case.m) <= _MOST_GROUPS
+        )
+    else:
+        has_kernel = capability >= _BLACKWELL and version >= (2, 8)
     return bool(
-        capability >= _BLACKWELL
-        and version >= (2, 8)
+        has_kernel
         and case.op == "nvfp4"
         and case.quantized is Operands.XW
-        and not case.grouped
         and case.x is case.w is Layout.CONTIGUOUS
         and min(case.rows, case.n, case.k) > 0
         and case.k % _K_STEP == 0
@@ -77,3 +86,35 @@ def scaled_mm(
         y = torch._scaled_mm(x, w.t(), x_levels[0], w_levels[0], out_dtype=torch.float32)
         y = y.mul_(x_levels[1] * w_levels[1]).to(out)
     return y.view(shape)
+
+
+def swizzled_by_group(
+    x_codes: Tensor,
+    x_scales: Tensor,
+    w_codes: Tensor,
+    w_scales: Tensor,
+    sizes: list[int],
+    x_global: Tensor = 1.0,
+    w_global: Tensor = 1.0,
+) -> dict[str, Any]:
+    """Each group's scales are padded and swizzled apart. Every group must have a global scale."""
+    x_blocks = torch.cat([swizzle(part) for part in x_scales.split(sizes) if len(part)])
+    w_blocks = torch.stack([swizzle(part) for part in w_scales])
+    blocks = x_scales.shape[1]
+    ones = torch.ones(len(sizes), dtype=torch.float32, device=x_scales.device)
+    return {
+        "x": x_codes.view(torch.uint8).view(torch.float4_e2m1fn_x2),
+        "w": w_codes.view(torch.uint8).view(torch.float4_e2m1fn_x2),
+        "x_levels": [x_blocks.view(-1, blocks + -blocks % 4), ones * x_global],
+        "w_levels": [w_blocks, ones * w_global],
+    }
+
+
+def scaled_grouped_mm(
+    x: Tensor, x_levels: list[Tensor], w: Tensor, w_levels: list[Tensor], ends: Tensor
+) -> Tensor:
+    recipe = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise]
+    order = F.SwizzleType.SWIZZLE_32_4_4
+    return F.scaled_grouped_mm(
+        x, w.transpose(-2, -1), x_levels, recipe, w_levels, recipe, order, order, offs=ends
+    )
