@@ -44,6 +44,8 @@ class _Library:
     """Of its variables. One that is not known may be a new switch, or may hold anything."""
     known: str
     """A regular expression for the whole names of those whose values are recorded."""
+    paths: tuple[str, ...] = ()
+    """Those that choose kernels through a file or a folder, whose path is not published."""
 
 
 _LIBRARIES = (
@@ -55,6 +57,7 @@ _LIBRARIES = (
         "|NESTED|MAX_ACTIVE_LEVELS)|MKL_(CBWR|ENABLE_INSTRUCTIONS|NUM_THREADS)"
         "|OPENBLAS_(CORETYPE|NUM_THREADS)|VECLIB_MAXIMUM_THREADS",
     ),
+    _Library(("torch-cuda", "torch-mps", "torch-cpu"), (), "TORCHAO_FORCE_SKIP_LOADING_SO_FILES"),
     _Library(
         ("torch-cpu",),
         ("DNNL_", "ONEDNN_"),
@@ -75,21 +78,32 @@ _LIBRARIES = (
     ),
     _Library(
         ("torch-cuda", "te"),
-        ("HIPBLASLT_", "ROCBLAS_"),
+        ("HIPBLASLT_", "ROCBLAS_", "TENSILE_"),
         "HIPBLASLT_(ALLOW_TF32|WORKSPACE_SIZE)|ROCM_ALLOW_GROUP_GEMM_CK"
         "|ROCBLAS_(INTERNAL_FP16_ALT_IMPL(_RNZ)?|USE_HIPBLASLT(_BATCHED)?|DEFAULT_ATOMICS_MODE)"
         "|TORCH_BLAS_PREFER_(CUBLASLT|HIPBLASLT)|TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"
-        "|PYTORCH_TUNABLEOP_ENABLED|DISABLE_ADDMM_(CUDA|HIP)_LT",
+        "|PYTORCH_TUNABLEOP_(ENABLED|TUNING)|DISABLE_ADDMM_(CUDA|HIP)_LT"
+        r"|HSA_OVERRIDE_GFX_VERSION(_\d+)?|HSA_XNACK|HIP_FORCE_DEV_KERNARG"
+        "|TENSILE_(SOLUTION_SELECTION_METHOD|STREAMK_(DYNAMIC_GRID|FIXED_GRID|MAX_CUS))",
+        (
+            "HIPBLASLT_TENSILE_LIBPATH",
+            "HIPBLASLT_TUNING_OVERRIDE_FILE",
+            "PYTORCH_TUNABLEOP_FILENAME",
+            "ROCBLAS_TENSILE_GEMM_OVERRIDE_PATH",
+            "ROCBLAS_TENSILE_LIBPATH",
+        ),
     ),
     _Library(
         ("te",),
         ("NVTE_", "TE_HIPBLASLT_"),
         "NVTE_(ALLOW_NONDETERMINISTIC_ALGO|BACKWARD_OVERRIDE|DISABLE_NVRTC|EXT_MARGIN_SM"
+        "|GEMM_BACKEND|USE_CAST_TRANSPOSE_TRITON"
         "|FUSED_ATTN|TORCH_COMPILE|UNFUSED_FP8_UPDATE|MXFP8_PER_TILE_SWIZZLE"
         "|USE_(FAST_MATH|HIPBLASLT|ROCBLAS|(CUTLASS|CK|HIPKITTENS)_GROUPED_GEMM|GROUPED_GEMM_TRITON)"
         "|NVFP4_(DISABLE_(RHT|2D_QUANTIZATION|STOCHASTIC_ROUNDING)|ROW_SCALED_ACTIVATION"
         "|4OVER6(_E4M3_USE_256|_ERR_MODE|_ERR_USE_FAST_MATH)?))"
         "|TE_HIPBLASLT_(ALGO_SELECTION|TUNING_(ALGO|RUN)_COUNT)",
+        ("TE_HIPBLASLT_ALGO_LOAD",),
     ),
     _Library(
         ("mlx",),
@@ -103,14 +117,17 @@ _LIBRARIES = (
 def switches(variables: Mapping[str, str], backend: str) -> dict[str, str]:
     """The variables that bear on a backend, as they may be published.
 
-    Only a known switch keeps its value. A path or a secret is no switch, and is left out.
+    Only a known switch keeps its value. A secret is left out, and so is a path that chooses no
+    kernels.
     """
     libraries = [each for each in _LIBRARIES if backend in each.backends]
     found = {}
     for name, value in sorted(variables.items()):
-        if "/" in value or names_a_secret(name):
+        if any(name in each.paths for each in libraries):
+            found[name] = _NAME_ONLY
+        elif "/" in value or names_a_secret(name):
             continue
-        if any(re.fullmatch(each.known, name) for each in libraries):
+        elif any(re.fullmatch(each.known, name) for each in libraries):
             found[name] = value
         elif any(name.startswith(each.prefixes) for each in libraries):
             found[name] = _NAME_ONLY
