@@ -19,6 +19,7 @@ from gemmwatch.backends.te_device import TransformerEngine
 
 ROOT = "transformer_engine.pytorch"
 GRID = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+WORKSPACE = 4096  # bytes; the real one has 32 or 64 MiB
 
 B200 = SimpleNamespace(name="NVIDIA B200", major=10, gcnArchName="", total_memory=1 << 37)
 H100 = SimpleNamespace(**vars(B200) | {"name": "NVIDIA H100", "major": 9})
@@ -74,6 +75,7 @@ class Double:
             (f"{ROOT}.fp8", "check_nvfp4_support"): lambda: support,
             (f"{ROOT}.module.base", "get_workspace"): lambda: torch.empty(0),
             (f"{ROOT}.cpp_extensions", "general_gemm"): self._general_gemm,
+            (f"{ROOT}.cpp_extensions.gemm", "get_cublas_workspace_size_bytes"): lambda: WORKSPACE,
             (f"{ROOT}.tensor.nvfp4_tensor", "NVFP4Quantizer"): self._quantizer,
             ("transformer_engine.common.recipe", "NVFP4BlockScaling"): SimpleNamespace,
         }

@@ -37,6 +37,8 @@ class Kernel:
     mode: Callable[[Case], Mode | None] = lambda case: None
     is_portable: Callable[[Case], bool] = lambda case: True
     """Whether no right build may refuse the case for its alignment, whatever this one does."""
+    workspaces: Callable[[Case, str], list[int]] = lambda case, output: []
+    """The bytes of each block that it allocates to compute one output. They are poisoned too."""
     emulated: bool = False
 
     def prepares(self, available: Mapping[str, object]) -> bool:

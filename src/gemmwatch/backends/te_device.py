@@ -1,5 +1,6 @@
 """TransformerEngine, NVIDIA's and ROCm's. Memory, poisoning and the timer are torch's."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from gemmwatch.backends import te_tensors
 from gemmwatch.backends.device import Function, Launch, Mode, Tensor, Tensors
 from gemmwatch.backends.torch_cuda import TorchCuda
 from gemmwatch.errors import Unsupported
+from gemmwatch.ops.cases import Case
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import Platform
@@ -54,6 +56,19 @@ class TransformerEngine(TorchCuda):
 
     def strict(self, dtype: Dtype) -> Mode | None:
         return None
+
+    def fp4_workspaces(self, case: Case, output: str) -> list[int]:
+        """The bytes of the workspace that ROCm's `general_gemm` allocates for each NVFP4 product.
+
+        It holds both operands in bf16, an fp32 alpha for each row of the first, and hipBLASLt's
+        own workspace.
+        """
+        if not torch.version.hip or output == "db":
+            return []
+        from transformer_engine.pytorch.cpp_extensions.gemm import get_cublas_workspace_size_bytes
+
+        a, b = map(case.shape, {"y": "wx", "dx": "wy", "dw": "xy"}[output])
+        return [2 * (math.prod(a) + math.prod(b)) + 4 * a[0] + get_cublas_workspace_size_bytes()]
 
     def download(self, tensor: Tensor) -> Array:
         """GroupedLinear gives one dw per group, and stacking them is no part of its time."""

@@ -138,6 +138,7 @@ def kernels(device: TransformerEngine) -> list[Kernel]:
         is_portable=limits.is_aligned,
     )
     fp4 = partial(kernel, contract=in_fp4, emulated=device.is_amd("gfx9"))  # which expands to bf16
+    fp4 = partial(fp4, workspaces=device.fp4_workspaces)
     return [
         fp4(
             linear,

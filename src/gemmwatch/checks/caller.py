@@ -70,14 +70,14 @@ class Caller:
         backend, case = self.backend, loaded.probe.case
         self.beat()
         if not case.quantizes and training and case.gradients:
-            backend.device.poison(_sizes(case, case.outputs[:1]))
+            backend.device.poison(_sizes(backend, case, case.outputs[:1]))
             with poisoned_heap():
                 y, gradients = backend.backward(case, loaded.tensors)
             self.beat()
-            found = [y, *self._launch(gradients, _sizes(case, case.outputs[1:]))]
+            found = [y, *self._launch(gradients, _sizes(backend, case, case.outputs[1:]))]
         else:
             launch = backend.forward(case, loaded.tensors)
-            result = self._launch(launch, _sizes(case, case.outputs[:1]))
+            result = self._launch(launch, _sizes(backend, case, case.outputs[:1]))
             found = list(result) if case.quantizes else [result]
         tensors = dict(zip(case.outputs, found, strict=False))
         arrays = {
@@ -93,10 +93,11 @@ class Caller:
             return launch()
 
 
-def _sizes(case: Case, outputs: tuple[str, ...]) -> list[int]:
-    """The bytes of these outputs."""
+def _sizes(backend: Backend, case: Case, outputs: tuple[str, ...]) -> list[int]:
+    """The bytes of these outputs, and of the kernel's workspaces for them."""
     if case.quantizes:
         format = case.block_format
         return [case.elements * format.element.bits // 8, case.elements // format.block]
     size = case.dtype.info.itemsize
-    return [math.prod(case.shape(name)) * size for name in outputs]
+    workspaces = [each for name in outputs for each in backend.kernel(case).workspaces(case, name)]
+    return [math.prod(case.shape(name)) * size for name in outputs] + workspaces

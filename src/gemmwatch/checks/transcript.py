@@ -87,6 +87,10 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     nan = operands.tensor(
         np.full(case.shape(output if expect else "x"), np.nan, case.dtype.info.storage)
     )
+    workspaces = [
+        f"{operands.tensor(np.full(size, 255, np.uint8))}  # NaN for the workspace"
+        for size in (backend.kernel(case).workspaces(case, output) if expect else ())
+    ]
     strict = device.strict(case.dtype) if wanted.strict else None
     reset = device.reset
     return Transcript(
@@ -96,7 +100,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
         upload=operands.upload(fed),
         upload_other=operands.upload(other.feed(wanted.guarded)),
         update=operands.update(fed),
-        poison=[f"{host}({nan})  # freed, so that the result may get this memory"],
+        poison=[f"{host}({nan})  # freed, so that the result may get this memory", *workspaces],
         call=operands.call(),
         expect=expect,
         got=got,
