@@ -23,5 +23,5 @@ report = Report(
         case, output, found, Dtype.BF16, depth=2
     ),
     backend="te",
-    device="MI3|gfx9",
+    device="gfx942|gfx950|MI3",  # version 0.1 recorded no architecture
 )

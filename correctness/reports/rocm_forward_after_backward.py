@@ -30,5 +30,5 @@ report = Report(
     outputs=("y",),
     after_backward=True,
     backend="te",
-    device="MI3|gfx9",
+    device="gfx942|gfx950|MI3",  # version 0.1 recorded no architecture
 )

@@ -49,6 +49,7 @@ def driver(tmp_path_factory):
         ("cuda-b200", {"GPU": H100}, "matching B200", f"{H100} (sm90)"),
         ("cuda-b200-te", {"GPU": H100}, "matching B200", H100),
         ("cuda-h100", {"GPU": B200}, "matching H100", B200),
+        ("cuda-h100-te", {"GPU": B200}, "matching H100", B200),
         ("cuda-h100", {"GPU": "100"}, "an NVIDIA GPU", "no visible GPU"),
         ("cuda-h100", {"GPU": "803"}, "an NVIDIA GPU", "CUDA error 803"),
         ("cuda-h100", {"GPU": "crash"}, "an NVIDIA GPU", "a GPU driver that failed"),
@@ -103,10 +104,11 @@ def test_a_worker_on_another_gpu_records_nothing(gemmwatch, index, driver, refus
     ("probed", "reported", "expected"),
     [
         (Hardware(H100, "sm90"), "NVIDIA A100 80GB PCIe", False),
-        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI300X", True),
-        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Radeon Graphics", True),
-        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI210", False),
-        (Hardware("AMD gfx942", "gfx942"), "AMD Instinct MI300X", True),
+        (Hardware("AMD Instinct MI350 OAM", "gfx950"), "AMD Instinct MI350X (gfx950)", True),
+        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Radeon Graphics (gfx942)", True),
+        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Radeon Graphics (gfx1036)", False),
+        (Hardware("AMD Instinct MI300X OAM", "gfx942"), "AMD Instinct MI210 (gfx90a)", False),
+        (Hardware("AMD gfx942", "gfx942"), "AMD Instinct MI300X (gfx942)", True),
         (Hardware("AMD Radeon RX 6600"), "Intel(R) Core(TM) i9-9900K", True),
         (Hardware("AMD Radeon RX 6600"), "AMD Radeon Pro 5500M", False),
     ],
@@ -139,6 +141,28 @@ def test_the_first_visible_amd_gpu_is_found(sysfs, monkeypatch):
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")
     with pytest.raises(Unsupported, match="HIP_VISIBLE_DEVICES"):
         gpus.amd(sysfs)
+
+
+@pytest.mark.parametrize(
+    ("variables", "architecture"),
+    [
+        ({}, "gfx90a"),
+        ({"HIP_VISIBLE_DEVICES": "1"}, "gfx950"),
+        ({"HSA_OVERRIDE_GFX_VERSION": "9.0.8"}, "gfx908"),
+        ({"HIP_VISIBLE_DEVICES": "1", "HSA_OVERRIDE_GFX_VERSION_10": "9.4.2"}, "gfx942"),
+    ],
+)
+@pytest.mark.parametrize("name", ["", "AMD Radeon Graphics", "AMD Instinct MI350X"])
+def test_a_worker_names_an_amd_gpu_and_its_machine_as_the_probe_does(
+    sysfs, monkeypatch, variables, architecture, name
+):
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    probed = gpus.amd(sysfs)
+    reported = str(gpus.amd_as_probed(Hardware(name, architecture), sysfs))
+    assert preflight.agrees(probed, reported)
+    assert machine.machine_name(reported) == machine.machine_name(probed.name)
+    assert not preflight.agrees(probed, str(gpus.amd_as_probed(Hardware(name, "gfx1036"), sysfs)))
 
 
 def test_a_container_sees_only_the_amd_gpus_passed_to_it(sysfs):

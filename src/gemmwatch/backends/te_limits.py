@@ -43,6 +43,8 @@ def _require_nvfp4(device: TransformerEngine, case: Case) -> None:
     need(*_nvfp4_support())
     for name, neutral in _VARIANTS.items():
         need(os.environ.get(name, neutral) == neutral, f"{name} changes the recipe; unset it")
+    triton = device.is_amd("gfx") and os.environ.get("NVTE_GEMM_BACKEND", "").lower() == "triton"
+    need(case.quantizes or not triton, "NVTE_GEMM_BACKEND chooses Triton, which has no NVFP4 GEMM")
     fnuz = case.op != "linear" and device.is_amd("gfx94")
     need(not fnuz, "gfx942 stores scales as E4M3 FNUZ, which is not NVFP4's format")
     if case.recipe is Recipe.NVFP4_DEFAULT and case.gradients and device.capability not in (0, 10):

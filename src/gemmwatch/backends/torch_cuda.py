@@ -12,6 +12,7 @@ import torch
 from gemmwatch.backends.device import Function, Launch, Mode, Tensor
 from gemmwatch.backends.torch_cuda_start import start_gpu
 from gemmwatch.backends.torch_device import TorchDevice
+from gemmwatch.devices.gpus import Hardware, amd_as_probed
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Platform, Scale
@@ -48,7 +49,10 @@ class TorchCuda(TorchDevice):
         texts = (path.read_text() for path in _DRIVER_FILES if path.exists())
         version = re.search(r"\d+\.\d+(\.\d+)?", " ".join(texts))
         driver = f"{version[0]}, {runtime}" if version else runtime
-        return self._describe(self._properties.name, driver, flags)
+        name = self._properties.name
+        if torch.version.hip:  # features follow the architecture, as in gfx942:sramecc+:xnack-
+            name = str(amd_as_probed(Hardware(name, self._properties.gcnArchName.split(":")[0])))
+        return self._describe(name, driver, flags)
 
     def is_amd(self, *families: str) -> bool:
         return bool(torch.version.hip) and self._properties.gcnArchName.startswith(families)

@@ -21,6 +21,7 @@ from gemmwatch.builds.programs import ProgramFailed, run_program
 from gemmwatch.builds.pythons import python_of
 from gemmwatch.builds.remembered import recall
 from gemmwatch.builds.sources import user_sources
+from gemmwatch.builds.toolkits import require_toolkit
 from gemmwatch.errors import CannotRun
 from gemmwatch.files import replace_text
 from gemmwatch.privacy import without_login
@@ -38,6 +39,8 @@ class Installer:
     def install(self) -> Build:
         """Returns the build with all that has become known of it."""
         require_programs(self.catalogue.host)
+        if self.build.commit:
+            require_toolkit(self.catalogue.host)
         # Never marked as used, so it goes once in each turnover of the cache, with what it hoards.
         try:
             with hold(self._downloads, used=False):

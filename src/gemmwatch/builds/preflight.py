@@ -59,12 +59,14 @@ def require_programs(host: Host) -> None:
 def agrees(probed: Hardware, reported: str) -> bool:
     """Whether a worker's device can be the probed one.
 
-    Drivers and frameworks word one device differently, so only model numbers are compared. ROCm
-    may give none, and torch before 2.9 knows a Mac's GPU only by its processor.
+    An AMD GPU is told by its architecture. Of any other only model numbers are compared, since
+    drivers and frameworks word one device differently, and torch before 2.9 knows a Mac's GPU only
+    by its processor.
     """
+    if architectures := re.findall(r"gfx\w+", reported):
+        return bool(architectures[-1] == probed.architecture)
     ours, theirs = (
         {word for word in machine.machine_name(name).split("-") if re.search(r"\d", word)}
-        - {probed.architecture}
         for name in (probed.name, reported)
     )
     unnamed = not probed.architecture and reported == machine.processor()

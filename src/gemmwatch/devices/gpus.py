@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmwatch.devices import machine
@@ -55,6 +55,15 @@ def visible_amd(root: Path = Path("/")) -> list[Hardware]:
         return []
 
 
+def amd_as_probed(opened: Hardware, root: Path = Path("/")) -> Hardware:
+    """A GPU that a framework has opened, under the name that the preflight gives it.
+
+    The framework's own name comes from a table in its wheel, and may be generic or empty.
+    """
+    alike = (each for each in visible_amd(root) if each.architecture == opened.architecture)
+    return next(alike, replace(opened, name=opened.name or f"AMD {opened.architecture}"))
+
+
 def _amd_devices(root: Path) -> list[Hardware]:
     """From the kernel's topology: ROCm's own tools may only come with the wheels."""
     found = []
@@ -64,10 +73,22 @@ def _amd_devices(root: Path) -> list[Hardware]:
         render = f"renderD{values.get('drm_render_minor')}"
         target = int(values.get("gfx_target_version", 0))  # 0 for a CPU
         if target and (root / "dev/dri" / render).exists():  # a container has only its own
-            architecture = f"gfx{target // 10000}{target // 100 % 100:x}{target % 100:x}"
+            own = _gfx(target // 10000, target // 100 % 100, target % 100)
             name = _text(root / "sys/class/drm" / render / "device/product_name")
-            found.append(Hardware(name or f"AMD {architecture}", architecture))
+            found.append(Hardware(name or f"AMD {own}", _override(node.name) or own))
     return found
+
+
+def _override(node: str) -> str:
+    """The architecture that the user tells ROCm to take a node for, if any."""
+    variable = "HSA_OVERRIDE_GFX_VERSION"
+    given = os.environ.get(f"{variable}_{node}", os.environ.get(variable, ""))
+    version = re.fullmatch(r"(\d+)\.(\d+)\.(\d+)", given)
+    return _gfx(*map(int, version.groups())) if version else ""
+
+
+def _gfx(major: int, minor: int, stepping: int) -> str:
+    return f"gfx{major}{minor:x}{stepping:x}"
 
 
 def _visible(found: list[Hardware]) -> list[Hardware]:

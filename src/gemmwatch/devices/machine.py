@@ -39,7 +39,7 @@ def instruction_set() -> str:
 
 def machine_name(device: str) -> str:
     """`apple-m5` for "Apple M5"."""
-    plain = re.sub(r"\((r|tm)\)|\bcpu\b|\bprocessor\b|@.*", " ", device.lower())
+    plain = re.sub(r"\((r|tm|gfx\w+)\)|\bcpu\b|\bprocessor\b|@.*", " ", device.lower())
     return "-".join(re.findall(r"[a-z0-9]+", plain))
 
 
