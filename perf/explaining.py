@@ -11,7 +11,7 @@ from perf.figure import Figure
 
 def figures():
     sys.path.append(str(ROOT / "tests"))
-    planting = import_module("explain.planting")
+    planting = import_module("commands.explain.planting")
     for name, case, headline, _ in planting.REPORTS:
         with tempfile.TemporaryDirectory() as folder:
             variables = planting.plant(Path(folder), planting.mutant("reports", name))

@@ -38,4 +38,5 @@ def figures() -> Iterator[Figure]:
                 sleep(0.1)
             yield Figure(f"bench-cpu{label}", running.result().seconds, "s", at_most=120)
             yield Figure("  peak memory of all its processes", peak / 1e9, "GB", at_most=4)
-        yield Figure("bench-cpu with nothing new", timed(*bench, folder / "timed").seconds, "s")
+        recorded = timed(*bench, folder / "timed")
+        yield Figure("bench-cpu with nothing new", recorded.seconds, "s", at_most=5)

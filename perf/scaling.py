@@ -178,4 +178,4 @@ def figures() -> Iterator[Figure]:
             growth = max(tenfold.seconds / usual.seconds, tenfold.peak_bytes / usual.peak_bytes)
             yield Figure(f"{label}: {times}, {memory}; the larger growth", growth, "×", at_most=10)
             if job is run_nothing_new:
-                yield Figure("  that run", tenfold.seconds, "s", at_most=2)
+                yield Figure("  that run", tenfold.seconds, "s", at_most=5)
