@@ -44,22 +44,22 @@ def entry(tmp_path, monkeypatch):
 
 def test_the_entry_used_longest_ago_goes_first(entry):
     entries = [entry(f"environments/{name}", 4000) for name in "bac"]
-    cache.Hold(entries[0]).release()
-    cache.trim(print)
+    cache.hold(entries[0]).close()
+    cache.trim()
     assert [path.exists() for path in entries] == [True, False, True]
 
 
 def test_a_file_that_environments_share_counts_once(entry):
     entries = [entry("environments/a", 8000), entry("environments/b", 1000)]
     os.link(entries[0] / "file", entries[1] / "shared")
-    cache.trim(print)
+    cache.trim()
     assert all(path.exists() for path in entries)
 
 
 def test_wheels_keep_half_of_the_cache_from_newer_environments(entry):
     entries = [entry(f"wheels/{name}", 2000) for name in "abc"]
     entries += [entry(f"environments/{name}", 4000) for name in "ab"]
-    cache.trim(print)
+    cache.trim()
     assert [path.exists() for path in entries] == [False, True, True, False, True]
 
 

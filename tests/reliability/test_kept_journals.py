@@ -48,7 +48,7 @@ def journal_records(name):
 
 
 def check_records(name):
-    return read_sides([str(OTHERS / name)], KEPT, pytest.fail)[0].records.values()
+    return read_sides([str(OTHERS / name)], KEPT)[0].records.values()
 
 
 @pytest.mark.parametrize(

@@ -141,16 +141,17 @@ def journal(tmp_path):
     ],
 )
 def test_a_side_in_the_journal_is_its_newest_build_without_workarounds(journal, names, sources):
-    sides = read_sides(names, journal, pytest.fail)
+    sides = read_sides(names, journal)
     assert [each.source for each in sides] == sources
     assert not any(record.failed for each in sides for record in each.records.values())
 
 
-def test_one_file_of_a_journal_is_a_side_as_windows_saves_it(journal):
+def test_one_file_of_a_journal_is_a_side_as_windows_saves_it(capsys, journal):
     [path] = journal.glob("m3/*-2.0-*")
     sent = journal / "sent.jsonl"
     sent.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    first, second = read_sides([str(path), str(sent)], journal / "none", pytest.fail)
+    first, second = read_sides([str(path), str(sent)], journal / "none")
+    assert capsys.readouterr().err == ""
     assert first.records == second.records and len(first.records) == 1
 
 
@@ -171,7 +172,7 @@ def test_a_bad_side_is_refused_with_its_cause(journal, monkeypatch, name, conten
     if content is not None:
         (journal / name).write_text(content)
     with pytest.raises(CannotRun, match=message):
-        read_sides([name], journal, lambda warning: None)
+        read_sides([name], journal)
 
 
 def test_two_files_of_check_tell_which_side_is_wrong_and_where_bits_change(gemmwatch):
@@ -205,7 +206,7 @@ def sent(folder, platform=(), **case):
     cases = [asdict(record) | case for record in own.records.values()]
     document = {"platform": asdict(own.platform) | dict(platform), "cases": cases}
     (folder / "sent.json").write_text(json.dumps(document))
-    return read_sides([str(folder / "sent.json")], folder, pytest.fail)
+    return read_sides([str(folder / "sent.json")], folder)
 
 
 def test_text_in_another_persons_file_cannot_steer_the_terminal(tmp_path):
