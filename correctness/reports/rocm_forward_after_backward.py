@@ -2,13 +2,24 @@
 
 Some columns are huge or non-finite, now and then. The sequence runs as reported; without the bias,
 with which later commits take another kernel; and without the recipe, for backends that have none.
+It also runs on four ranks, where the fault was first seen.
 """
 
-from gemmwatch import REPEATED_CALLS, Dtype, Grad, Layout, Linear, Recipe, Report, Sequence
+from gemmwatch import (
+    REPEATED_CALLS,
+    Dtype,
+    Grad,
+    Layout,
+    Linear,
+    Parallel,
+    Recipe,
+    Report,
+    Sequence,
+)
 
 
-def sequence(recipe: Recipe, bias: bool = True) -> Sequence:
-    layer = {"m": (32,), "k": 128, "dtype": Dtype.FP32, "bias": bias, "recipe": recipe}
+def sequence(recipe: Recipe, bias: bool = True, **split: object) -> Sequence:
+    layer = {"m": (32,), "k": 128, "dtype": Dtype.FP32, "bias": bias, "recipe": recipe, **split}
     return Sequence(
         (
             Linear(**layer, n=128, grad=Grad.NONE),
@@ -23,7 +34,12 @@ report = Report(
     name="ROCm/TransformerEngine#580",
     title="the fp32 forward pass is wrong after a backward pass",
     url="https://github.com/ROCm/TransformerEngine/issues/580",
-    cases=[sequence(Recipe.NVFP4), sequence(Recipe.NVFP4, bias=False), sequence(Recipe.NONE)],
+    cases=[
+        sequence(Recipe.NVFP4),
+        sequence(Recipe.NVFP4, bias=False),
+        sequence(Recipe.NONE),
+        sequence(Recipe.NVFP4, ranks=4, parallel=Parallel.ROW),
+    ],
     workarounds=("te_bf16_then_upcast", "bf16_then_upcast"),
     ops=("linear",),
     trigger=lambda case: case.dtype is Dtype.FP32,

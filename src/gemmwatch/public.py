@@ -11,6 +11,7 @@ from gemmwatch.ops.cases import (
     GroupedNVFP4,
     Linear,
     Operands,
+    Parallel,
     Pass,
     Quantize,
     Recipe,

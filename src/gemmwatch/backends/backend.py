@@ -31,6 +31,8 @@ class Backend:
 
     def require(self, case: Case) -> None:
         """Raise `Unsupported` if the build is known, before any call, to lack what `case` needs."""
+        if case.ranks > 1:
+            self.device.require_ranks(case.ranks)
         self.kernel(case).require(case)
         if self.device.memory:
             machine.require_memory(case, self.device.memory, on_device=True)
@@ -52,9 +54,8 @@ class Backend:
         found, kernel = {}, self.kernel(case)
         for output in case.outputs:
             gradient = output if case.gradients and output != "y" else ""
-            found[output] = kernel.contract(
-                case, output, self.device.contract(case.dtype, gradient)
-            )
+            contract = kernel.contract(case, output, self.device.contract(case.dtype, gradient))
+            found[output] = replace(contract, ranks=case.summed_ranks(output))
         # The oracle's own arithmetic then flushes too. fp16's subnormals are normal in fp32.
         if self.device.user_flushes and case.dtype is not Dtype.FP16:
             return {name: replace(contract, flushes=True) for name, contract in found.items()}
@@ -66,6 +67,7 @@ class Backend:
         common = {
             "dtype": case.dtype.info.name,
             "format": format and format.name,
+            "parallel": str(case.parallel),
             "sizes": list(case.groups),
             "shape": case.shape(case.outputs[0]),
         }

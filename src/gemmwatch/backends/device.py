@@ -14,6 +14,7 @@ import numpy as np
 
 from gemmwatch.backends.names import switches
 from gemmwatch.backends.process_state import user_flushes
+from gemmwatch.errors import Unsupported
 from gemmwatch.ops.layouts import View
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
@@ -78,6 +79,10 @@ class Device(ABC):
     def refusals(self, dtype: Dtype, elements: int) -> dict[str, str]:
         """The errors with which it may decline such tensors, each with what it means."""
         return {}
+
+    def require_ranks(self, ranks: int) -> None:
+        """Raise `Unsupported` unless this many processes can each have a device."""
+        raise Unsupported(f"{self.name} is not run on several ranks")
 
     def survives_errors(self) -> bool:
         """Whether the worker can go on, now that an exception has passed through the library."""

@@ -17,8 +17,9 @@ class Kernel:
     """Its functions are written as a user of the library would, since repro scripts quote them.
 
     They get what their parameters name: a tensor of `Probe.feed`, one of the kernel's
-    `constants`, or the case's `dtype` (as "bfloat16"), `format` (as "nvfp4"), group `sizes` or the
-    `shape` of its result. A product gives one tensor, and a quantiser its scales and its codes.
+    `constants`, or the case's `dtype` (as "bfloat16"), `format` (as "nvfp4"), `parallel`, group
+    `sizes` or the `shape` of its result. A product gives one tensor, which with several ranks is
+    the whole result on each. A quantiser gives its scales and its codes.
     """
 
     function: Function

@@ -67,7 +67,7 @@ class TransformerEngine(TorchCuda):
             return []
         from transformer_engine.pytorch.cpp_extensions.gemm import get_cublas_workspace_size_bytes
 
-        a, b = map(case.shape, {"y": "wx", "dx": "wy", "dw": "xy"}[output])
+        a, b = map(case.share.shape, {"y": "wx", "dx": "wy", "dw": "xy"}[output])
         return [2 * (math.prod(a) + math.prod(b)) + 4 * a[0] + get_cublas_workspace_size_bytes()]
 
     def download(self, tensor: Tensor) -> Array:

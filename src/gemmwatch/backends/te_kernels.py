@@ -15,6 +15,7 @@ from gemmwatch.backends.device import Function, Mode, Tensor
 from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.te_device import TransformerEngine
 from gemmwatch.backends.torch_kernels import matmul
+from gemmwatch.backends.torch_parallel import gathered, spread_over_ranks
 from gemmwatch.ops.cases import Case, Recipe
 from gemmwatch.oracle.contract import Contract
 
@@ -36,6 +37,28 @@ def linear_layer(w: Tensor, b: Tensor | None = None) -> dict[str, Any]:
 
 def linear(x: Tensor, layer: Any) -> Tensor:
     return layer(x)
+
+
+def parallel_layer(w: Tensor, parallel: str, b: Tensor | None = None) -> dict[str, Any]:
+    """One module for as long as `w` lives. Its parameters get this rank's share at each call."""
+    import transformer_engine.pytorch as te
+
+    group, column = torch.distributed.group.WORLD, parallel == "column"
+    if not hasattr(w, "layer"):
+        options = {"params_dtype": w.dtype, "device": w.device, "tp_group": group}
+        w.layer = te.Linear(*w.T.shape, bias=b is not None, parallel_mode=parallel, **options)
+    with torch.no_grad():
+        w.layer.weight.copy_(w.chunk(group.size(), 0 if column else 1)[group.rank()])
+        if b is not None:
+            w.layer.bias.copy_(b.chunk(group.size())[group.rank()] if column else b)
+    return {"layer": w.layer}
+
+
+def parallel_linear(x: Tensor, layer: Any, parallel: str) -> Tensor:
+    """The layer itself adds up the ranks' parts of y or of dx."""
+    if parallel == "column":
+        return gathered(layer(x), -1)
+    return layer(spread_over_ranks(x, -1).to_local())
 
 
 def grouped_layer(w: Tensor) -> dict[str, Any]:
@@ -139,13 +162,17 @@ def kernels(device: TransformerEngine) -> list[Kernel]:
     )
     fp4 = partial(kernel, contract=in_fp4, emulated=device.is_amd("gfx9"))  # which expands to bf16
     fp4 = partial(fp4, workspaces=device.fp4_workspaces)
+    recipe = partial(
+        fp4, mode=lambda case: Mode(under_recipe, {"plain": case.recipe is Recipe.NVFP4})
+    )
     return [
-        fp4(
-            linear,
-            lambda case: case.recipe is not Recipe.NONE,
-            prepare=linear_layer,
-            mode=lambda case: Mode(under_recipe, {"plain": case.recipe is Recipe.NVFP4}),
+        recipe(
+            parallel_linear,
+            lambda case: case.ranks > 1 and case.recipe is not Recipe.NONE,
+            prepare=parallel_layer,
         ),
+        kernel(parallel_linear, lambda case: case.ranks > 1, prepare=parallel_layer),
+        recipe(linear, lambda case: case.recipe is not Recipe.NONE, prepare=linear_layer),
         kernel(linear, lambda case: case.op == "linear", prepare=linear_layer),
         kernel(grouped_linear, lambda case: case.op == "grouped_mm", prepare=grouped_layer),
         fp4(gemm, lambda case: case.op == "nvfp4", prepare=gemm_operands),

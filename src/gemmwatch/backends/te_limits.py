@@ -27,7 +27,9 @@ _VARIANTS = {
 def require(device: TransformerEngine, case: Case) -> None:
     if _uses_nvfp4(case):
         _require_nvfp4(device, case)
-    _require_form(case)
+    even = case.share.n * case.share.k * case.ranks == case.n * case.k
+    need(even, "TransformerEngine splits a layer evenly over its ranks")
+    _require_form(case.share)
 
 
 def refusals(case: Case) -> dict[str, str]:
@@ -74,6 +76,7 @@ def is_aligned(case: Case) -> bool:
     """Whether every row of every matrix that reaches cuBLASLt or hipBLASLt is aligned."""
     if case.quantizes:
         return True
+    case = case.share
     step = _ALIGNMENT // case.dtype.info.itemsize
     # TransformerEngine copies x and dy unless they are contiguous, as one sliced row is.
     shifted = {Layout.OFFSET, Layout.SLICED} if case.rows == 1 else {Layout.OFFSET}

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from gemmwatch.backends.device import Function, Launch, Tensor, Tensors
-from gemmwatch.backends.torch_tensors import assign, strided, tensor
+from gemmwatch.backends.torch_parallel import gathered
+from gemmwatch.backends.torch_tensors import assign, join, strided, tensor
 
-__all__ = ["assign", "backward", "host", "strided", "tensor", "without_grad"]
+__all__ = ["assign", "backward", "host", "join", "strided", "tensor", "without_grad"]
 
 
 def host(tensor: Tensor) -> Any:
@@ -36,6 +37,9 @@ def backward(
         if not y.requires_grad:
             return [None] * len(names)
         found = list(torch.autograd.grad(y, asked, dy, allow_unused=True))
+        for at, leaf in enumerate(asked if "parallel" in arguments else ()):
+            if found[at] is not None and getattr(leaf, "tensor_model_parallel", False):
+                found[at] = gathered(found[at], leaf.partition_dim)
         if groups and "w" in names:
             each = found[-len(groups) :]
             found[-len(groups) :] = [None if any(dw is None for dw in each) else each]

@@ -7,7 +7,7 @@ import torch
 
 from gemmwatch.backends import torch_state, torch_tensors
 from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
-from gemmwatch.backends.kernel import bound
+from gemmwatch.backends.kernel import bound, need
 from gemmwatch.backends.process_state import without_customization
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import Platform
@@ -43,6 +43,13 @@ class TorchDevice(Device):
             driver=driver,
             threads=torch.get_num_threads(),
         )
+
+    def require_ranks(self, ranks: int) -> None:
+        need(self.type in ("cpu", "cuda"), f"torch has no collectives on {self.type.upper()}")
+        need(torch.distributed.is_available(), "this torch was built without torch.distributed")
+        need(torch.__version__ >= (2, 5), "torch has DTensor from 2.5")
+        found = torch.cuda.device_count() if self.type == "cuda" else ranks
+        need(found >= ranks, f"{ranks} ranks need {ranks} GPUs, and this machine shows {found}")
 
     def survives_errors(self) -> bool:
         """An error on a GPU can be sticky, and then every later call raises it too."""

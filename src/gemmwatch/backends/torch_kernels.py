@@ -13,6 +13,7 @@ from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.torch_device import TorchDevice
 from gemmwatch.backends.torch_nvfp4 import GlobalScale, decode
+from gemmwatch.backends.torch_parallel import parallel_linear
 from gemmwatch.ops.cases import Case, Form, Recipe
 from gemmwatch.ops.layouts import Layout, view_of
 from gemmwatch.oracle.contract import Contract
@@ -94,6 +95,7 @@ def kernels(device: TorchDevice) -> list[Kernel]:
         return replace(usual, operand_bits=min(usual.operand_bits, in_fp32))
 
     return [
+        Kernel(parallel_linear, lambda case: case.ranks > 1, _require_no_recipe),
         Kernel(linear, lambda case: case.op == "linear", _require_no_recipe),
         grouped(grouped_wgrad, lambda case: case.form is Form.WGRAD),
         grouped(grouped_mm, lambda case: case.op == "grouped_mm"),

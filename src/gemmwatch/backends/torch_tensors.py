@@ -1,5 +1,6 @@
 """How a repro script handles torch's tensors. It quotes these functions."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,19 @@ def strided(memory: Tensor, shape: Sequence[int], strides: Sequence[int], offset
 def assign(memory: Tensor, values: Tensor) -> None:
     with torch.no_grad():
         memory.copy_(values)
+
+
+def join(device: str, address: str = "env://") -> None:
+    """Join the other ranks that torchrun has started, and try one collective with them."""
+    from torch.distributed.tensor import DeviceMesh, DTensor, Partial
+
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    if device == "cuda":
+        torch.cuda.set_device(rank)
+    library = "nccl" if device == "cuda" else "gloo"
+    torch.distributed.init_process_group(library, address, rank=rank, world_size=ranks)
+    mesh = DeviceMesh.from_group(torch.distributed.group.WORLD, device)
+    DTensor.from_local(torch.ones(1, device=device), mesh, [Partial()]).full_tensor().tolist()
 
 
 def backward(

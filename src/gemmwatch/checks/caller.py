@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gemmwatch.backends.backend import Backend
@@ -54,6 +54,8 @@ class Result:
     arrays: dict[str, Array | None]
     """The outputs on the host, where they may share the tensors' memory."""
     changed_inputs: list[str]
+    copies: dict[str, list[tuple[tuple[int, ...], Array | None]]] = field(default_factory=dict)
+    """For each output on whose bits ranks disagree, each version with the ranks that hold it."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,21 @@ class Caller:
     observe: Callable[[Probe, list[Fault]], None] = lambda probe, faults: None
     """Is told of each judged call, and of what was wrong with it."""
 
-    def call(self, loaded: Loaded, training: bool = True) -> Result:
+    def load(self, probe: Probe, guarded: bool = False) -> Loaded:
+        return Loaded(self.backend, probe, guarded)
+
+    def watch(self, result: Result) -> Callable[[], list[str]]:
+        """Gives a function that names the outputs of the latest call that have changed since."""
+        kept = {name: array.copy() for name, array in result.arrays.items() if array is not None}
+        download = self.backend.device.download
+        return lambda: [n for n in kept if not same_bits(download(result.tensors[n]), kept[n])]
+
+    def call(self, loaded: Loaded, training: bool = True, strict: bool = False) -> Result:
+        """With `strict`, the library's reduced-precision reductions are turned off."""
+        mode = self.backend.device.strict(loaded.probe.case.dtype) if strict else None
+        if mode:
+            result: Result = mode(lambda: self.call(loaded, training))()
+            return result
         backend, case = self.backend, loaded.probe.case
         self.beat()
         if not case.quantizes and training and case.gradients:

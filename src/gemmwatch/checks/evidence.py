@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case
+from gemmwatch.ops.cases import Case, Parallel
 from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.product import MAP_CELLS, Tally, cell_of
 from gemmwatch.records.metrics import LARGEST_ERROR
@@ -83,6 +83,7 @@ def wrong_values(
         map=_map(output, shape, tally),
         deviations=sizes,
         got_nan=math.isnan(tally.example.got),
+        ranks=_ranks(case, output, tally),
         in_empty_groups=_in_empty_groups(case, tally),
     )
 
@@ -115,6 +116,17 @@ def _worst(one: Deviation, other: Deviation) -> Deviation:
         max(one.relative, other.relative, key=abs),
         max(one.worst, other.worst),
     )
+
+
+def _ranks(case: Case, output: str, tally: Tally) -> tuple[int, ...]:
+    """Those that computed the wrong elements, or a part of their sums."""
+    if case.ranks == 1:
+        return ()
+    by_k = case.parallel is Parallel.ROW
+    if case.summed_ranks(output) > 1 or (by_k and output == "db"):
+        return tuple(range(case.ranks))
+    places = tally.rows if output == "dw" and not by_k else tally.columns
+    return tuple(sorted({place // (case.share.k if by_k else case.share.n) for place in places}))
 
 
 def _in_empty_groups(case: Case, tally: Tally) -> bool:

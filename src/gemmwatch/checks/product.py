@@ -89,7 +89,7 @@ class GemmCheck:
         return Bound(case.dtype.info, self._contracts[output], late, case.has_equal_terms(output))
 
     def _load(self, probe: Probe, guarded: bool = False) -> Loaded:
-        return Loaded(self._backend, probe, guarded)
+        return self._caller.load(probe, guarded)
 
     def _call_exactly(self) -> None:
         case = self._case
@@ -103,11 +103,13 @@ class GemmCheck:
         loaded.update(self._exact.next())
         if case.gradients:
             self._call(loaded, CallPattern.UPDATED, training=False)
-        earlier = self._call(loaded, CallPattern.UPDATED)
-        kept = _copies(earlier)
+        overwritten = self._caller.watch(self._call(loaded, CallPattern.UPDATED))
         self._call(self._load(self._exact.next(), guarded=True), CallPattern.GUARDED)
-        self._require_kept(earlier, kept)
-        del earlier, kept
+        detail = "a later call changed the result that this one had returned"
+        for name in overwritten():
+            found = fault(name, Kind.STRUCTURE, ProbeKind.EXACT, CallPattern.FRESH, detail)
+            self._evidence.add(replace(found, claim=Claim.KEPT))
+        del overwritten
 
         # The rounds that those three probes left, then repeats. A fault that strikes now and then
         # may need new tensors, or ones that the kernel has seen.
@@ -120,20 +122,13 @@ class GemmCheck:
             if 2 * index < case.calls:
                 self._call(loaded, CallPattern.REPEATED)
 
-    def _require_kept(self, earlier: Result, kept: dict[str, Array]) -> None:
-        detail = "a later call changed the result that this one had returned"
-        for name, array in kept.items():
-            if not same_bits(self._backend.device.download(earlier.tensors[name]), array):
-                found = fault(name, Kind.STRUCTURE, ProbeKind.EXACT, CallPattern.FRESH, detail)
-                self._evidence.add(replace(found, claim=Claim.KEPT))
-
     def _call_real(self) -> Record:
         """Look for lost precision, and return the facts of `_call_gaussian`."""
         facts = self._call_gaussian(self.gaussian_probe())
         self._call_real_probes(CallPattern.FRESH)
-        if strict := self._backend.device.strict(self._case.dtype):
+        if self._backend.device.strict(self._case.dtype):
             self._contracts = {name: each.strict() for name, each in self._contracts.items()}
-            strict(lambda: self._call_real_probes(CallPattern.STRICT))()
+            self._call_real_probes(CallPattern.STRICT)
         return facts
 
     def _call_real_probes(self, way: CallPattern) -> None:
@@ -209,10 +204,15 @@ class GemmCheck:
         self, loaded: Loaded, way: CallPattern, training: bool
     ) -> tuple[Result, list[Fault]]:
         probe = loaded.probe
-        result = self._caller.call(loaded, training)
+        result = self._caller.call(loaded, training, strict=way is CallPattern.STRICT)
         arrays = {name: got for name, got in result.arrays.items() if name in self._contracts}
-        judged = (self._judge(probe, way, name, got) for name, got in arrays.items())
-        wrong = [found for found in judged if found]
+        wrong = []
+        for name, got in arrays.items():
+            copies = result.copies.get(name, [((), got)])
+            judged = ((ranks, self._judge(probe, way, name, each)) for ranks, each in copies)
+            if failed := [(ranks, found) for ranks, found in judged if found]:
+                holders = tuple(sorted(rank for ranks, _ in failed for rank in ranks))
+                wrong.append(replace(failed[0][1], ranks=holders or failed[0][1].ranks))
         wrong += changed_inputs(result.changed_inputs, probe.kind, way)
         self._evidence.count(arrays, wrong)
         self._caller.observe(probe, wrong)

@@ -48,7 +48,8 @@ class Transcript:
     imports: set[str]
     definitions: dict[str, str]
     start: list[str]
-    """Undoes the start-up modes that the worker had to undo."""
+    """Undoes the start-up modes that the worker had to undo, and joins the other ranks."""
+    ranks: int
     upload: list[str]
     upload_other: list[str]
     """Other operands, in the same variables."""
@@ -93,10 +94,14 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     ]
     strict = device.strict(case.dtype) if wanted.strict else None
     reset = device.reset
+    start = [f"scopes = {source.call(reset.func, *map(repr, reset.args))}"] if reset else []
+    if case.ranks > 1:
+        start.append(source.call(device.tensors.join, repr(device.type)))
     return Transcript(
         imports=source.imports,
         definitions=source.definitions,
-        start=[f"scopes = {source.call(reset.func, *map(repr, reset.args))}"] if reset else [],
+        start=start,
+        ranks=case.ranks,
         upload=operands.upload(fed),
         upload_other=operands.upload(other.feed(wanted.guarded)),
         update=operands.update(fed),

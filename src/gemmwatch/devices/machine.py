@@ -81,7 +81,7 @@ def require_memory(case: Case, available: float, on_device: bool = False) -> Non
         per_element = (3 * size if on_device else 4 * size + 4) * (2 if case.gradients else 1)
     else:
         per_element = 32 if on_device else 96  # quantisers and their judge work element by element
-    needed = case.elements * per_element
+    needed = case.elements * per_element * (1 if on_device else case.ranks)
     if needed > available:
         place = "the device" if on_device else "this machine"
         wanted, had = (f"{amount / 1e9:,.1f} GB" for amount in (needed, available))

@@ -6,7 +6,7 @@ of rows. Given dy, its gradients are dx = dy·w, dw = dyᵀ·x and db = Σ dy.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,6 +19,7 @@ OUTPUTS = ("y", "dx", "dw", "db", "scales", "codes")
 MAX_CALLS = 1_000_000
 MAX_DIMENSIONS = 30  # NumPy 1.26 has 32 axes; k takes one, and packing NVFP4 codes another
 MAX_ROWS = 10**18  # NumPy multiplies the axes in 63 bits, even those of an empty array
+MAX_RANKS = 8  # the GPUs of one node; an exact probe's bias grows with the ranks
 REPEATED_CALLS = 230  # 0.98^230 < 0.01: a fault in one call of fifty shows 99 times in 100
 
 
@@ -52,6 +53,16 @@ class Form(Word):
 
     FORWARD = "forward"
     WGRAD = "wgrad"
+
+
+class Parallel(Word):
+    """Which axis of a layer is split over its ranks, in Megatron's words."""
+
+    NONE = "none"
+    COLUMN = "column"
+    """Each rank has a share of n, and the ranks' parts of dx are added."""
+    ROW = "row"
+    """Each rank has a share of k, and the ranks' parts of y are added."""
 
 
 class Operands(Word):
@@ -89,7 +100,9 @@ def ops_of(format: BlockFormat) -> dict[str, Op]:
 
 
 OPS = {
-    "linear": Op("linear", _PRODUCT, ("bias", *sorted((*_OPTIONS, "b", "recipe")))),
+    "linear": Op(
+        "linear", _PRODUCT, ("bias", *sorted((*_OPTIONS, "b", "parallel", "ranks", "recipe")))
+    ),
     "grouped_mm": Op(
         "grouped_mm", _PRODUCT, (*sorted((*_OPTIONS, "form", "shuffled", "spare")),), grouped=True
     ),
@@ -117,6 +130,9 @@ class Case:
     grad: Grad = Grad.ALL
     time: Pass = Pass.FORWARD
     recipe: Recipe = Recipe.NONE
+    ranks: int = 1
+    """The processes that share the layer, each with a device of its own."""
+    parallel: Parallel = Parallel.NONE
     form: Form = Form.FORWARD
     spare: int = 0
     """Rows past the last group. They hold NaN, and their own outputs are undefined."""
@@ -146,6 +162,11 @@ class Case:
         _require(self.time is Pass.FORWARD or bool(self.gradients), "time=backward needs gradients")
         _require(self.bias or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")
         _require(self.form is Form.FORWARD or not self.shuffled, "form=wgrad cannot be shuffled")
+        _require(1 <= self.ranks <= MAX_RANKS, f"ranks can be from 1 to {MAX_RANKS}")
+        _require(
+            (self.ranks == 1) == (self.parallel is Parallel.NONE),
+            "ranks and parallel go together, as in ranks=4,parallel=column or parallel=row",
+        )
         repeated = [name for name in self.quantized if getattr(self, name) is Layout.BROADCAST]
         _require(not repeated, "a quantised operand cannot be broadcast")
         if (format := OPS[self.op].format) and self.k % format.block:
@@ -221,6 +242,17 @@ class Case:
             "b": (self.n,),
             "y": (*leading, self.n),
         }[name.removeprefix("d")]
+
+    @property
+    def share(self) -> "Case":
+        """What the first rank multiplies. The last ranks get less if the split is uneven."""
+        axis = "k" if self.parallel is Parallel.ROW else "n"
+        sizes: dict[str, Any] = {axis: -(-getattr(self, axis) // self.ranks)}
+        return replace(self, ranks=1, parallel=Parallel.NONE, **sizes)
+
+    def summed_ranks(self, output: str) -> int:
+        """How many ranks each compute a part of every sum in an output."""
+        return self.ranks if output == ("y" if self.parallel is Parallel.ROW else "dx") else 1
 
     def terms(self, output: str) -> int:
         """The length of the longest sum in an output."""

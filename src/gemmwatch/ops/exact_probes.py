@@ -69,7 +69,8 @@ class ExactProbes:
         for name in [name for name in shapes if name not in operands]:
             operands[name] = signs = rng.signs(shapes[name])
             if name == "b":
-                signs *= 1 + rng.below(_LARGEST_BIAS, signs.shape)
+                # Ranks whose parts are added may each take an equal part of the bias.
+                signs *= (1 + rng.below(_LARGEST_BIAS, signs.shape)) * case.summed_ranks("y")
         exact = self._exact
         if "w" in operands:
             mask(operands["w"], self._w_period, phase)

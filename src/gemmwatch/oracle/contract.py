@@ -46,9 +46,12 @@ class Contract:
     nan_for_infinity: str = ""
     """Why a result that should be infinite may be NaN. Without a reason it may not."""
 
+    ranks: int = 1
+    """How many ranks each round a part of the sum, and of the bias, before those are added."""
+
     @property
     def rounds_partials(self) -> bool:
-        return bool(self.partials) or self.narrow_accumulator
+        return bool(self.partials) or self.narrow_accumulator or self.ranks > 1
 
     def strict(self) -> "Contract":
         """With the library's reduced-precision reductions turned off."""
@@ -72,7 +75,8 @@ class Bound:
             return 0
         if self.contract.narrow_accumulator:
             return terms
-        parts = min(self.contract.partials, -(-terms // 16))
+        ranks = self.contract.ranks
+        parts = min(max(self.contract.partials, 1) * ranks, -(-terms // 16) + ranks - 1)
         return parts if parts > 1 else 0  # a single part is the result itself
 
     def allowed(self, product: Array, mass: Array, bias: Array | None, terms: int) -> Array:
@@ -109,6 +113,8 @@ class Bound:
             error += self.element.unit * (np.abs(product) + error + self.element.smallest_normal)
         if bias is not None:
             error += self.element.half_ulp(np.abs(product) + error)
+            if (ranks := self.contract.ranks) > 1:  # each rounds its share, and its sum with it
+                error += self.element.unit * (mass + 2 * ranks * self.element.smallest_normal)
         error += self.element.half_ulp(magnitude + error)
         return error
 

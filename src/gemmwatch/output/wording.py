@@ -53,7 +53,9 @@ def failure_lines(record: Record, stderr_lines: int = 100) -> list[str]:
     lines = []
     for fault in record.faults:
         step = f" of step {fault.step + 1}" if "/" in record.id else ""
-        lines.append(f"{fault.output}{step}, wrong {fault.kind}: {fault.detail}")
+        lines.append(
+            f"{fault.output}{step}{_on_ranks(fault.ranks)}, wrong {fault.kind}: {fault.detail}"
+        )
         lines.append(
             f"  in {fault.failed_calls} of {count(fault.calls, 'call')}, "
             f"first with {fault.probe} inputs {fault.way}"
@@ -69,6 +71,13 @@ def failure_lines(record: Record, stderr_lines: int = 100) -> list[str]:
             f"{count(len(record.after), 'case')} before it"
         )
     return lines
+
+
+def _on_ranks(ranks: tuple[int, ...]) -> str:
+    if not ranks:
+        return ""
+    *others, last = map(str, ranks)
+    return f" on ranks {', '.join(others)} and {last}" if others else f" on rank {last}"
 
 
 def rerun_id(record: Record) -> str:

@@ -114,6 +114,8 @@ class Fault:
     """Whether all the wrong elements belong to groups without rows."""
     deviations: tuple[Deviation, ...] = ()
     """The size of the lost precision on each probe that showed it."""
+    ranks: tuple[int, ...] = ()
+    """In a case with several, those whose shard or whose copy of the output is wrong."""
 
 
 @dataclass(frozen=True)

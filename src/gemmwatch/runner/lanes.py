@@ -57,6 +57,8 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
     )
     if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
         checked, swept = [], checked + swept
+    checked += [job for job in swept if job.ranked]  # one worker starts the ranks, once
+    swept = [job for job in swept if not job.ranked]
     for record in time_in_rounds(session, timed):
         keep(session, record)
     if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:

@@ -20,6 +20,14 @@ class Job:
     """Exact calls to make at the least, beyond what the case itself asks for."""
     workaround: Workaround | None = None
 
+    def __post_init__(self) -> None:
+        if self.role is Role.TIMED and self.ranked:  # its time would be that of our gathering
+            object.__setattr__(self, "role", Role.CHECKED)
+
+    @property
+    def ranked(self) -> bool:
+        return any(case.ranks > 1 for case in steps_of(self.subject))
+
     @cached_property
     def id(self) -> str:
         return format_id(self.subject)

@@ -1,5 +1,7 @@
 """Start a worker: `python bootstrap.py REQUESTS_FD REPLIES_FD [BACKEND]`.
 
+With `rank` in place of the first descriptor, it starts one rank of a worker's group.
+
 The build's environment does not have gemmwatch. This loads that one package from where it lies;
 putting its parent on the path would bring the controller's NumPy along.
 """
@@ -32,6 +34,11 @@ def main() -> None:
     assert spec and spec.loader
     sys.modules["gemmwatch"] = package = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(package)
+    if sys.argv[1] == "rank":
+        from gemmwatch.worker.rank import serve_rank
+
+        serve_rank(int(sys.argv[2]))
+        return
     from gemmwatch.worker.serve import serve
 
     serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] if len(sys.argv) > 3 else None)

@@ -21,6 +21,7 @@ class Patch:
     """Its own file, and those of the packages that it brought in."""
     idle: bool = False
     """Whether it has had no effect on any case so far."""
+    path: Path | None = None
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -66,7 +67,7 @@ def apply_patch(path: Path, settings: Callable[[], object] = tuple) -> Patch:
     ]
     waits = any(code not in ran for file in own for code in _functions(_compiled(file)))
     acted = settings() != before or (not waits and any(_acted(file, ran) for file in own))
-    return Patch(frozenset(map(str, brought)), idle=not acted)
+    return Patch(frozenset(map(str, brought)), idle=not acted, path=path)
 
 
 def _compiled(path: Path) -> CodeType:

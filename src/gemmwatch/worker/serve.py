@@ -8,6 +8,7 @@ import faulthandler
 import gc
 import os
 import resource
+import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -34,6 +35,8 @@ from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
 from gemmwatch.worker.pipe import Greeting, decode, encode
+from gemmwatch.worker.rank_group import RankFailed
+from gemmwatch.worker.ranked_caller import caller_for
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
@@ -69,7 +72,7 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
         try:
             send(value=getattr(handler, request["method"])(*request["arguments"]))
         except (Exception, SystemExit) as error:
-            traceback.print_exc(limit=-_SHOWN_FRAMES)
+            _print_traceback(error)
             send(crash=_summary(error))
 
 
@@ -113,10 +116,13 @@ class RequestHandler:
         return self._backend.kernel(case).is_portable(case)
 
     def transcribe(self, case: Case, wanted: Wanted) -> Transcript:
-        return transcribe(Caller(self._backend, self._beat, False), case, wanted)
+        return transcribe(self._caller(case), case, wanted)
 
     def neighbours(self, case: Case, wanted: Wanted) -> dict[str, bool]:
-        return neighbours(Caller(self._backend, self._beat, False), case, wanted)
+        return neighbours(self._caller(case), case, wanted)
+
+    def _caller(self, case: Case) -> Caller:
+        return caller_for(case, self._backend, self._beat, False, self._patch)
 
     def sample(self, slot: int, number: int, anew: bool, core: int | None) -> float:
         return self._samplers[slot].sample(number, anew, core)
@@ -124,6 +130,8 @@ class RequestHandler:
     def load(self, cases: Sequence[Case], slot: int) -> int:
         """Get cases ready for `sample`. Gives the calls in a sample, or 0 if it cannot run them."""
         self._samplers.pop(slot, None)
+        if cases[0].ranks > 1:
+            return 0
         try:
             _require(self._backend, cases)
             with self._backend.declining(cases[0]):
@@ -157,8 +165,8 @@ def measure(
     except Unsupported as reason:
         return _unsupported(record, reason), False
     try:
-        caller = Caller(backend, beat, derive)
         for step, case in enumerate(steps):
+            caller = caller_for(case, backend, beat, derive, patch)
             with backend.declining(case), patch.watched():
                 found = check_of(caller, replace(case, calls=max(case.calls, calls))).run()
             faults = (*record.faults, *(replace(fault, step=step) for fault in found.faults))
@@ -170,7 +178,7 @@ def measure(
     except Unsupported as reason:
         return _unsupported(record, reason), not backend.device.survives_errors()
     except Exception as error:
-        traceback.print_exc(limit=-_SHOWN_FRAMES)
+        _print_traceback(error)
         crashed = replace(record, status=Status.CRASHED, crash=Crash.RAISED, reason=_summary(error))
         return crashed, not backend.device.survives_errors()
     return record, False
@@ -186,6 +194,11 @@ def _require(backend: Backend, cases: Sequence[Case]) -> None:
     for case in cases:
         machine.require_memory(case, available)
         backend.require(case)
+
+
+def _print_traceback(error: BaseException) -> None:
+    own = traceback.format_exc(limit=-_SHOWN_FRAMES)
+    print(error.report if isinstance(error, RankFailed) else own, file=sys.stderr, flush=True)
 
 
 def _summary(error: BaseException) -> str:

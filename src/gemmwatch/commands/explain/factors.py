@@ -8,7 +8,7 @@ from math import prod
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Case, Grad
+from gemmwatch.ops.cases import Case, Grad, Parallel
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.stats.minimizing import Oracle
 from gemmwatch.words import Word
@@ -85,6 +85,9 @@ def choices(case: Case) -> list[Factor]:
         put = partial(_put, name)
         layouts = tuple(Layout)
         found.append(Factor(f"layout of {name}", getattr(case, name), put, layouts, layouts[0]))
+    if case.ranks > 1:
+        put = partial(_put_parallel, case.ranks)
+        found.append(Factor("parallel", case.parallel, put, tuple(Parallel), Parallel.NONE))
     if case.op == "grouped_mm":
         spares = (0, case.spare or _SPARE_ROWS)
         found.append(Factor("spare", case.spare, partial(_put, "spare"), spares, 0))
@@ -131,6 +134,10 @@ def _put(name: str, case: Case, value: Any) -> Case:
     unused = {"dy": Layout.CONTIGUOUS} if value is Grad.NONE else {}
     changes: dict[str, Any] = {name: value, **unused}
     return replace(case, **changes)
+
+
+def _put_parallel(ranks: int, case: Case, parallel: Parallel) -> Case:
+    return replace(case, parallel=parallel, ranks=1 if parallel is Parallel.NONE else ranks)
 
 
 def put_size(axis: int, case: Case, size: int) -> Case:

@@ -162,8 +162,9 @@ def _ending(symptom: Symptom, status: int, lines: list[str]) -> Ran:
     """Exit 1 alone proves nothing, since any error in the script gives that."""
     if status == 0:
         return Ran(Ending.RIGHT, "")
-    for line in reversed(lines):
-        if killed := re.fullmatch(rf"{SIGNAL} (\d+)", line):
+    for line in (re.sub(r"^\[rank\d+\]: ", "", each) for each in reversed(lines)):
+        # The second form is torchrun's.
+        if killed := re.search(rf"(?:^{SIGNAL}|: Signal) (\d+)", line):
             crash, reason = Crash.DIED, f"killed by {signal_name(int(killed[1]))}"
         elif line.startswith("Timeout ("):  # faulthandler's
             crash, reason = Crash.HUNG, "hung"

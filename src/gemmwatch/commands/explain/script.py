@@ -55,10 +55,11 @@ def write(plan: Plan, steps: Sequence[Transcript]) -> str:
         each = [f"faulthandler.dump_traceback_later({plan.hang_seconds}, exit=True)", *each]
     judged = last.expect if plan.claim is Claim.VALUES else []
     loop = [f"for call in range({plan.calls}):", *_indented(each + _judged_call(plan, last))]
-    main = [*last.start, *judged, *before, *loop, 'print("right")']
+    start = dict.fromkeys(line for step in steps for line in step.start)
+    main = [*start, *judged, *before, *loop, 'print("right")']
     if last.strictly:
         main = ["def main():", *_indented(main), "", f"{last.strictly}()"]
-    body = "\n".join([*_supervision(plan), *main])
+    body = "\n".join([*_supervision(plan, max(step.ranks for step in steps)), *main])
     return _with_definitions(body, steps)
 
 
@@ -89,10 +90,11 @@ def _judged_call(plan: Plan, step: Transcript) -> list[str]:
     ]
 
 
-def _supervision(plan: Plan) -> list[str]:
-    if not plan.processes:
+def _supervision(plan: Plan, ranks: int) -> list[str]:
+    if not plan.processes and ranks == 1:
         return []
-    child = 'subprocess.call([sys.executable, __file__, "child"])'
+    torchrun = f'"-m", "torch.distributed.run", "--standalone", "--nproc_per_node={ranks}", '
+    child = f'subprocess.call([sys.executable, {torchrun if ranks > 1 else ""}__file__, "child"])'
     if plan.processes > 1:
         child = f"next(filter(None, ({child} for _ in range({plan.processes}))), 0)"
     return [
