@@ -4,13 +4,18 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from itertools import cycle, islice
 
 import psutil
 import pytest
 
 from command import ROOT
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.cases import Parallel
+from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.records.record import Scale
+from gemmwatch.suite.loading import Suite
 
 # The planted faults go by the layer's m, so that one launch serves many of them.
 RIGHT, ONE_SHARD, ONE_PART, ONE_COPY, NARROW, RAISES, DIES, HANGS = range(4, 12)
@@ -197,3 +202,24 @@ def test_transformer_engine_is_right_on_four_ranks_and_a_wrong_shard_is_named(ge
     assert [case["status"] for case in passed] == ["ok"] * len(right), passed
     assert "evenly" in refused["reason"]
     assert [(fault["output"], fault["ranks"]) for fault in failed["faults"]] == [("dw", [2])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_random_layers_raise_no_alarm(gemmwatch, ranks):
+    drawn = islice(Suite(ROOT, ("linear",)).fuzzed(ranks, Scale.CPU), 400)
+    small = [job.subject for job in drawn if job.elements < 1 << 18][:120]
+    splits = cycle([Parallel.COLUMN, Parallel.ROW])
+    ids = [format_id(replace(case, ranks=ranks, parallel=next(splits))) for case in small]
+    finished = in_one_worker(
+        gemmwatch,
+        f"""
+backend = open_backend("torch-cpu")
+for id in {ids}:
+    record = measured(backend, id)
+    print(record.status, id, record.reason, *record.faults)
+""",
+    )
+    lines = finished.stdout.splitlines()
+    assert [line for line in lines if not line.startswith(("ok", "unsupported"))] == []
+    assert sum(line.startswith("ok") for line in lines) > 100, finished
