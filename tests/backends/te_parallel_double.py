@@ -4,6 +4,9 @@ As in the real layer, a column-parallel one adds up dx and a row-parallel one ad
 its bias. Only sharded parameters are marked `tensor_model_parallel`.
 """
 
+import sys
+from importlib.util import find_spec
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -61,7 +64,8 @@ def install(wrong_at):
             wrong = output == "dw" and a.shape[1] == wrong_at and dist.get_rank() == 2
             return super().product(output, a, b, *rest) + wrong
 
-    patches = pytest.MonkeyPatch()
+    patches, spec = pytest.MonkeyPatch(), find_spec("transformer_engine")
     ParallelDouble(Release.installed()).install(patches)
+    sys.modules["transformer_engine"].__spec__ = spec
     patches.setattr(TransformerEngine, "type", "cpu")
     patches.setattr(TransformerEngine, "synchronize", lambda self: None)

@@ -1,8 +1,10 @@
+import ast
 from itertools import islice
 
 import pytest
 
 from command import ROOT
+from gemmwatch import public
 from gemmwatch.errors import CannotRun
 from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
@@ -43,3 +45,17 @@ def test_another_projects_benchmarks_are_not_taken_for_ours(tmp_path, monkeypatc
     assert suite_root() != tmp_path
     (tmp_path / "asv.conf.json").write_text((ROOT / "asv.conf.json").read_text())
     assert suite_root() == tmp_path
+
+
+def test_the_suite_imports_only_public_names_and_the_manual_lists_each():
+    files = [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("correctness/**/*.py")]
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    assert {name for name in modules if name.startswith("gemmwatch")} == {"gemmwatch"}
+    manual = (ROOT / "docs" / "cases.md").read_text()
+    assert [name for name in vars(public) if name[0] != "_" and f"`{name}" not in manual] == []
+
+
+def test_a_benchmark_may_be_given_as_its_id():
+    id = "linear:m=2,n=8,k=8,dtype=fp32"
+    assert [track.params for track in public.asv_tracks(lambda scale: [id])] == [[id]] * 3
