@@ -15,6 +15,7 @@ from multiprocessing.connection import Client
 
 
 def main(folder: str, *command: str) -> None:
+    torchrun = os.getppid()
     try:
         lifeline, calls = (Client(f"{folder}/{name}") for name in ("lifelines", "calls"))
         for connection in (lifeline, calls):
@@ -25,6 +26,9 @@ def main(folder: str, *command: str) -> None:
             lifeline.recv()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+        if os.getppid() == torchrun:  # it would wait for minutes at its exit barrier
+            with suppress(ProcessLookupError):
+                os.kill(torchrun, signal.SIGKILL)
         os.killpg(0, signal.SIGKILL)
 
 
