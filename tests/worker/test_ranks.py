@@ -222,4 +222,4 @@ for id in {ids}:
     )
     lines = finished.stdout.splitlines()
     assert [line for line in lines if not line.startswith(("ok", "unsupported"))] == []
-    assert sum(line.startswith("ok") for line in lines) > 100, finished
+    assert sum(line.startswith("ok") for line in lines) > 90, finished

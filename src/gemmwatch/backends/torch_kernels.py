@@ -95,7 +95,7 @@ def kernels(device: TorchDevice) -> list[Kernel]:
         return replace(usual, operand_bits=min(usual.operand_bits, in_fp32))
 
     return [
-        Kernel(parallel_linear, lambda case: case.ranks > 1, _require_no_recipe),
+        Kernel(parallel_linear, lambda case: case.ranks > 1, _require_shards),
         Kernel(linear, lambda case: case.op == "linear", _require_no_recipe),
         grouped(grouped_wgrad, lambda case: case.form is Form.WGRAD),
         grouped(grouped_mm, lambda case: case.op == "grouped_mm"),
@@ -127,6 +127,12 @@ def kernels(device: TorchDevice) -> list[Kernel]:
 
 def _require_no_recipe(case: Case) -> None:
     need(case.recipe is Recipe.NONE, "only TransformerEngine's linear takes a recipe")
+
+
+def _require_shards(case: Case) -> None:
+    _require_no_recipe(case)
+    last_share = case.n * case.k - (case.ranks - 1) * case.share.n * case.share.k
+    need(case.rows and last_share > 0, "DTensor cannot reshape a tensor with an empty shard")
 
 
 def _require_grouped(device: TorchDevice, case: Case) -> None:
