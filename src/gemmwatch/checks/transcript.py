@@ -94,7 +94,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     ]
     strict = device.strict(case.dtype) if wanted.strict else None
     reset = device.reset
-    start = [f"scopes = {source.call(reset.func, *map(repr, reset.args))}"] if reset else []
+    start = [f"undone = {source.call(reset.func, *map(repr, reset.args))}"] if reset else []
     if case.ranks > 1:
         start.append(source.call(device.tensors.join, repr(device.type)))
     return Transcript(
