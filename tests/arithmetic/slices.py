@@ -18,7 +18,8 @@ def sweeps():
     """Every product that the sweeps ask of a server's GPU, the cheapest first."""
     subjects = (job.subject for job in Suite(ROOT).checked(Scale.SERVER) if job.role is Role.SWEEP)
     cases = (each for each in subjects if isinstance(each, Case) and not each.quantizes)
-    return sorted((case for case in cases if case.flops and not case.calls), key=cost)
+    single = (case for case in cases if case.ranks == 1)
+    return sorted((case for case in single if case.flops and not case.calls), key=cost)
 
 
 def product_cost(rows, columns, terms, groups=1):
