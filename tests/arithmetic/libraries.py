@@ -91,6 +91,8 @@ class Modelled(Product):
     blas: Blas
 
     def right(self, **changes):
+        if self.site.output == "db":  # a plain sum, which no matrix unit makes
+            return super().right(**changes)
         p = replace(self, **changes)
         dtype = p.given["x"].dtype
 

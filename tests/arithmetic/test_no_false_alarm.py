@@ -70,6 +70,15 @@ def test_fp16_totals_are_right_if_the_user_asks_for_them(gpu, extent, request):
         require_quiet(backend, blas, extent, [Dtype.FP16])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("gpu", "k"), [(H100, 65536), (MI300, 8192)], ids=str)
+def test_a_long_sum_is_right(gpu, k):
+    """Errors of one sign add up along it. The B200 has the H100's arithmetic for half types."""
+    with torch_on(Blas(gpu)) as backend:
+        record = measured(backend, f"linear:m=8,n=8,k={k},dtype=fp16,grad=none")
+    assert record.status is Status.OK, record
+
+
 @pytest.mark.parametrize("gpu", GPUS, ids=str)
 def test_signs_sum_exactly(gpu):
     """So the other tests may keep exact probes from the model. All ones make the largest total."""
