@@ -12,10 +12,13 @@ from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype
 from gemmwatch.records.record import Status
 
 # How many cases of each kind, and the most that one may cost. Long sums are few and dear.
-EXTENTS = [
-    pytest.param([(1, 250_000)], id="quick"),
-    pytest.param([(12, 2_000_000), (2, 10_000_000)], id="wide", marks=pytest.mark.slow),
-]
+QUICK, WIDE = [(1, 250_000)], [(12, 2_000_000), (2, 10_000_000)]
+
+
+def slices(wide, quick):
+    rows = [pytest.param(gpu, QUICK, id=f"{gpu}-quick") for gpu in quick]
+    rows += [pytest.param(gpu, WIDE, id=f"{gpu}-wide", marks=pytest.mark.slow) for gpu in wide]
+    return pytest.mark.parametrize(("gpu", "extent"), rows)
 
 
 def require_quiet(backend, blas, extent, dtypes=tuple(Dtype)):
@@ -34,8 +37,7 @@ def require_quiet(backend, blas, extent, dtypes=tuple(Dtype)):
     return list(chosen)
 
 
-@pytest.mark.parametrize("extent", EXTENTS)
-@pytest.mark.parametrize("gpu", GPUS, ids=str)
+@slices(GPUS, quick=GPUS)
 def test_torch_is_right(gpu, extent):
     with torch_on(blas := Blas(gpu)) as backend:
         ran = require_quiet(backend, blas, extent)
@@ -43,8 +45,7 @@ def test_torch_is_right(gpu, extent):
     assert native == {"linear", "grouped_mm", *gpu.instructions.keys() & BLOCK_FORMATS}
 
 
-@pytest.mark.parametrize("extent", EXTENTS)
-@pytest.mark.parametrize("gpu", GPUS, ids=str)
+@slices(GPUS, quick=[B200, MI300])
 def test_transformer_engine_is_right(gpu, extent):
     """On NVIDIA's GPUs it multiplies fp32 as TF32."""
     with te_on(blas := Blas(gpu, "" if gpu.properties.gcnArchName else "tf32")) as backend:
@@ -52,16 +53,14 @@ def test_transformer_engine_is_right(gpu, extent):
     assert gpu not in (B200, MI300) or len({case.recipe for case in ran}) >= 3
 
 
-@pytest.mark.parametrize("extent", EXTENTS)
-@pytest.mark.parametrize("gpu", [H100, B200, MI300], ids=str)
+@slices([H100, B200, MI300], quick=[B200, MI300])
 def test_tf32_is_right_if_the_user_asks_for_it(gpu, extent, monkeypatch):
     monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
     with torch_on(blas := Blas(gpu, "tf32")) as backend:
         require_quiet(backend, blas, extent, [Dtype.FP32])
 
 
-@pytest.mark.parametrize("extent", EXTENTS)
-@pytest.mark.parametrize("gpu", [H100, B200], ids=str)
+@slices([H100, B200], quick=[])
 def test_fp16_totals_are_right_if_the_user_asks_for_them(gpu, extent, request):
     matmul = torch.backends.cuda.matmul
     request.addfinalizer(lambda: setattr(matmul, "allow_fp16_accumulation", False))

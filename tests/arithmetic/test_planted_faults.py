@@ -19,7 +19,7 @@ from mutation.sites import sites_of
 from mutation.wrong.precision import mutants
 
 MOST = 3_000_000  # some triggers need sizes at which one case would take the model minutes
-QUICK = ("linear-bf16_sums", "grouped_mm-tf32", "linear-fp16_operands_flushed")
+QUICK = ("linear-bf16_sums", "grouped_mm-tf32")
 
 # What an MI250 does by design, so that its contract cannot call it a fault.
 BY_DESIGN = {
@@ -113,7 +113,7 @@ def caught(backend, wanted):
     return record and {fault.kind for fault in record.faults}
 
 
-@pytest.mark.parametrize("op", ["linear", "grouped_mm"])
+@pytest.mark.parametrize("op", ["linear", pytest.param("grouped_mm", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("library", "gpu", "lossy", "dtype"),
     [
