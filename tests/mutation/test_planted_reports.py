@@ -8,7 +8,8 @@ sys.path.append({tests!r})
 from mutation.torch_patches import installed
 from mutation.wrong.reports import {name}
 planted = installed({name})
-planted.__enter__()
+if "rank" not in sys.argv:  # a mutant takes no DTensor
+    planted.__enter__()
 """
 
 THIN = """
@@ -32,9 +33,9 @@ def cases(scale):
 def test_check_names_a_planted_report_and_folds_its_cases(gemmwatch, name, report, extent):
     gemmwatch.plant(PLANT.format(tests=str(ROOT / "tests"), name=name))
     op = getattr(reports, name).op
-    gemmwatch.clone_suite()
-    (gemmwatch.folder / "correctness" / "linear_ranks.py").unlink()  # a mutant takes no DTensor
     if extent == "slice":
+        gemmwatch.clone_suite()
+        (gemmwatch.folder / "correctness" / "linear_ranks.py").unlink()
         with (gemmwatch.folder / "correctness" / f"{op}.py").open("a") as sweep:
             sweep.write(THIN)
     finished, written = gemmwatch.json("check", "--op", op, "--backend", "torch-cpu")
