@@ -46,6 +46,11 @@ def backward(
 ) -> tuple[Tensor, Launch]:
     leaves = [arguments[name].requires_grad_() for name in names]
     y = kernel(**arguments)
-    if not y.requires_grad:
-        return y, lambda: [None] * len(names)
-    return y, lambda: torch.autograd.grad(y, leaves, dy, retain_graph=True, allow_unused=True)
+    return (
+        y,
+        lambda: (
+            torch.autograd.grad(y, leaves, dy, retain_graph=True, allow_unused=True)
+            if y.requires_grad
+            else [None] * len(names)
+        ),
+    )

@@ -83,7 +83,9 @@ def test_a_script_sees_a_wrong_result_in_each_output(name, id):
 def test_a_script_is_short_and_imports_only_its_framework_and_numpy(name, id):
     script = script_for(open_backend(name), id, parse_id(id).outputs[-1])
     imports = [n for n in ast.walk(ast.parse(script)) if isinstance(n, ast.Import | ast.ImportFrom)]
-    packages = {(getattr(n, "module", "") or n.names[0].name).split(".")[0] for n in imports}
+    packages = {
+        (getattr(n, "module", "") or each.name).split(".")[0] for n in imports for each in n.names
+    }
     assert packages <= {"base64", "lzma", "sys", "numpy", "torch", "torchao", "mlx"}
     assert is_short(script), script
 

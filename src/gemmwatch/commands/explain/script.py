@@ -1,6 +1,7 @@
 """Put a repro script together from the worker's transcripts of its calls."""
 
 import ast
+import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -113,8 +114,11 @@ def _with_definitions(body: str, steps: Sequence[Transcript]) -> str:
         text, names = f"{quoted}\n\n{text}", names | _names(quoted)
     imports = {f"import {name}" for name in ("ctypes", "faulthandler", "subprocess", "sys")}
     imports.update(line for step in steps for line in step.imports)
-    used = (line for line in imports if line.split()[-1] in names)
-    return "\n".join(sorted(used)) + f"\n\n{text}\n"
+    used = {line for line in imports if line.split()[-1] in names}
+    standard = sorted(name for name in sys.stdlib_module_names if f"import {name}" in used)
+    others = sorted(used - {f"import {name}" for name in standard})
+    lines = [f"import {', '.join(standard)}", *others] if standard else others
+    return "\n".join([*lines, "", text, ""])
 
 
 def _names(text: str) -> set[str]:
