@@ -37,8 +37,8 @@ report = Report(
     cases=[
         sequence(Recipe.NVFP4),
         sequence(Recipe.NVFP4, bias=False),
-        sequence(Recipe.NONE),
         sequence(Recipe.NVFP4, ranks=4, parallel=Parallel.ROW),
+        sequence(Recipe.NONE),
     ],
     workarounds=("te_bf16_then_upcast", "bf16_then_upcast"),
     ops=("linear",),

@@ -57,16 +57,16 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
     )
     if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
         checked, swept = [], checked + swept
-    checked += [job for job in swept if job.ranked]  # one worker starts the ranks, once
+    ranked = [job for job in swept if job.ranked]  # one worker starts the ranks, once
     swept = [job for job in swept if not job.ranked]
     for record in time_in_rounds(session, timed):
         keep(session, record)
     if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:
-        for job in checked + swept:
+        for job in checked + swept + ranked:
             keep(session, session.measure(job))
         return
     with session.sibling() as sibling:
-        _side_by_side({session: checked + swept[::2], sibling: swept[1::2]}, keep)
+        _side_by_side({session: checked + swept[::2], sibling: ranked + swept[1::2]}, keep)
 
 
 def _side_by_side(shares: Mapping[Session, Sequence[Job]], keep: Keep) -> None:
