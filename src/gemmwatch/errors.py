@@ -26,3 +26,8 @@ def unknown(what: str, given: str, choices: Iterable[str]) -> CannotRun:
     nearest = get_close_matches(given, valid, n=1, cutoff=0.5)
     hint = f"did you mean {nearest[0]!r}? The choices are" if nearest else "the choices are"
     return CannotRun(f"unknown {what} {given!r}; {hint} {', '.join(valid)}")
+
+
+def summary(error: BaseException) -> str:
+    """Its type and the first line of its message."""
+    return f"{type(error).__name__}: {error}".splitlines()[0]

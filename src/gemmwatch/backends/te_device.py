@@ -13,7 +13,7 @@ import torch
 from gemmwatch.backends import te_tensors
 from gemmwatch.backends.device import Function, Launch, Mode, Tensor, Tensors
 from gemmwatch.backends.torch_cuda import TorchCuda
-from gemmwatch.errors import Unsupported
+from gemmwatch.errors import Unsupported, summary
 from gemmwatch.ops.cases import Case
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
@@ -31,8 +31,9 @@ class TransformerEngine(TorchCuda):
         try:
             import_module("transformer_engine.pytorch")
         except Exception as error:  # a missing core, extension or library each has its own type
-            summary = f"{type(error).__name__}: {error}".splitlines()[0]
-            raise Unsupported(f"transformer_engine.pytorch does not import ({summary})") from error
+            raise Unsupported(
+                f"transformer_engine.pytorch does not import ({summary(error)})"
+            ) from error
         self.version: str = import_module("transformer_engine").__version__
 
     def describe(self) -> Platform:

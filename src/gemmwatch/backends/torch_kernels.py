@@ -14,6 +14,7 @@ from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.torch_device import TorchDevice
 from gemmwatch.backends.torch_nvfp4 import GlobalScale, decode
 from gemmwatch.backends.torch_parallel import parallel_linear
+from gemmwatch.errors import summary
 from gemmwatch.ops.cases import Case, Form, Recipe
 from gemmwatch.ops.layouts import Layout, view_of
 from gemmwatch.oracle.contract import Contract
@@ -172,7 +173,7 @@ def _torchao_import_failure() -> str:
     try:
         import_module("torchao.prototype.mx_formats.nvfp4_tensor").nvfp4_quantize  # noqa: B018
     except Exception as error:  # a missing dtype, op or module each has its own type
-        return f"{type(error).__name__}: {error}".splitlines()[0]
+        return summary(error)
     return ""
 
 

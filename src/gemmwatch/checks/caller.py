@@ -57,6 +57,10 @@ class Result:
     copies: dict[str, list[tuple[tuple[int, ...], Array | None]]] = field(default_factory=dict)
     """For each output on whose bits ranks disagree, each version with the ranks that hold it."""
 
+    def snapshot(self) -> dict[str, Array]:
+        """The outputs that exist, in memory of their own."""
+        return {name: array.copy() for name, array in self.arrays.items() if array is not None}
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -73,8 +77,7 @@ class Caller:
 
     def watch(self, result: Result) -> Callable[[], list[str]]:
         """Gives a function that names the outputs of the latest call that have changed since."""
-        kept = {name: array.copy() for name, array in result.arrays.items() if array is not None}
-        download = self.backend.device.download
+        kept, download = result.snapshot(), self.backend.device.download
         return lambda: [n for n in kept if not same_bits(download(result.tensors[n]), kept[n])]
 
     def call(self, loaded: Loaded, training: bool = True, strict: bool = False) -> Result:

@@ -155,7 +155,7 @@ class GemmCheck:
     def _call_gaussian(self, probe: Probe) -> Record:
         """A record of the facts: the bits, and whether they depend on the call or the batch."""
         loaded = self._load(probe)
-        first = self._defined(_copies(self._call(loaded, CallPattern.FRESH)))
+        first = self._defined(self._call(loaded, CallPattern.FRESH).snapshot())
         again = self._defined(self._call(loaded, CallPattern.REPEATED).arrays)
         varying = tuple(
             name for name in first if name not in again or not same_bits(first[name], again[name])
@@ -187,12 +187,12 @@ class GemmCheck:
         """
         result, wrong = self._judged_call(loaded, way, training)
         new = [f for f in wrong if f.kind is Kind.PRECISION and not self._evidence.shows(f.output)]
-        first = _copies(result) if new else {}
+        first = result.snapshot() if new else {}
         steady = {found.output for found in new}
         for _ in range(_CONFIRMATIONS if new else 0):
             again, failed = self._judged_call(loaded, way, training)
             # Equal bits settle it: another sample of a large result may miss the few wrong ones.
-            copies = _copies(again)
+            copies = again.snapshot()
             same = {name for name in steady & {*copies} if same_bits(copies[name], first[name])}
             steady &= same | {found.output for found in failed}
         for found in wrong:
@@ -251,7 +251,3 @@ class GemmCheck:
             detail = statistical_excess(tally, bound, case.terms(output))
             return fault(output, Kind.PRECISION, probe.kind, way, detail) if detail else None
         return None
-
-
-def _copies(result: Result) -> dict[str, Array]:
-    return {name: array.copy() for name, array in result.arrays.items() if array is not None}

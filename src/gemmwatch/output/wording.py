@@ -76,8 +76,13 @@ def failure_lines(record: Record, stderr_lines: int = 100) -> list[str]:
 def _on_ranks(ranks: tuple[int, ...]) -> str:
     if not ranks:
         return ""
-    *others, last = map(str, ranks)
-    return f" on ranks {', '.join(others)} and {last}" if others else f" on rank {last}"
+    return f" on {'ranks' if ranks[1:] else 'rank'} {listed(ranks, 'and')}"
+
+
+def listed(values: Iterable[object], conjunction: str) -> str:
+    """As in `1, 2 or 3`."""
+    *rest, last = map(str, values)
+    return f"{', '.join(rest)} {conjunction} {last}" if rest else last
 
 
 def rerun_id(record: Record) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 
 from gemmwatch.records.record import Platform, Record
 
+SHOWN_FRAMES = 3  # the library's end of a traceback; the rest is ours
 _PROTOCOL = 5  # the newest that Python 3.10 reads
 
 

@@ -12,8 +12,7 @@ from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Caller, Loaded, Result
 from gemmwatch.ops.probe import Probe
 from gemmwatch.worker.patching import Patch, apply_patch
-
-_SHOWN_FRAMES = 3
+from gemmwatch.worker.pipe import SHOWN_FRAMES
 
 
 class Rank:
@@ -67,5 +66,5 @@ def serve_rank(descriptor: int) -> None:
         try:
             worker.send((getattr(rank, method)(*arguments), None))
         except (Exception, SystemExit) as error:
-            frames = traceback.format_exc(limit=-_SHOWN_FRAMES)
+            frames = traceback.format_exc(limit=-SHOWN_FRAMES)
             worker.send((None, (type(error).__name__, str(error), frames)))

@@ -27,20 +27,19 @@ from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.first_product import first_product
 from gemmwatch.checks.transcript import Transcript, Wanted, neighbours, transcribe
 from gemmwatch.devices import machine
-from gemmwatch.errors import CannotRun, TooLarge, Unsupported
+from gemmwatch.errors import CannotRun, TooLarge, Unsupported, summary
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import last_case, parse_id
 from gemmwatch.records.record import Crash, Record, Status, Timing
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
-from gemmwatch.worker.pipe import Greeting, decode, encode
+from gemmwatch.worker.pipe import SHOWN_FRAMES, Greeting, decode, encode
 from gemmwatch.worker.rank_group import RankFailed
 from gemmwatch.worker.ranked_caller import caller_for
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
-_SHOWN_FRAMES = 3  # the library's end of a traceback; the rest is ours
 
 
 def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
@@ -73,7 +72,7 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
             send(value=getattr(handler, request["method"])(*request["arguments"]))
         except (Exception, SystemExit) as error:
             _print_traceback(error)
-            send(crash=_summary(error))
+            send(crash=summary(error))
 
 
 def _greeting(backend: Backend) -> Greeting:
@@ -83,7 +82,7 @@ def _greeting(backend: Backend) -> Greeting:
     except Exception as error:
         raise CannotRun(
             f"{backend.device.name} finds {platform.device}, but cannot run a product on it: "
-            f"{_summary(error)}"
+            f"{summary(error)}"
         ) from error
     own = BACKENDS[backend.device.name].framework
     # The last backend of a framework is the one that needs no GPU.
@@ -179,7 +178,7 @@ def measure(
         return _unsupported(record, reason), not backend.device.survives_errors()
     except Exception as error:
         _print_traceback(error)
-        crashed = replace(record, status=Status.CRASHED, crash=Crash.RAISED, reason=_summary(error))
+        crashed = replace(record, status=Status.CRASHED, crash=Crash.RAISED, reason=summary(error))
         return crashed, not backend.device.survives_errors()
     return record, False
 
@@ -197,9 +196,5 @@ def _require(backend: Backend, cases: Sequence[Case]) -> None:
 
 
 def _print_traceback(error: BaseException) -> None:
-    own = traceback.format_exc(limit=-_SHOWN_FRAMES)
+    own = traceback.format_exc(limit=-SHOWN_FRAMES)
     print(error.report if isinstance(error, RankFailed) else own, file=sys.stderr, flush=True)
-
-
-def _summary(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]

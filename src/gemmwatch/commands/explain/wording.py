@@ -12,7 +12,7 @@ from gemmwatch.commands.explain.reproducing import Ending, Reproduction
 from gemmwatch.commands.explain.sizes import SizeRule
 from gemmwatch.journal.storage import Run
 from gemmwatch.ops.probe import ProbeKind
-from gemmwatch.output.wording import confounded, count
+from gemmwatch.output.wording import confounded, count, listed
 from gemmwatch.records.record import Claim, Crash, Kind, Record, Status
 from gemmwatch.records.symptom import Symptom
 
@@ -125,8 +125,7 @@ def _choice_need(name: str, rule: ChoiceRule) -> str:
 
 
 def _either(values: Sequence[Any]) -> str:
-    *rest, last = map(str, values)
-    return f"{', '.join(rest)} or {last}" if rest else last
+    return listed(values, "or")
 
 
 def tried(condition: Condition, wrong: bool) -> str:
