@@ -10,6 +10,7 @@ from gemmwatch.ops.cases import (
     GroupedMM,
     GroupedNVFP4,
     Linear,
+    ModeName,
     Operands,
     Parallel,
     Pass,

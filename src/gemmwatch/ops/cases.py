@@ -48,6 +48,18 @@ class Recipe(Word):
     and both operands of dw first go through a 16-point Hadamard transform."""
 
 
+class ModeName(Word):
+    """How the library is told to run a kernel."""
+
+    EAGER = "eager"
+    COMPILE = "compile"
+    AUTOTUNE = "autotune"
+    """Compiled, with the compiler free to choose among its own GEMM templates."""
+    GRAPH = "graph"
+    """Captured once, and replayed on new values."""
+    AUTOCAST = "autocast"
+
+
 class Form(Word):
     """Which product a grouped kernel is called for directly."""
 
@@ -87,7 +99,7 @@ class Op:
 
 
 _PRODUCT = ("m", "n", "k", "dtype")
-_OPTIONS = ("calls", "dy", "grad", "time", "w", "x")
+_OPTIONS = ("calls", "dy", "grad", "mode", "time", "w", "x")
 
 
 def ops_of(format: BlockFormat) -> dict[str, Op]:
@@ -129,6 +141,7 @@ class Case:
     dy: Layout = Layout.CONTIGUOUS
     grad: Grad = Grad.ALL
     time: Pass = Pass.FORWARD
+    mode: ModeName = ModeName.EAGER
     recipe: Recipe = Recipe.NONE
     ranks: int = 1
     """The processes that share the layer, each with a device of its own."""
