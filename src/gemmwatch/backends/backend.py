@@ -11,7 +11,7 @@ from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
 from gemmwatch.backends.kernel import Kernel, wanted_by
 from gemmwatch.devices import machine
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import OPS, Case
+from gemmwatch.ops.cases import OPS, Case, ModeName
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 
@@ -31,6 +31,8 @@ class Backend:
 
     def require(self, case: Case) -> None:
         """Raise `Unsupported` if the build is known, before any call, to lack what `case` needs."""
+        if case.mode is not ModeName.EAGER:
+            raise Unsupported(f"{self.device.name} has no mode={case.mode}")
         if case.ranks > 1:
             self.device.require_ranks(case.ranks)
         self.kernel(case).require(case)
