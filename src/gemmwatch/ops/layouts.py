@@ -31,6 +31,8 @@ class Layout(Word):
     """One element, repeated with stride 0, as `y.sum().backward()` passes it."""
 
 
+MATRIX_LAYOUTS = tuple(Layout)
+"""Those that differ on an operand of two axes."""
 REPEATING = (Layout.BROADCAST, Layout.SCALAR)
 
 

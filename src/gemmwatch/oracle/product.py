@@ -21,11 +21,18 @@ class Slab:
 
 @dataclass(frozen=True)
 class Product(Slab):
-    """The claim that `got[i] == a[i] @ b[i] + bias` for each i."""
+    """The claim that `got == a @ b + bias`. Any alpha is already in `a`, and any beta in `bias`."""
 
     a: Array
     b: Array
     bias: Array | None = None
+    """One row, or an array of `got`'s shape."""
+
+    def bias_at(self, rows: Array | slice, columns: Array | slice = slice(None)) -> Array | None:
+        """For these rows and columns of every entry."""
+        if self.bias is None:
+            return None
+        return (self.bias if self.bias.ndim == 1 else self.bias[:, rows])[..., columns]
 
 
 @dataclass(frozen=True)
