@@ -69,7 +69,7 @@ def routings(dtype: Dtype) -> Iterator[Case]:
 def layouts(dtype: Dtype) -> Iterator[Case]:
     """One at a time: a library that refuses one layout would otherwise hide its partner."""
     shape = {"m": (8, 0, 24), "n": 16, "k": 24, "dtype": dtype}
-    for layout in Layout:
+    for layout in (*LAYOUTS, Layout.SCALAR):
         for form in Form:
             yield GroupedMM(**shape, dy=layout, form=form)
             if layout in LAYOUTS:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from gemmwatch.ops.cases import Grad
-from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.layouts import MATRIX_LAYOUTS, Layout
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale
 
 T = TypeVar("T")
 
-LAYOUTS = tuple(layout for layout in Layout if layout is not Layout.SCALAR)
+LAYOUTS = tuple(layout for layout in MATRIX_LAYOUTS if layout is not Layout.SCALAR)
 
 BACKWARD: tuple[dict[str, Any], ...] = (
-    *({"dy": layout} for layout in Layout),
+    *({"dy": layout} for layout in MATRIX_LAYOUTS),
     {"grad": Grad.X},
     {"grad": Grad.W},
 )
