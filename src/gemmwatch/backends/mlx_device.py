@@ -9,7 +9,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from gemmwatch.backends import mlx_metal, mlx_tensors
+from gemmwatch.backends import mlx_tensors
+from gemmwatch.backends.arithmetic import Arithmetic
 from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
 from gemmwatch.backends.kernel import bound
 from gemmwatch.backends.mlx_queue import Queue
@@ -20,8 +21,6 @@ from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import Platform, Scale
 
 _BF16 = Dtype.BF16.info.storage
-_TF32_BITS = 11
-_CUBLAS_PARTIALS = 64  # MLX leaves cuBLASLt's split-K reductions on, as torch does
 
 
 class Mlx(Device):
@@ -64,21 +63,9 @@ class Mlx(Device):
         return {"greater than the maximum allowed buffer size": "too large for one Metal buffer"}
 
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
-        if self.on_cpu:
-            return Contract()
-        # db is a plain sum, so it passes through no matrix unit.
-        product, half = gradient != "db", dtype is not Dtype.FP32
-        tf32 = product and not half and os.environ.get("MLX_ENABLE_TF32") != "0"
-        if self.on_metal:
-            macos = platform.mac_ver()[0]
-            units = product and mlx_metal.uses_matrix_units(self.architecture, self.version, macos)
-            # Metal's specification lets the subnormals of every format flush.
-            return Contract(_TF32_BITS if units and tf32 else 24, flushes=True, truncates=units)
-        if tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0":
-            return Contract(_TF32_BITS, flushes=True, truncates=True)
-        return (
-            Contract(truncates=True, partials=_CUBLAS_PARTIALS) if half and product else Contract()
-        )
+        facts = Arithmetic(os.environ, architecture=self.architecture, version=self.version)
+        on_gpu = facts.mlx_metal if self.on_metal else facts.mlx_cuda
+        return (facts.mlx_cpu if self.on_cpu else on_gpu)(dtype, gradient)
 
     def upload(self, array: Array) -> Tensor:
         if array.dtype != _BF16:

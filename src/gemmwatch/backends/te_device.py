@@ -1,7 +1,6 @@
 """TransformerEngine, NVIDIA's and ROCm's. Memory, poisoning and the timer are torch's."""
 
 import math
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -47,13 +46,7 @@ class TransformerEngine(TorchCuda):
         )
 
     def contract(self, dtype: Dtype, gradient: str = "", may_be_tf32: bool = True) -> Contract:
-        """That of torch's BLAS library, without torch's switches. db may come from an epilogue."""
-        tf32 = not torch.version.hip and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
-        contract = self._blas_contract(dtype, tf32 and dtype is Dtype.FP32 and may_be_tf32)
-        if gradient and dtype is Dtype.FP16 and self.is_amd("gfx90a"):
-            # ROCm's fork goes through bf16 with rocBLAS, and flushes with hipBLASLt.
-            return replace(contract, operand_bits=Dtype.BF16.info.precision)
-        return contract
+        return self.arithmetic.te(dtype, gradient, may_be_tf32)
 
     def strict(self, dtype: Dtype) -> Mode | None:
         return None

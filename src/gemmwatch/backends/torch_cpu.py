@@ -1,7 +1,5 @@
 """torch on the CPU."""
 
-import os
-
 import torch
 
 from gemmwatch.backends.torch_device import TorchDevice
@@ -9,9 +7,6 @@ from gemmwatch.devices import machine
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Platform, Scale
-
-_OPERAND_BITS = {"bf16": 8, "tf32": 11}
-_MATH_MODES = ("ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE")
 
 
 class TorchCpu(TorchDevice):
@@ -27,13 +22,7 @@ class TorchCpu(TorchDevice):
         return self._describe(machine.processor(), "", flags)
 
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
-        modes = [self._chosen.get("fp32_precision", ""), *(os.getenv(v, "") for v in _MATH_MODES)]
-        narrowed = dtype is Dtype.FP32
-        bits = min(_OPERAND_BITS.get(mode.lower(), 24) for mode in modes) if narrowed else 24
-        # The bf16 dot-product instructions of x86 and Arm flush subnormals whatever the mode.
-        flushes = dtype is Dtype.BF16 or bits < 24
-        # db is a plain sum, so it passes through no matrix unit.
-        return Contract(operand_bits=24 if gradient == "db" else bits, flushes=flushes)
+        return self.arithmetic.torch_cpu(dtype, gradient)
 
     def synchronize(self) -> None:
         """Calls on the CPU return when they are done."""

@@ -1,8 +1,6 @@
 """torch on CUDA and ROCm."""
 
-import os
 import re
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,11 +18,6 @@ from gemmwatch.records.record import Platform, Scale
 _REDUCTIONS = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
 _NARROW_SUMS = (*_REDUCTIONS, "allow_fp16_accumulation")
 _FLAGS = (*_NARROW_SUMS, "fp32_precision")
-_TF32_BITS, _BF16_BITS = 11, 8
-_SPLIT_OPERANDS = (
-    "hipBLASLt emulates TF32 with two bf16 parts of each operand, and inf - inf is NaN"
-)
-_PARTIALS = 64
 _FLUSH_BYTES = 256 << 20  # several times any L2, and long enough to hide the next launch
 _NAME_LENGTH = 200  # a CUTLASS kernel's name runs to thousands of characters
 _DRIVER_FILES = (Path("/proc/driver/nvidia/version"), Path("/sys/module/amdgpu/version"))
@@ -40,6 +33,7 @@ class TorchCuda(TorchDevice):
         self._properties = start_gpu()
         self.memory = self._properties.total_memory
         self.capability = 0 if torch.version.hip else self._properties.major
+        self.architecture = self._properties.gcnArchName if torch.version.hip else ""
         super().__init__()
 
     def describe(self) -> Platform:
@@ -55,35 +49,10 @@ class TorchCuda(TorchDevice):
         return self._describe(name, driver, flags)
 
     def is_amd(self, *families: str) -> bool:
-        return bool(torch.version.hip) and self._properties.gcnArchName.startswith(families)
+        return self.architecture.startswith(families)
 
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
-        forced = os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
-        contract = self._blas_contract(dtype, tf32=forced or "fp32_precision" in self._chosen)
-        if gradient == "db":  # torch's own sum, in fp32
-            return Contract()
-        if dtype is not Dtype.FP16:
-            return contract
-        alternate = os.environ.get("ROCBLAS_INTERNAL_FP16_ALT_IMPL")
-        if self.is_amd("gfx90a") and gradient and alternate != "0":
-            # The backward pass goes through bf16 so that it does not flush fp16's subnormals.
-            contract = replace(contract, operand_bits=_BF16_BITS, flushes=False)
-        elif self.is_amd("gfx90a") and alternate == "1":
-            # It may still flush, since hipBLASLt does not read the variable.
-            contract = replace(contract, operand_bits=_BF16_BITS)
-        return replace(contract, narrow_accumulator="allow_fp16_accumulation" in self._chosen)
-
-    def _blas_contract(self, dtype: Dtype, tf32: bool) -> Contract:
-        half = dtype is not Dtype.FP32
-        split = tf32 and not half and self.is_amd("gfx95", "gfx125")
-        return Contract(
-            operand_bits=_TF32_BITS if tf32 else 24,
-            # TF32 keeps the top bits of a subnormal, so often none.
-            flushes=self.is_amd("gfx90a") if half else tf32,
-            truncates=half or tf32 or bool(torch.version.hip),
-            partials=_PARTIALS if half else 0,
-            nan_for_infinity=_SPLIT_OPERANDS if split else "",
-        )
+        return self.arithmetic.torch_cuda(dtype, gradient)
 
     def strict(self, dtype: Dtype) -> Mode | None:
         names = [*_REDUCTIONS, *self._chosen.keys() & _NARROW_SUMS]

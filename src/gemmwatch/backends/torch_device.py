@@ -1,11 +1,13 @@
 """What torch does alike on every device."""
 
+import os
 from functools import partial
 
 import numpy as np
 import torch
 
 from gemmwatch.backends import torch_state, torch_tensors
+from gemmwatch.backends.arithmetic import Arithmetic
 from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
 from gemmwatch.backends.kernel import bound, need
 from gemmwatch.backends.process_state import without_customization
@@ -21,6 +23,8 @@ class TorchDevice(Device):
     word = "int32"
     capability = 0
     """The major compute capability, if it is a GPU of NVIDIA's."""
+    architecture = ""
+    """If it is a GPU of AMD's."""
 
     def __init__(self) -> None:
         found = torch_state.modes(self.type)
@@ -32,6 +36,10 @@ class TorchDevice(Device):
         own = without_customization(torch_state.lossy_settings, self.type) if self._lossy else {}
         # Only these are allowed for: if torch's own default changed, users must hear of it.
         self._chosen = dict(self._lossy.items() - own.items())
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(os.environ, self._chosen, self.architecture)
 
     def _describe(self, device: str, driver: str, flags: dict[str, str]) -> Platform:
         flags = flags | self._lossy

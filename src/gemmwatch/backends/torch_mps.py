@@ -8,7 +8,7 @@ import torch.mps  # torch 2.0 does not import it
 
 from gemmwatch.backends.device import Launch, Tensor
 from gemmwatch.backends.torch_device import TorchDevice
-from gemmwatch.devices import gpus, machine, metal
+from gemmwatch.devices import gpus, machine
 from gemmwatch.errors import Unsupported
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
@@ -22,7 +22,6 @@ _NO_BF16 = {
 }
 _TOO_LARGE = ("dims larger than INT_MAX", "Invalid buffer size", "MPS backend out of memory")
 _LARGE_FROM = 1 << 30  # elements; a smaller case that runs out of memory has met a leak
-_M5_FAMILY = 10
 
 
 class TorchMps(TorchDevice):
@@ -47,10 +46,6 @@ class TorchMps(TorchDevice):
             return machine.processor()
 
     @cached_property
-    def _has_matrix_units(self) -> bool:
-        return metal.supports_apple_family(_M5_FAMILY)
-
-    @cached_property
     def _marker(self) -> Tensor:
         return torch.zeros(1, dtype=torch.int32, device=self.type)
 
@@ -63,9 +58,7 @@ class TorchMps(TorchDevice):
         return known | _NO_BF16 if dtype is Dtype.BF16 else known
 
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
-        # Metal's specification lets the subnormals of every format flush. Apple does not document
-        # the adders of its matrix units, through which db, a plain sum, does not pass.
-        return Contract(flushes=True, truncates=self._has_matrix_units and gradient != "db")
+        return self.arithmetic.torch_mps(dtype, gradient)
 
     def poison(self, sizes: list[int]) -> None:
         """A checked call follows."""
