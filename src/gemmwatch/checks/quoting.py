@@ -29,6 +29,8 @@ class Source:
         return f"{self.quote(function)}({', '.join([*arguments, *keywords])})"
 
     def quote(self, function: Any) -> str:
+        if hasattr(function, "as_source"):  # a user's kernel, which is imported instead
+            return str(function.as_source(self.call))
         name: str = function.__name__
         if name not in self.definitions:
             tree = _Untyped().visit(ast.parse(textwrap.dedent(inspect.getsource(function))))

@@ -46,6 +46,9 @@ class Contract:
     nan_for_infinity: str = ""
     """Why a result that should be infinite may be NaN. Without a reason it may not."""
 
+    own_partials: bool = False
+    """The kernel rounds partial sums in its own code, which no switch of the library reaches."""
+
     ranks: int = 1
     """How many ranks each round a part of the sum, and of the bias, before those are added."""
 
@@ -55,7 +58,7 @@ class Contract:
 
     def strict(self) -> "Contract":
         """With the library's reduced-precision reductions turned off."""
-        return replace(self, partials=0, narrow_accumulator=False)
+        return self if self.own_partials else replace(self, partials=0, narrow_accumulator=False)
 
 
 @dataclass(frozen=True)
