@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -90,15 +91,29 @@ def place(values: Array, view: View | None, guarded: bool) -> Placed:
     """Lay `values` out as `view` says, or contiguously; between guard bands if `guarded`."""
     if view is None and not guarded:
         return Placed(values)
-    view = view or view_of(Layout.CONTIGUOUS, values.shape)
-    size = values.itemsize
-    guard = GUARD_BYTES // size if guarded else 0
+    placed = allot(values.dtype, view or view_of(Layout.CONTIGUOUS, values.shape), guarded)
+    window(placed)[...] = values
+    return placed
+
+
+def allot(dtype: np.dtype[Any], view: View, guarded: bool) -> Placed:
+    """Memory for an operand that is still to be written through its `window`."""
+    guard = GUARD_BYTES // dtype.itemsize if guarded else 0
     reach = sum((extent - 1) * step for extent, step in zip(view.shape, view.strides, strict=True))
-    span = view.offset + (reach + 1 if math.prod(view.shape) else 0)
+    count, start = math.prod(view.shape), guard + view.offset
+    end = start + (reach + 1 if count else 0)
+    memory = np.empty(end + guard, dtype)
     # All bits set is NaN in every format here, E4M3 scales included.
-    memory = np.full((span + 2 * guard) * size, 0xFF, np.uint8).view(f"u{size}")
-    view = View(view.shape, view.strides, view.offset + guard)
-    byte_strides = [step * size for step in view.strides]
-    window = np.lib.stride_tricks.as_strided(memory[view.offset :], view.shape, byte_strides)
-    window[...] = values.view(memory.dtype)
-    return Placed(memory.view(values.dtype), view)
+    for unused in (memory[:start], memory[end:]) if end - start <= count else (memory,):
+        unused.view(np.uint8)[...] = 0xFF
+    return Placed(memory, View(view.shape, view.strides, start))
+
+
+def window(placed: Placed) -> Array:
+    """The operand itself, as a view of its memory."""
+    memory, view = placed.memory, placed.view
+    if view is None:
+        return memory
+    strides = [step * memory.itemsize for step in view.strides]
+    offset = min(view.offset, memory.size) * memory.itemsize
+    return np.ndarray(view.shape, memory.dtype, memory.view(np.uint8).data, offset, strides)
