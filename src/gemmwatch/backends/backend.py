@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
-from gemmwatch.backends.kernel import Kernel, wanted_by
+from gemmwatch.backends.device import Device, Function, Launch, Mode, Tensor, Tensors
+from gemmwatch.backends.kernel import Kernel, need, wanted_by
 from gemmwatch.devices import machine
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import OPS, Case, ModeName
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
+from gemmwatch.records.record import CallPattern
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Backend:
     kernels: Sequence[Kernel]
     matmul: Function
     """The library's plainest product of two matrices, to set beside a kernel that fails."""
+    variant: CallPattern = CallPattern.FRESH
+    """Which program a compiled case becomes: the product alone, `FUSED` or `RESHAPED`."""
 
     def kernel(self, case: Case) -> Kernel:
         for kernel in self.kernels:
@@ -31,13 +34,23 @@ class Backend:
 
     def require(self, case: Case) -> None:
         """Raise `Unsupported` if the build is known, before any call, to lack what `case` needs."""
-        if case.mode is not ModeName.EAGER:
-            raise Unsupported(f"{self.device.name} has no mode={case.mode}")
         if case.ranks > 1:
             self.device.require_ranks(case.ranks)
         self.kernel(case).require(case)
         if self.device.memory:
             machine.require_memory(case, self.device.memory, on_device=True)
+        if case.mode is not ModeName.EAGER:
+            need(case.mode in self.device.modes, f"{self.device.name} has no mode={case.mode}")
+            need(case.ranks == 1, f"mode={case.mode} is run on one rank")
+            emulated = case.mode is ModeName.AUTOCAST and self.kernel(case).emulated
+            need(not emulated, "autocast would change the dtypes inside an emulated product")
+            self.device.modes[case.mode].require(case)
+
+    def modes(self, case: Case) -> list[Mode]:
+        """The wrappers round the kernel's function, from the inside out."""
+        support = self.device.modes.get(case.mode)
+        found = self.kernel(case).mode(case), support and support.mode(case, self.variant)
+        return [mode for mode in found if mode]
 
     @contextmanager
     def declining(self, case: Case) -> Iterator[None]:
@@ -49,6 +62,8 @@ class Backend:
             for message, meaning in (known | self.kernel(case).refusals(case)).items():
                 if message in str(error):
                     raise Unsupported(meaning) from error
+            if (support := self.device.modes.get(case.mode)) and (why := support.refusal(error)):
+                raise Unsupported(why) from error
             raise
 
     def contracts(self, case: Case) -> dict[str, Contract]:
@@ -57,6 +72,8 @@ class Backend:
         for output in case.outputs:
             gradient = output if case.gradients and output != "y" else ""
             contract = kernel.contract(case, output, self.device.contract(case.dtype, gradient))
+            if support := self.device.modes.get(case.mode):
+                contract = support.contract(case, contract)
             found[output] = replace(contract, ranks=case.summed_ranks(output))
         # The oracle's own arithmetic then flushes too. fp16's subnormals are normal in fp32.
         if self.device.user_flushes and case.dtype is not Dtype.FP16:
@@ -84,12 +101,14 @@ class Backend:
         return self.device.backward(*self._bound(case, tensors), case.gradients, tensors["dy"])
 
     def _bound(self, case: Case, tensors: Tensors) -> tuple[Function, dict[str, Any]]:
-        """The kernel's function in its mode, and the arguments for it."""
+        """The kernel's function in its modes, and the arguments for it."""
         kernel, available = self.kernel(case), dict(tensors)
         for name, value in self.constants(case).items():
             available[name] = self.device.upload(value) if isinstance(value, np.ndarray) else value
         arguments = wanted_by(kernel.function, available)
         if kernel.prepare and kernel.prepares(available):
             arguments |= kernel.prepare(**wanted_by(kernel.prepare, available))
-        mode = kernel.mode(case)
-        return mode(kernel.function) if mode else kernel.function, arguments
+        function = kernel.function
+        for mode in self.modes(case):
+            function = mode(function)
+        return function, arguments

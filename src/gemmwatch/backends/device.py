@@ -15,10 +15,11 @@ import numpy as np
 from gemmwatch.backends.names import switches
 from gemmwatch.backends.process_state import user_flushes
 from gemmwatch.errors import Unsupported
+from gemmwatch.ops.cases import Case, ModeName
 from gemmwatch.ops.layouts import View
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
-from gemmwatch.records.record import Platform, Scale
+from gemmwatch.records.record import CallPattern, Platform, Scale
 
 Tensor = Any
 Tensors = Mapping[str, Tensor]
@@ -37,6 +38,21 @@ class Mode:
     def __call__(self, function: Function) -> Function:
         wrapped: Function = self.wrap(function, **self.arguments)
         return wrapped
+
+
+@dataclass(frozen=True)
+class ModeSupport:
+    """How a library runs any kernel in one of the modes that a case can name."""
+
+    mode: Callable[[Case, CallPattern], Mode]
+    """For a case, and the variant of it that is being checked."""
+    require: Callable[[Case], None]
+    """Raises `Unsupported` if the mode is known, before any call, not to take the case."""
+    refusal: Callable[[Exception], str] = lambda error: ""
+    """What an error means, if the mode declines a kernel with it."""
+    contract: Callable[[Case, Contract], Contract] = lambda case, usual: usual
+    forget: Callable[[], None] = lambda: None
+    """Drops what earlier cases have had compiled."""
 
 
 class Device(ABC):
@@ -71,6 +87,11 @@ class Device(ABC):
 
         That is at the library's defaults, with the settings that the user has chosen.
         """
+
+    @property
+    def modes(self) -> Mapping[ModeName, ModeSupport]:
+        """Those that a case can name, besides eager."""
+        return {}
 
     def strict(self, dtype: Dtype) -> Mode | None:
         """The mode that turns reduced-precision reductions off, if there is one."""

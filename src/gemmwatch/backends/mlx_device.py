@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from gemmwatch.backends import mlx_tensors
+from gemmwatch.backends import mlx_modes, mlx_tensors
 from gemmwatch.backends.arithmetic import Arithmetic
 from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
 from gemmwatch.backends.kernel import bound
@@ -28,6 +28,7 @@ class Mlx(Device):
     package = "mlx"
     tensors = mlx_tensors
     word = "uint32"
+    modes = mlx_modes.MODES
 
     def __init__(self) -> None:
         super().__init__()

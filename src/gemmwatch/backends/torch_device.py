@@ -1,16 +1,18 @@
 """What torch does alike on every device."""
 
 import os
-from functools import partial
+from collections.abc import Mapping
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
-from gemmwatch.backends import torch_state, torch_tensors
+from gemmwatch.backends import torch_modes, torch_state, torch_tensors
 from gemmwatch.backends.arithmetic import Arithmetic
-from gemmwatch.backends.device import Device, Function, Launch, Tensor, Tensors
+from gemmwatch.backends.device import Device, Function, Launch, ModeSupport, Tensor, Tensors
 from gemmwatch.backends.kernel import bound, need
 from gemmwatch.backends.process_state import without_customization
+from gemmwatch.ops.cases import ModeName
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import Platform
 
@@ -51,6 +53,10 @@ class TorchDevice(Device):
             driver=driver,
             threads=torch.get_num_threads(),
         )
+
+    @cached_property
+    def modes(self) -> Mapping[ModeName, ModeSupport]:
+        return torch_modes.modes(self)
 
     def require_ranks(self, ranks: int) -> None:
         need(self.type in ("cpu", "cuda"), f"torch has no collectives on {self.type.upper()}")

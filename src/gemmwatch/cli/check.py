@@ -1,6 +1,7 @@
 """`gemmwatch check`."""
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,12 @@ def check(
     cases: options.Cases = None,
     case_files: options.CaseFiles = None,
     op: options.Ops = None,
+    mode: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--mode", metavar="MODE", help="compile, autotune, graph or autocast; may be repeated."
+        ),
+    ] = None,
     workaround: options.Workaround = None,
     backend: target.Backend = None,
     host: target.Host = None,
@@ -35,12 +42,14 @@ def check(
     from gemmwatch.commands.check import files
     from gemmwatch.commands.check.selection import Selection, check
     from gemmwatch.output import terminal
+    from gemmwatch.suite.loading import modes_named
 
     choice = target.TargetOptions(backend, host, build, python)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
     selection = Selection(options.subjects(cases, case_files, op), production, huge, fuzz, seed)
     suite = options.suite(op, workaround)
+    suite = replace(suite, modes=modes_named(mode)) if mode else suite
 
     with choice.open(timeout) as opened:
         outcome = check(opened.session, suite, selection)

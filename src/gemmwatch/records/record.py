@@ -41,6 +41,8 @@ class CallPattern(Word):
     AFTER_BACKWARD = "after a backward pass"
     STRICT = "with reduced-precision reductions turned off"
     AVERAGED = "in the mean of many calls"
+    FUSED = "when compiled with a pointwise op after it"
+    RESHAPED = "after being compiled for another shape"
 
 
 class Crash(Word):

@@ -12,7 +12,7 @@ from typing import Any
 from gemmwatch import progress
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Case, Sequence, steps_of
+from gemmwatch.ops.cases import Case, ModeName, Sequence, steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Kind, Platform, Record, Role, Status
@@ -28,6 +28,9 @@ _HANG_SECONDS = 20
 _KNOWN_HANG_SECONDS = 4  # once a hang has been confirmed, for there may be hundreds
 _SLOWEST_FLOPS = 1e8
 _GROUP_SECONDS = 2e-4  # a loop over groups was seen to take a tenth of this for each product
+# A process's first compiled call took 10 s on two idle cores, and autotuning on a GPU compiles and
+# times dozens of kernels for each product.
+_COMPILE_SECONDS = {ModeName.COMPILE: 240, ModeName.AUTOTUNE: 720}
 _LONGEST_HANG_SECONDS = 900
 _HANG_TRIES = 10  # new workers; a hang in one process of three escapes them once in 58 times
 
@@ -281,6 +284,7 @@ class Session(AbstractContextManager["Session"]):
         slowest = max(
             (case.flops + 20 * case.elements) / _SLOWEST_FLOPS
             + (len(case.m) * _GROUP_SECONDS if case.grouped else 0)
+            + _COMPILE_SECONDS.get(case.mode, 0)
             for case in steps_of(job.subject)
         )
         hangs = any(Crash.HUNG in symptom for symptom in list(self._confirmed))

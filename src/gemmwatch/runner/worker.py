@@ -8,7 +8,9 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmwatch.builds.interpreters import Target
@@ -62,6 +64,16 @@ class WorkerDied(Exception):
         )
 
 
+@lru_cache(maxsize=2)  # `compare` alternates between two builds
+def _scratch(python: Path) -> "TemporaryDirectory[str]":
+    """The temporary folder of a build's workers, which goes when nothing refers to it any more.
+
+    torch.compile and mx.compile keep what they build in the temporary folder. That is 150 MB for
+    each build of torch, and a later build at the same path could pick up its kernels.
+    """
+    return TemporaryDirectory(prefix="gemmwatch-", ignore_cleanup_errors=True)
+
+
 class Worker:
     def __init__(self, target: Target) -> None:
         self.history: list[str] = []
@@ -75,12 +87,14 @@ class Worker:
         self._output, self._pending = b"", b""
         self._address_space = math.inf
         self._greeting: Greeting | None = None
+        self._scratch = _scratch(target.python)
+        defaults = {"OMP_WAIT_POLICY": "PASSIVE", "PYTHONHASHSEED": "0"}
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         command = [str(target.python), str(_BOOTSTRAP), str(requests), str(replies)]
         self._child = Child(
             command + ([target.backend] if target.backend else []),
-            env={"OMP_WAIT_POLICY": "PASSIVE", "PYTHONHASHSEED": "0", **target.variables},
+            env={**defaults, **target.variables, "TMPDIR": self._scratch.name},
             pass_fds=(requests, replies),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

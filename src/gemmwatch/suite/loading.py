@@ -8,7 +8,7 @@ from itertools import cycle
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import Case, Sequence, Subject, steps_of
+from gemmwatch.ops.cases import Case, ModeName, Sequence, Subject, steps_of
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
 from gemmwatch.suite.files import SuiteFile
@@ -24,6 +24,8 @@ class Suite:
     """If given, the only ops to take."""
     workaround: Workaround | None = None
     """If given, every job runs under it."""
+    modes: tuple[ModeName, ...] = (ModeName.EAGER,)
+    """Those of the sweeps' and the reports' cases that `checked` takes. Compiling is slow."""
 
     @cached_property
     def reports(self) -> list[Report]:
@@ -41,9 +43,10 @@ class Suite:
     def checked(self, scale: Scale) -> list[Job]:
         """The reports' cases and the sweeps. Sequences come first, while the worker is fresh."""
         triggers = [case for report in self.reports for case in report.cases_for(scale)]
-        jobs = self.jobs(sorted(triggers, key=lambda case: not isinstance(case, Sequence)))
+        triggers.sort(key=lambda case: not isinstance(case, Sequence))
+        jobs = self.jobs(filter(self._has_mode, triggers))
         for file in self._sweeps:
-            cases = self.jobs(_cases(file, scale))
+            cases = self.jobs(filter(self._has_mode, _cases(file, scale)))
             digest = hashlib.sha256(" ".join(job.id for job in cases).encode()).hexdigest()
             sweep = f"{len(cases)}-{digest[:6]}"
             jobs += [replace(job, role=Role.SWEEP, sweep=sweep) for job in cases]
@@ -100,10 +103,20 @@ class Suite:
         wanted = (subject for subject in subjects if not self.ops or subject.op in self.ops)
         return [Job(subject, role, workaround=self.workaround) for subject in dict.fromkeys(wanted)]
 
+    def _has_mode(self, subject: Subject) -> bool:
+        return steps_of(subject)[-1].mode in self.modes
+
     def _files(self, folder: str, required: str) -> list[SuiteFile]:
         return [
             SuiteFile(path, required) for path in sorted((self.root / folder).glob("[!_.]*.py"))
         ]
+
+
+def modes_named(names: Iterable[str]) -> tuple[ModeName, ...]:
+    choices = {str(mode): mode for mode in ModeName}
+    if strays := [name for name in names if name not in choices]:
+        raise unknown("mode", strays[0], choices)
+    return tuple(choices[name] for name in dict.fromkeys(names))
 
 
 def _cases(file: SuiteFile, scale: Scale) -> list[Subject]:

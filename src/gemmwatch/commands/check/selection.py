@@ -1,12 +1,12 @@
 """`gemmwatch check`: judge one environment, and record nothing."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from gemmwatch import progress
-from gemmwatch.ops.cases import Subject
+from gemmwatch.ops.cases import Case, ModeName, Subject
 from gemmwatch.records.record import Role, Scale
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.outcome import Outcome, with_first_product
@@ -25,13 +25,25 @@ class Selection:
     seed: int = 0
 
     def jobs(self, suite: Suite, scale: Scale) -> list[Job]:
-        jobs = suite.jobs(self.given) if self.given else suite.checked(scale)
-        jobs += suite.benchmarks(scale, Role.CHECKED) if self.production else []
-        return jobs + (suite.huge() if self.huge else [])
+        named = suite.jobs(self.given)
+        named += suite.benchmarks(scale, Role.CHECKED) if self.production else []
+        named += suite.huge() if self.huge else []
+        return [*([] if self.given else suite.checked(scale)), *_in_modes(named, suite)]
 
     def fuzzed(self, suite: Suite, scale: Scale) -> Iterator[Job]:
         end = time.monotonic() + self.fuzz_seconds
-        return takewhile(lambda job: time.monotonic() < end, suite.fuzzed(self.seed, scale))
+        jobs = _in_modes(suite.fuzzed(self.seed, scale), suite)
+        return takewhile(lambda job: time.monotonic() < end, jobs)
+
+
+def _in_modes(jobs: Iterable[Job], suite: Suite) -> Iterator[Job]:
+    """A case that could name a mode, and names none, runs in each mode that was asked for."""
+    for job in jobs:
+        case = job.subject
+        if isinstance(case, Case) and "mode" in case.fields and case.mode is ModeName.EAGER:
+            yield from (replace(job, subject=replace(case, mode=mode)) for mode in suite.modes)
+        else:
+            yield job
 
 
 def check(session: Session, suite: Suite, selection: Selection) -> Outcome:
