@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -22,6 +23,7 @@ print("\\n" + json.dumps(runpy.run_path(file)[name](*arguments)))
 """
 
 
+@cache
 def without_customization(function: Callable[..., Any], *arguments: str) -> Any:
     """Call `function` in a new interpreter that runs no sitecustomize. It takes seconds.
 

@@ -1,6 +1,7 @@
 """The state of glibc's malloc, for checking and for timing."""
 
 import ctypes
+import os
 import platform
 import random
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import numpy as np
 
 _M_PERTURB = -6
 _ALL_BITS_SET = 0x100  # malloc fills with the complement of the low byte; 0 would turn it off
+_USERS_FILL = int(fill) if (fill := os.environ.get("MALLOC_PERTURB_", "")).isdigit() else 0
 _LARGEST_REUSED = (32 << 20) - (1 << 16)
 _STIRRED_BLOCKS = 100
 _STIRRED_SIZES = [round(2 ** (step / 16)) for step in range(4 * 16, 17 * 16)]  # 16 B to 128 KiB
@@ -27,7 +29,7 @@ def poisoned_heap() -> Iterator[None]:
     try:
         yield
     finally:
-        _mallopt(_M_PERTURB, 0)
+        _mallopt(_M_PERTURB, _USERS_FILL)
 
 
 def settle_heap() -> None:
