@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
@@ -29,6 +29,8 @@ class Kernel:
     """Raises `Unsupported` if the build is known, before any call, to lack what the case needs."""
     refusals: Callable[[Case], dict[str, str]] = lambda case: {}
     """The errors with which it may decline the case, each with its meaning. Others are crashes."""
+    declines: tuple[type[Exception], ...] = field(default=(), kw_only=True)
+    """The types of error with which it may decline any case."""
     contract: Callable[[Case, str, Contract], Contract] = lambda case, output, usual: usual
     """Of one output, given the usual contract of the device's products."""
     constants: Callable[[Case], dict[str, Any]] = lambda case: {}

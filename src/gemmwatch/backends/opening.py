@@ -8,9 +8,11 @@ from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, Unsupported
 
 
-def open_backend(name: str | None) -> Backend:
+def open_backend(name: str | None, framework: str | None = None) -> Backend:
+    """Without a name, the best device, of `framework` if that is given."""
     installed = [known for known, adapter in BACKENDS.items() if find_spec(adapter.framework)]
     automatic = [known for known in installed if BACKENDS[known].automatic]
+    automatic = [known for known in automatic if framework in (None, BACKENDS[known].framework)]
     if name is not None and name not in installed:
         other = f"--backend {automatic[-1]}" if automatic else "--host cpu"
         raise CannotRun(

@@ -143,7 +143,7 @@ class Catalogue:
         if index not in self._listings:
             advice = "check the address, or set PIP_INDEX_URL to an index that answers"
             if index:
-                advice = f"check the network, and the address in hosts/{host.name}.toml"
+                advice = f"check the network, and the address in {host.file}"
             sources = user_sources().only(index) if index else user_sources()
             self._listings[index] = builds = list_builds(host, sources, advice)
             if index and index == host.nightlies:
@@ -180,7 +180,7 @@ class Catalogue:
             index, what = without_login(self.index_of(kind)), f"{kind} wheel of {self.host.project}"
             raise CannotRun(
                 f"{index} has no {what} for this platform and Python; "
-                f"check hosts/{self.host.name}.toml, or use another Python"
+                f"check {self.host.file}, or use another Python"
                 if index
                 else f"no index has a {what} for this platform and Python; "
                 "check PIP_INDEX_URL and PIP_FIND_LINKS"

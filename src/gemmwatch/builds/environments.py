@@ -53,7 +53,9 @@ class Environment(AbstractContextManager["Environment"]):
 
     @property
     def target(self) -> Target:
-        return Target(self.python, self.host.backend, variables(self.host))
+        host = self.host
+        package = (host.package, host.project) if host.specs and not host.tracks_framework else None
+        return Target(self.python, host.backend, variables(host), host.specs, package)
 
     def confirm(self, platform: Platform) -> None:
         """Refuse to file one build's results under another's name, or one device's."""
@@ -65,7 +67,7 @@ class Environment(AbstractContextManager["Environment"]):
         if not same:
             raise BuildUnavailable(
                 f"the environment for {host.package} {self.build.name} runs {platform.package} "
-                f"{platform.version}; check the wheel and hosts/{host.name}.toml"
+                f"{platform.version}; check the wheel and {host.file}"
             )
         if host.gpu and not agrees(self.device, platform.device):
             raise CannotRun(
@@ -89,6 +91,8 @@ def pins(host: Host, build: Build | None = None) -> dict[str, str]:
         "requires": " ".join(map(_public, sorted([*host.requires, *host.extras]))),
         "variables": cache.digest(sorted(host.variables.items())),
     } | switches(variables(host), host.backend)
+    if host.specs:
+        found["kernels"] = " ".join(f"{spec.label}@{spec.digest}" for spec in host.specs)
     if given:
         return found | {"requires": "as found"}
     if host.channels:

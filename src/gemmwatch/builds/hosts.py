@@ -3,22 +3,28 @@
 import os
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from gemmwatch.backends.names import BACKENDS
+from gemmwatch.builds.kernel_specs import KernelSpec
 from gemmwatch.devices.gpus import PROBES
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.privacy import escape_logins, without_login, without_secrets
-from gemmwatch.typed import UnknownWord, convert_whole
+from gemmwatch.typed import convert
 
 PLATFORMS = ("linux", "linux-aarch64", "linux-x86_64", "macos", "macos-arm64", "macos-x86_64")
 
+# ml_dtypes 0.7.0 takes 0.4 s to import, which every new worker would pay.
+_WORKER_NEEDS = {"numpy": "numpy>=1.26", "ml-dtypes": "ml_dtypes>=0.5,!=0.7.0"}
+_DERIVED = ("name", "file", "specs")  # fields that are no keys
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -35,6 +41,7 @@ class Host:
     extras: list[str] = field(default_factory=list)
     default: str = "latest"
     oldest: str = "0"
+    kernels: list[str] = field(default_factory=list)
 
     index: str = ""
     nightlies: str = ""
@@ -50,13 +57,28 @@ class Host:
     gpu: str = ""
     device: str = ""
 
-    # ml_dtypes 0.7.0 takes 0.4 s to import, which every new worker would pay.
-    requires: list[str] = field(default_factory=lambda: ["numpy>=1.26", "ml_dtypes>=0.5,!=0.7.0"])
+    requires: list[str] = field(default_factory=lambda: [*_WORKER_NEEDS.values()])
     build_requires: list[str] = field(default_factory=list)
     build_programs: list[str] = field(default_factory=list)
     build_variables: dict[str, str] = field(default_factory=dict)
     threads: int = 2
     variables: dict[str, str] = field(default_factory=dict)
+
+    file: str = ""
+    """Its file, as messages name it."""
+    specs: tuple[KernelSpec, ...] = ()
+    """Where its `kernels` are."""
+
+    @property
+    def tracks_framework(self) -> bool:
+        return self.package == BACKENDS[self.backend].framework
+
+    def with_kernels(self, specs: Sequence[KernelSpec]) -> "Host":
+        """Other kernels make it another host, so that their records form a series of their own."""
+        if not specs or tuple(specs) == self.specs:
+            return self
+        name = "-".join([self.name, *(spec.name.replace(".", "-") for spec in specs)])
+        return replace(self, name=name, specs=tuple(specs))
 
     @property
     def project(self) -> str:
@@ -74,31 +96,52 @@ def host_files(root: Path) -> dict[str, Path]:
     return {path.stem: path for path in sorted((root / "hosts").glob("[!.]*.toml"))}
 
 
-def load_host(root: Path, name: str) -> Host:
-    files = host_files(root)
-    if name not in files:
-        raise unknown("host", name, files)
+def host_folder(path: Path) -> Path:
+    """The folder from which the paths in a host file start."""
+    parent = path.resolve().parent
+    return parent.parent if parent.name == "hosts" else parent
+
+
+def is_host_path(text: str) -> bool:
+    return text.endswith(".toml") or os.sep in text
+
+
+def load_host(root: Path, name: str, team: Path | None = None) -> Host:
+    """`name` is a file's path, or its stem in the team's hosts/ or else in that of `root`."""
+    files = host_files(root) | (host_files(team) if team else {})
+    if not (name in files or is_host_path(name)):
+        raise unknown("host", name, [*files, "a file such as hosts/team.toml"])
+    path = files.get(name, Path(name).expanduser())
+    if not path.is_file():
+        raise CannotRun(f"there is no host file {name}")
+    folder = host_folder(path)
     try:
-        table = tomllib.loads(files[name].read_text("utf-8-sig"))
-        host = _expanded(_converted(table, name))
+        host = _expanded(_converted(tomllib.loads(path.read_text("utf-8-sig")), path.stem))
         _check_words(host)
         _check_sources(host)
+        specs = tuple(KernelSpec.parse(text, folder) for text in host.kernels)
     except UnicodeDecodeError:
-        raise CannotRun(f"{files[name]}: a TOML file must be saved as UTF-8") from None
+        raise CannotRun(f"{path}: a TOML file must be saved as UTF-8") from None
     except (CannotRun, ValueError) as error:
-        raise CannotRun(f"{files[name]}: {without_secrets(str(error))}") from None
+        raise CannotRun(f"{path}: {without_secrets(str(error))}") from None
     if host.repository and ":" not in host.repository:
-        return replace(host, repository=str((root / Path(host.repository).expanduser()).resolve()))
-    return host
+        host = replace(
+            host, repository=str((folder / Path(host.repository).expanduser()).resolve())
+        )
+    pinned = {canonicalize_name(Requirement(text).name) for text in host.requires}
+    if pinned and not host.tracks_framework:  # its author thinks of the framework, and not of us
+        needed = [text for package, text in _WORKER_NEEDS.items() if package not in pinned]
+        host = replace(host, requires=host.requires + needed)
+    return replace(host, file=f"hosts/{path.name}" if name in files else name, specs=specs)
 
 
 def _converted(table: dict[str, Any], name: str) -> Host:
+    keys = [key.name for key in fields(Host) if key.name not in _DERIVED]
     if "name" in table:
         raise CannotRun("a host takes its name from its file; remove the key name")
-    try:
-        return convert_whole({"name": name, **table}, Host)
-    except UnknownWord as error:
-        raise unknown("key", error.word, [key.name for key in fields(Host)[1:]]) from None
+    if strays := [key for key in table if key not in keys]:
+        raise unknown("key", strays[0], keys)
+    return convert({"name": name, **table}, Host)
 
 
 def _expanded(host: Host) -> Host:
@@ -125,6 +168,8 @@ def _check_words(host: Host) -> None:
         raise unknown("gpu", host.gpu, PROBES)
     if host.platform and host.platform not in PLATFORMS:
         raise unknown("platform", host.platform, PLATFORMS)
+    if "." in host.name:
+        raise CannotRun("a host takes its name from its file, and the name cannot hold a dot")
     if host.threads < 1:
         raise CannotRun("threads should be at least 1")
     names = [("package", host.package), ("distribution", host.project)]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gemmwatch.builds.kernel_specs import KernelSpec
 from gemmwatch.errors import CannotRun
 
 # The first three would bring other packages into the build, and the last would make each
@@ -21,6 +22,10 @@ class Target:
     python: Path = Path(sys.executable)
     backend: str | None = None
     variables: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    kernels: tuple[KernelSpec, ...] = ()
+    """A user's, which take the place of the library's own."""
+    package: tuple[str, str] | None = None
+    """The tracked package's module and distribution, unless it is the framework."""
 
 
 def find_python(text: str) -> Path:

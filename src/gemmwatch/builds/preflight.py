@@ -41,7 +41,7 @@ def require_installable(host: Host, device: Hardware) -> None:
             raise CannotRun(
                 f"{host.name} needs a driver for CUDA {wanted[1]}, as its wheels are {channel}, "
                 f"and found one for CUDA {device.cuda}; update the driver, or choose an older "
-                f"channel in hosts/{host.name}.toml"
+                f"channel in {host.file}"
             )
 
 

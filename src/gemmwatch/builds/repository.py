@@ -38,7 +38,7 @@ def git(folder: Path, *arguments: str, timeout: float | None = None) -> str:
 class Repository:
     def __init__(self, host: Host) -> None:
         if not host.repository:
-            raise CannotRun(f"a commit needs the key repository in hosts/{host.name}.toml")
+            raise CannotRun(f"a commit needs the key repository in {host.file}")
         self._url, self._branch, self._shown = (
             host.repository,
             host.branch,

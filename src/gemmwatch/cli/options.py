@@ -12,6 +12,7 @@ from gemmwatch.words import Word
 
 if TYPE_CHECKING:
     from gemmwatch.builds.choosing import Catalogue
+    from gemmwatch.builds.kernel_specs import KernelSpec
     from gemmwatch.journal.storage import Journal
     from gemmwatch.ops.cases import Subject
     from gemmwatch.suite.loading import Suite
@@ -41,7 +42,17 @@ Workaround = Annotated[
 Ops = Annotated[
     list[str] | None, typer.Option("--op", metavar="OP", help="Only this op; may be repeated.")
 ]
-Host = Annotated[str, typer.Option("--host", metavar="HOST", help="A file in hosts/, such as cpu.")]
+Host = Annotated[
+    str, typer.Option("--host", metavar="HOST", help="Such as cpu, or a host file's path.")
+]
+Kernels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--kernel",
+        metavar="FILE.py:NAME",
+        help="Your own kernel, in place of the library's; or MODULE:NAME. May be repeated.",
+    ),
+]
 Build = Annotated[
     str | None,
     typer.Option(
@@ -120,12 +131,31 @@ def suite(ops: list[str] | None, workaround: str | None = None) -> "Suite":
     return Suite(root, tuple(ops or ()), patch)
 
 
-def catalogue(host: str) -> "Catalogue":
-    from gemmwatch.builds.choosing import Catalogue
-    from gemmwatch.builds.hosts import load_host
-    from gemmwatch.suite.location import suite_root
+def kernel_specs(kernels: list[str] | None) -> "tuple[KernelSpec, ...]":
+    from gemmwatch.builds.kernel_specs import KernelSpec
 
-    return Catalogue(load_host(suite_root(), host))
+    return tuple(KernelSpec.parse(text, Path()) for text in dict.fromkeys(kernels or ()))
+
+
+def kernel_options(kernels: list[str] | None) -> list[str]:
+    return [word for text in kernels or () for word in ("--kernel", text)]
+
+
+def catalogue(host: str, kernels: list[str] | None = None) -> "Catalogue":
+    """A host that is given by its path brings along the cases and reports of its repository."""
+    from gemmwatch.builds.choosing import Catalogue
+    from gemmwatch.builds.hosts import host_folder, is_host_path, load_host
+    from gemmwatch.suite.location import TEAM_VARIABLE, suite_root, team_root
+
+    found = load_host(suite_root(), host, team_root()).with_kernels(kernel_specs(kernels))
+    if not (found.specs or found.tracks_framework):
+        raise CannotRun(
+            f"{found.file} tracks {found.package}, which is not the framework of {found.backend}; "
+            "name its kernels with the key kernels, or with --kernel"
+        )
+    if is_host_path(host) and Path(host).parent.resolve().name == "hosts":
+        os.environ.setdefault(TEAM_VARIABLE, str(host_folder(Path(host).expanduser())))
+    return Catalogue(found)
 
 
 def journal(results: Path | None) -> "Journal":

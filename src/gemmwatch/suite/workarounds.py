@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.suite.location import suite_files
 
 # A library that builds on another comes first.
 _FRAMEWORKS = [adapter.framework for adapter in reversed(BACKENDS.values())]
@@ -34,7 +35,7 @@ class Workaround:
 
 
 def built_in(root: Path) -> dict[str, Workaround]:
-    paths = sorted((root / "correctness" / "workarounds").glob("[!_.]*.py"))
+    paths = suite_files(root, "correctness/workarounds")
     return {path.stem: _read(path, path.stem, path.stem) for path in paths}
 
 
