@@ -10,7 +10,7 @@ import numpy as np
 from gemmwatch.backends.device import Device, Function, Launch, Mode, Tensor, Tensors
 from gemmwatch.backends.kernel import Kernel, need, wanted_by
 from gemmwatch.devices import machine
-from gemmwatch.errors import Unsupported
+from gemmwatch.errors import Unsupported, summary
 from gemmwatch.ops.cases import OPS, Case, ModeName
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
@@ -57,6 +57,8 @@ class Backend:
         """Turn the library's known refusals of `case` into `Unsupported`."""
         try:
             yield
+        except self.kernel(case).declines as error:
+            raise Unsupported(f"the kernel declines it: {summary(error)}") from error
         except Exception as error:
             known = self.device.refusals(case.dtype, case.elements)
             for message, meaning in (known | self.kernel(case).refusals(case)).items():
