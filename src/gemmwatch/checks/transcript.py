@@ -10,6 +10,7 @@ from gemmwatch.backends.device import Function, Mode
 from gemmwatch.backends.kernel import wanted_by
 from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.checks.checking import check_of
+from gemmwatch.checks.compiled import in_variant, other_shape
 from gemmwatch.checks.quoting import Source, spread
 from gemmwatch.ops.cases import Case, Recipe
 from gemmwatch.ops.layouts import Placed
@@ -18,7 +19,7 @@ from gemmwatch.ops.products import products
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array, same_bits
 from gemmwatch.oracle.product import Expected
-from gemmwatch.records.record import Fault
+from gemmwatch.records.record import CallPattern, Fault
 
 SAME = "(got == want) | np.isnan(got) & np.isnan(want)"
 _FEW = 64  # NaN between and around an operand's values, which a script may spell out
@@ -39,6 +40,8 @@ class Wanted:
     """Whether to repeat the first values of each operand, so that a large one packs small."""
     guarded: bool = False
     strict: bool = False
+    variant: CallPattern = CallPattern.FRESH
+    """Of a compiled case, the program to compile: see `CompiledCheck`."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Transcript:
 
 
 def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
-    backend, source = caller.backend, Source()
+    backend, source = in_variant(caller, wanted.variant).backend, Source()
     device, check, output = backend.device, check_of(caller, case), wanted.output
     probe = _probe(caller, case, wanted)
     check.exact_probe()
@@ -97,6 +100,11 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     start = [f"undone = {source.call(reset.func, *map(repr, reset.args))}"] if reset else []
     if case.ranks > 1:
         start.append(source.call(device.tensors.join, repr(device.type)))
+    if wanted.variant is CallPattern.RESHAPED:
+        first = other_shape(backend, case)
+        first_fed = _periodic(check_of(caller, first).exact_probe()).feed()
+        earlier = _Operands(backend, first, source, first_fed)
+        start += [*earlier.upload(first_fed), *earlier.call()]
     return Transcript(
         imports=source.imports,
         definitions=source.definitions,
@@ -243,7 +251,9 @@ class _Operands:
         named = ", ".join(f"{name}={value}" for name, value in self._arguments(function).items())
         made = [source.call(each, **self._arguments(each)) for each in prepare]
         arguments = " | ".join([f"dict({named})", *made])
-        kernel = _wrapped(source.quote(function), self._kernel.mode(case), source)
+        kernel = source.quote(function)
+        for mode in self._backend.modes(case):
+            kernel = _wrapped(kernel, mode, source)
         if not case.gradients:
             kernel = _wrapped(kernel, device.inference, source)
             return [f"{', '.join(case.outputs)} = {kernel}({f'**{arguments}' if made else named})"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmwatch.builds.interpreters import Target
+from gemmwatch.checks.compiled import COMPILED, VARIANTS
 from gemmwatch.checks.transcript import Transcript, Wanted
 from gemmwatch.commands.explain.diagnosis import FEW_CALLS, Diagnosis
 from gemmwatch.commands.explain.script import SIGNAL, WRONG, Loop, Plan, write
@@ -85,7 +86,10 @@ def _scripts(runner: TrialRunner, platform: Platform, found: Diagnosis) -> Itera
         hang_seconds=_HANG_SECONDS if hangs else 0,
     )
     subjects = [found.minimal, found.roomy, found.origin]
-    for loop, wanted in _variants(fault, at_random=effort.calls > 0):
+    variants = _variants(fault, at_random=effort.calls > 0)
+    if fault is None and found.minimal[-1].mode in COMPILED:  # a crash does not say in which
+        variants[1:1] = [(Loop.FRESH, Wanted(variant=way)) for way in VARIANTS]
+    for loop, wanted in variants:
         for steps in dict.fromkeys(subjects):
             elements = steps[-1].elements
             calls = min(max(_CALLS, effort.calls), max(_MOST_ELEMENTS // max(elements, 1), 3))
@@ -113,7 +117,9 @@ def _variants(fault: Fault | None, at_random: bool) -> list[tuple[Loop, Wanted]]
 def _wanted(fault: Fault | None) -> Wanted:
     if fault is None:
         return Wanted()
-    return Wanted(fault.output, fault.probe, strict=fault.way is CallPattern.STRICT)
+    strict = fault.way is CallPattern.STRICT
+    variant = fault.way if fault.way in VARIANTS else CallPattern.FRESH
+    return Wanted(fault.output, fault.probe, strict=strict, variant=variant)
 
 
 def _transcripts(
