@@ -16,6 +16,8 @@ _FP32 = Dtype.FP32.info
 # probability below 2·exp(-32) = 2.5e-14.
 SIGMAS = 8
 
+_STEP_TERMS = 32  # of one FP8 instruction
+
 # In longer sums the terms near the spacing of the running total, and stop rounding at random.
 _RANDOM_ROUNDING_TERMS = 1 << 17
 
@@ -43,6 +45,10 @@ class Contract:
     """A quantiser may raise block scales to the smallest normal E4M3 value."""
     narrow_accumulator: bool = False
     """The running total itself may be kept in the result's format."""
+    accumulator_bits: int = 24
+    """Significant bits of the matrix unit's own totals, if fewer: Hopper's FP8 units keep 14."""
+    promotes_every: int = 0
+    """After how many terms such a total is added to one in fp32; with 0, never."""
     nan_for_infinity: str = ""
     """Why a result that should be infinite may be NaN. Without a reason it may not."""
 
@@ -96,6 +102,16 @@ class Bound:
         additions = 2 * terms if self.contract.truncates else self._effective(terms)
         per_peak = additions * _FP32.unit
         per_mass = _OTHER_ROUNDINGS * _FP32.unit
+        if self.contract.accumulator_bits < _FP32.precision:
+            # Each term is cut at the last bit of the largest in its step, and so is the total,
+            # before and after each step. The peaks of promoted runs add up to at most the mass.
+            run = min(terms, self.contract.promotes_every or terms)
+            steps = -(-run // _STEP_TERMS)
+            cuts = (run + 2 * steps) * 2.0 ** (1 - self.contract.accumulator_bits)
+            if run < terms:
+                per_mass += cuts
+            else:
+                per_peak += cuts
         if self.contract.operand_bits < self.element.precision:
             per_mass += (1 + 2.0 ** (1 - self.contract.operand_bits)) ** 2 - 1
         underflow = (terms + 1) * _FP32.smallest_normal
@@ -139,6 +155,7 @@ class Bound:
         """
         partials = self.partials(terms)
         whole = self.contract.operand_bits >= self.element.precision
+        whole &= self.contract.accumulator_bits >= _FP32.precision
         return 1.5 * math.sqrt(partials / 2 + 3) if partials and whole else math.inf
 
     def allowed_shrinkage(self, terms: int) -> float:
