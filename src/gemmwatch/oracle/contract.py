@@ -25,8 +25,16 @@ _RANDOM_ROUNDING_TERMS = 1 << 17
 # their product, and the scaling of the result.
 _OTHER_ROUNDINGS = 8
 
+# No Gaussian or same-sign probe has an operand this large.
+_LARGEST_OPERAND = 8
+
 # No probe has a smaller one, so a product that is scaled late was at most four times larger.
 _SMALLEST_GLOBAL_SCALE = 0.25
+
+
+def scales_exactly(factor: float) -> bool:
+    """Whether it is zero or a power of two, of either sign."""
+    return abs(math.frexp(factor)[0]) in (0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,14 @@ class Bound:
     """A global scale may be applied after the product has been rounded."""
     equal_terms: bool = False
     """All terms of a sum are one value, so its roundings repeat rather than vary at random."""
+    parts: int = 1
+    """How many products of a batch may each be rounded, and be added in the result's format."""
+    alpha: float = 1.0
+    """What the product is multiplied by. `scaled_late` must be set unless it is 1."""
+    beta: float = 1.0
+    """What the bias is multiplied by."""
+    scales_terms: bool = False
+    """`alpha` may be applied to an operand, which is then rounded, as autograd does to dy."""
 
     def partials(self, terms: int) -> int:
         """Rounded partial sums in a sum of `terms`; no kernel splits finer than 16 terms."""
@@ -84,7 +100,7 @@ class Bound:
             return 0
         if self.contract.narrow_accumulator:
             return terms
-        ranks = self.contract.ranks
+        ranks = self.contract.ranks * self.parts
         parts = min(max(self.contract.partials, 1) * ranks, -(-terms // 16) + ranks - 1)
         return parts if parts > 1 else 0  # a single part is the result itself
 
@@ -122,11 +138,13 @@ class Bound:
         if partials := self.partials(terms):
             per_mass += self.element.unit
             # A narrow total soon outgrows its terms, and then all its roundings go one way.
-            one_way = self.contract.narrow_accumulator
+            one_way = self.contract.narrow_accumulator or self.parts > 1
             per_peak += (partials if one_way else self._effective(partials - 1)) * self.element.unit
             underflow += partials * self.element.smallest_normal * self.element.unit
 
-        error: Array = peak * per_peak + mass * per_mass + underflow
+        error: Array = peak * per_peak + mass * per_mass + underflow * max(abs(self.alpha), 1)
+        if self.alpha != 1 or self.beta != 1 or self.parts > 1:
+            error += self._of_scalars(product, mass, bias, terms)
         if self.scaled_late:
             # Among subnormals that rounding is absolute, and the probes' scales only shrink it.
             error += self.element.unit * (np.abs(product) + error + self.element.smallest_normal)
@@ -137,10 +155,25 @@ class Bound:
         error += self.element.half_ulp(magnitude + error)
         return error
 
+    def _of_scalars(self, product: Array, mass: Array, bias: Array | None, terms: int) -> Array:
+        """Each scalar may be rounded to the result's format, and so may what it has multiplied."""
+        unit, alpha = self.element.unit, abs(self.alpha)
+        # Each of those roundings is absolute among subnormals, as is that of each part.
+        roundings = (self.parts + 1) * (1 + alpha)
+        if self.scales_terms and alpha < 1:
+            roundings += terms * _LARGEST_OPERAND
+        smallest = self.element.smallest_normal * (1 if self.contract.flushes else unit)
+        error: Array = np.full_like(product, roundings * smallest)
+        if not scales_exactly(alpha):
+            error += unit * (np.abs(product) + mass if self.scales_terms else np.abs(product))
+        if bias is not None and not scales_exactly(self.beta):
+            error += 2 * unit * np.abs(bias)
+        return error * (1 + 2 * unit)  # for the products of those errors
+
     def may_overflow(self, reach: Array, mass: Array) -> Array:
         """Where a legal kernel may leave the finite range; `reach` bounds the rounded values."""
-        holder = self.element if self.contract.rounds_partials else _FP32
-        room = _SMALLEST_GLOBAL_SCALE if self.scaled_late else 1
+        holder = self.element if self.contract.rounds_partials or self.parts > 1 else _FP32
+        room = min(_SMALLEST_GLOBAL_SCALE, abs(self.alpha)) if self.scaled_late else 1
         risky: Array = (reach >= room * self.element.largest) | (mass >= room * holder.largest / 2)
         return risky
 
@@ -151,12 +184,15 @@ class Bound:
         With p of them, the running totals hold half the variance on average, which adds p/2 to
         the variance of rounding the partials, the product and the result. The factor covers
         sampling error, and totals that lie low in their binade. Narrowed operands would outweigh
-        all of that, so with them there is no limit.
+        all of that, so with them there is no limit. Nor is there if a scalar may be rounded, which
+        errs alike in every element. A large bias is in every running total of a batch's parts.
         """
         partials = self.partials(terms)
         whole = self.contract.operand_bits >= self.element.precision
         whole &= self.contract.accumulator_bits >= _FP32.precision
-        return 1.5 * math.sqrt(partials / 2 + 3) if partials and whole else math.inf
+        whole &= scales_exactly(self.alpha) and scales_exactly(self.beta)
+        totals = partials if self.parts > 1 else partials / 2
+        return 1.5 * math.sqrt(totals + 3) if partials and whole else math.inf
 
     def allowed_shrinkage(self, terms: int) -> float:
         """The largest legal mean error toward zero on Gaussian operands, in half ULPs.
