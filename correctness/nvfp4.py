@@ -61,7 +61,7 @@ def tiles(dtype: Dtype) -> Iterator[Case]:
 
 def layouts(dtype: Dtype) -> Iterator[Case]:
     for place, layout in enumerate(LAYOUTS):
-        dy = list(Layout)[-1 - place]
+        dy = (*LAYOUTS, Layout.SCALAR)[-1 - place]
         yield NVFP4(m=(2, 3), n=24, k=64, dtype=dtype, x=layout, dy=dy, **WEIGHTS)
     for layout in PACKED:
         yield NVFP4(m=(5,), n=24, k=64, dtype=dtype, w=layout, **WEIGHTS)
