@@ -162,17 +162,18 @@ def _parse_case(text: str) -> Case:
             raise unknown(f"field of {op}", name, kind.required + kind.optional)
         if name in given:
             raise CannotRun(f"{name} is given twice")
-        given[name] = _SPELLINGS.get(value.removeprefix("torch."), value)
+        given[name] = value
     rows = given.pop("m", None)
     grouped = bool(re.search(r"\+|of", rows or "")) if kind.grouped is None else kind.grouped
-    values = {name: _parse_value(name, value) for name, value in given.items()}
+    values = {name: parse_field(name, value) for name, value in given.items()}
     if rows is not None:
         values["m"] = _parse_groups(rows) if grouped else _parse_dimensions(rows)
     return make_case(kind, grouped, **values)
 
 
-def _parse_value(name: str, text: str) -> Any:
-    kind = _TYPES[name]
+def parse_field(name: str, text: str) -> Any:
+    """The value of any field but m."""
+    kind, text = _TYPES[name], _SPELLINGS.get(text.removeprefix("torch."), text)
     if kind is int:
         return _parse_count(text, f"{name} should be a whole number, not {text!r}")
     choices = {"0": False, "1": True} if kind is bool else {str(it): it for it in kind if it}
