@@ -28,7 +28,8 @@ def heading(platform: Platform) -> str:
     details = [platform.backend, platform.driver]
     details.append(count(platform.threads, "thread") if platform.threads else "")
     where = f"{platform.device} ({', '.join(filter(None, details))})"
-    return f"{platform.package} {platform.version} on {where}"
+    own = f"{platform.kernels} with " if platform.kernels else ""
+    return f"{own}{platform.package} {platform.version} on {where}"
 
 
 def times(error: float) -> str:

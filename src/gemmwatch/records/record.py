@@ -248,6 +248,11 @@ class Platform:
     switches: dict[str, str]
     """The variables and flags that change numerics or the choice of kernel."""
 
+    @property
+    def kernels(self) -> str:
+        """A user's kernels that take the place of the library's own; empty if there are none."""
+        return self.switches.get("kernels", "")
+
 
 def to_json(value: Any) -> Any:
     """Dataclasses as dictionaries, without the fields that hold their default."""

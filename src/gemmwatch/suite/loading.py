@@ -13,6 +13,7 @@ from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
 from gemmwatch.suite.files import SuiteFile
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.location import suite_files
 from gemmwatch.suite.reports import Report
 from gemmwatch.suite.workarounds import Workaround, built_in
 
@@ -107,9 +108,7 @@ class Suite:
         return steps_of(subject)[-1].mode in self.modes
 
     def _files(self, folder: str, required: str) -> list[SuiteFile]:
-        return [
-            SuiteFile(path, required) for path in sorted((self.root / folder).glob("[!_.]*.py"))
-        ]
+        return [SuiteFile(path, required) for path in suite_files(self.root, folder)]
 
 
 def modes_named(names: Iterable[str]) -> tuple[ModeName, ...]:
