@@ -3,7 +3,7 @@ from itertools import islice
 from typing import get_type_hints
 
 import pytest
-from hypothesis import given, reject, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
 from command import ROOT
@@ -89,14 +89,16 @@ def cases(draw):
     for name, kind in get_type_hints(Case).items():
         if name != "m" and (name in op.required or (name in op.optional and draw(st.booleans()))):
             values[name] = draw(sizes if kind is int else st.from_type(kind))
-    values["k"] *= draw(st.sampled_from([16, 1]))
+    values["k"] *= draw(st.sampled_from([64, 1]))
+    if "bits" in values:
+        values |= {"bits": 2 + values["bits"] % 7, "group": draw(st.sampled_from([32, 64]))}
     try:
         return make_case(op, grouped, **values)
     except CannotRun:
         reject()
 
 
-@settings(max_examples=200)
+@settings(max_examples=200, suppress_health_check=[HealthCheck.filter_too_much])
 @given(st.lists(cases(), min_size=1, max_size=2), st.randoms())
 def test_any_case_parses_back_however_its_id_is_typed(steps, random):
     subject = steps[0] if len(steps) == 1 else Sequence(tuple(steps))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Case, Grad, Pass
+from gemmwatch.ops.cases import Case, Entry, Grad, Pass
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
 from gemmwatch.oracle.blocks import Quantized
@@ -30,6 +30,8 @@ def check_batches(caller: Caller, probe: Probe, y: Array) -> tuple[bool | None, 
     case = probe.case
     rows = max(case.groups)
     if rows < 2 or not (case.n and case.k) or case.x is not Layout.CONTIGUOUS:
+        return None, None
+    if case.entry is Entry.BROADCAST:  # it has no call of one row
         return None, None
     group = case.groups.index(rows)
     start = sum(case.groups[:group])
@@ -98,9 +100,7 @@ class _FirstRow:
 
 
 def _part(operand: Operand, part: slice) -> Operand:
-    if isinstance(operand, Quantized):
-        return replace(operand, codes=operand.codes[part], scales=operand.scales[part])
-    return operand[part]
+    return operand.rows(part) if isinstance(operand, Quantized) else operand[part]
 
 
 def _cancelling(operands: dict[str, Operand]) -> dict[str, Operand]:

@@ -12,10 +12,22 @@ from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.layouts import REPEATING, Layout
-from gemmwatch.oracle.formats import BLOCK_FORMATS, BlockFormat, Dtype, Format
+from gemmwatch.ops.variants import variant
+from gemmwatch.oracle.formats import (
+    BLOCK_FORMATS,
+    INT8,
+    INT32,
+    BlockFormat,
+    Dtype,
+    ElementType,
+    Format,
+    Fp8,
+    Scales,
+)
 from gemmwatch.words import Word
 
-OUTPUTS = ("y", "dx", "dw", "db", "scales", "codes")
+SCALE_GRADIENTS = ("dw_scales", "dw_biases")
+OUTPUTS = ("y", "dx", "dw", "db", *SCALE_GRADIENTS, "scales", "codes", "biases")
 MAX_CALLS = 1_000_000
 MAX_DIMENSIONS = 30  # NumPy 1.26 has 32 axes; k takes one, and packing NVFP4 codes another
 MAX_ROWS = 10**18  # NumPy multiplies the axes in 63 bits, even those of an empty array
@@ -24,7 +36,7 @@ REPEATED_CALLS = 230  # 0.98^230 < 0.01: a fault in one call of fifty shows 99 t
 
 
 class Grad(Word):
-    """Which operands get a gradient; `w` includes the bias."""
+    """Which operands get a gradient; `w` includes the bias, or an affine w's scales and biases."""
 
     ALL = "all"
     NONE = "none"
@@ -67,6 +79,18 @@ class Form(Word):
     WGRAD = "wgrad"
 
 
+class Entry(Word):
+    """How a product with a quantised w is called."""
+
+    PLAIN = "plain"
+    DGRAD = "dgrad"
+    """dx from dy and a quantised w, whose blocks then lie across the contraction."""
+    BATCHED = "batched"
+    """Groups of one size, as one batched product with a quantised w for each entry."""
+    BROADCAST = "broadcast"
+    """The same, but each group is two entries, over which its w is broadcast."""
+
+
 class Parallel(Word):
     """Which axis of a layer is split over its ranks, in Megatron's words."""
 
@@ -96,18 +120,25 @@ class Op:
     format: BlockFormat | None = None
     quantizes: bool = False
     """Whether it turns x into `format`, and computes no product."""
+    grad: Grad = Grad.ALL
+    """That of a case which names none."""
 
 
 _PRODUCT = ("m", "n", "k", "dtype")
 _OPTIONS = ("calls", "dy", "grad", "mode", "time", "w", "x")
+_OF_PRODUCTS = {"entry", "fast_accum", "shuffled", "w_type"}
 
 
 def ops_of(format: BlockFormat) -> dict[str, Op]:
     """The product of given codes and scales, and the quantiser."""
-    optional = tuple(sorted((*_OPTIONS, "global_scale")))
-    product = Op(format.name, (*_PRODUCT, "quantized"), optional, grouped=None, format=format)
-    given, optional = ("m", "k", "dtype"), ("calls", "global_scale", "x")
-    quantizer = Op(f"{format.name}_quantize", given, optional, format=format, quantizes=True)
+    required = (*_PRODUCT, "quantized", *format.required)
+    optional = tuple(sorted((*_OPTIONS, *format.optional)))
+    # torch has no gradient for any other format, and an id should run wherever its format does.
+    grad = Grad.ALL if format.microscaled else Grad.NONE
+    product = Op(format.name, required, optional, grouped=None, format=format, grad=grad)
+    required = ("m", "k", "dtype", *format.required)
+    optional = tuple(sorted({"calls", "x", *format.optional} - _OF_PRODUCTS))
+    quantizer = Op(f"{format.name}_quantize", required, optional, format=format, quantizes=True)
     return {op.name: op for op in (product, quantizer)}
 
 
@@ -134,6 +165,17 @@ class Case:
     grouped: bool = False
     quantized: Operands = Operands.NONE
     global_scale: bool = False
+    bits: int = 0
+    """Of an affine code."""
+    group: int = 0
+    """The affine codes along k that share a scale and a bias."""
+    scales: Scales = Scales.NONE
+    """Without it an int8 w has one for each row, and a product of two int8 operands has none."""
+    x_type: Fp8 = Fp8.E4M3
+    w_type: Fp8 = Fp8.E4M3
+    entry: Entry = Entry.PLAIN
+    fast_accum: bool = False
+    """Whether FP8 sums may stay in the matrix unit's own accumulator to the end."""
     bias: bool = False
     x: Layout = Layout.CONTIGUOUS
     w: Layout = Layout.CONTIGUOUS
@@ -182,9 +224,31 @@ class Case:
         )
         repeated = [name for name in self.quantized if getattr(self, name) is Layout.BROADCAST]
         _require(not repeated, "a quantised operand cannot be broadcast")
-        if (format := OPS[self.op].format) and self.k % format.block:
+        if OPS[self.op].format:
+            self._require_format()
+
+    def _require_format(self) -> None:
+        if "bits" in self.fields:
+            _require(2 <= self.bits <= 8, "bits can be from 2 to 8")
+            whole = self.group > 0 and self.group * self.bits % 32 == 0
+            _require(whole, "the codes of a group must fill 32-bit words, as with group=32 or 64")
+            _require(self.quantized is not Operands.XW, "only w can be affine; say quantized=w")
+        if "scales" in OPS[self.op].required:
+            _require(bool(self.scales), "scales must be tensor, row, block or tile")
+        if self.quantized is Operands.W:
+            _require(self.x_type is Fp8.E4M3, "x_type needs quantized=xw")
+        _require(self.grouped or not self.shuffled, "shuffled=1 needs groups, such as m=3+5")
+        if self.entry is not Entry.PLAIN:
+            _require(self.quantized is Operands.W, f"entry={self.entry} needs quantized=w")
+            _require(not self.shuffled, f"entry={self.entry} cannot be shuffled")
+        if self.entry in (Entry.BATCHED, Entry.BROADCAST):
+            equal = self.grouped and len(set(self.m)) == 1
+            _require(equal, f"entry={self.entry} needs groups of one size, such as m=4+4+4")
+            even = self.entry is Entry.BATCHED or self.m[0] % 2 == 0
+            _require(even, "entry=broadcast needs groups of an even size")
+        if (format := self.block_format).packed and self.k % format.block:
             nearest = max(round(self.k / format.block), 1) * format.block
-            name = format.name.upper()
+            name = format.name.upper() if format.microscaled else format.name
             raise CannotRun(f"{name} needs k to be a multiple of {format.block}, such as {nearest}")
 
     @property
@@ -196,17 +260,37 @@ class Case:
     def quantizes(self) -> bool:
         return OPS[self.op].quantizes
 
-    @property
+    @cached_property
     def block_format(self) -> BlockFormat:
-        """Of its quantised operands, or of a quantiser's result. Other cases have none."""
-        format = OPS[self.op].format
-        assert format
-        return format
+        """Of a quantised w, or of a quantiser's result. Other cases have none."""
+        return self.format_of("x" if self.quantizes else "w")
+
+    def format_of(self, operand: str) -> BlockFormat:
+        """Of x or w, once it is quantised."""
+        row = OPS[self.op].format
+        assert row
+        fp8 = getattr(self, f"{operand}_type") if "x_type" in self.fields else None
+        beside = None if self.quantized is Operands.XW else self.dtype
+        return variant(row, self.bits, self.group, fp8, self.scales.tile(operand), beside)
+
+    @property
+    def sums_integers(self) -> bool:
+        """Whether it multiplies int8 codes without scales. Its dtype then has no effect."""
+        both = self.quantized is Operands.XW
+        return both and self.block_format.element is INT8 and not self.scales
+
+    @property
+    def result(self) -> ElementType:
+        """The type of a product's outputs."""
+        return INT32 if self.sums_integers else self.dtype.info
 
     def format(self, name: str) -> Format:
         """Of an operand or a result."""
-        in_blocks = name in self.quantized or (self.quantizes and name == "y")
-        return self.block_format if in_blocks else self.dtype.info
+        if name in self.quantized:
+            return self.format_of(name)
+        if name == "y":
+            return self.block_format if self.quantizes else self.result
+        return self.dtype.info
 
     @cached_property
     def rows(self) -> int:
@@ -219,35 +303,43 @@ class Case:
     @cached_property
     def layouts(self) -> dict[str, Layout]:
         """Of each operand that the case has."""
-        wgrad = self.form is Form.WGRAD
-        has = {"x": True, "w": not (self.quantizes or wgrad), "dy": wgrad or self.gradients}
+        wgrad, dgrad = self.form is Form.WGRAD, self.entry is Entry.DGRAD
+        dy = wgrad or dgrad or self.gradients
+        has = {"x": not dgrad, "w": not (self.quantizes or wgrad), "dy": dy}
         return {name: getattr(self, name) for name in (*has, "b") if has.get(name, self.bias)}
 
     @property
     def trainable(self) -> tuple[str, ...]:
         """The operands that can have a gradient."""
-        if self.quantizes or self.form is Form.WGRAD:
+        if self.quantizes or self.form is Form.WGRAD or self.entry is Entry.DGRAD:
             return ()
+        if self.quantized and self.block_format.biased:
+            return ("x", "w_scales", "w_biases")
         return tuple(name for name in ("xwb" if self.bias else "xw") if name not in self.quantized)
 
     @cached_property
     def gradients(self) -> tuple[str, ...]:
         """The operands that get one."""
         wanted = {Grad.ALL: "xwb", Grad.NONE: "", Grad.X: "x", Grad.W: "wb"}[self.grad]
-        return tuple(name for name in self.trainable if name in wanted)
+        return tuple(name for name in self.trainable if name[0] in wanted)
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         if self.quantizes:
-            return ("scales", "codes")
-        return ("dw",) if self.form is Form.WGRAD else ("y", *(f"d{n}" for n in self.gradients))
+            return ("scales", "codes", "biases")[: 2 + self.block_format.biased]
+        if self.form is Form.WGRAD or self.entry is Entry.DGRAD:
+            return ("dw" if self.form is Form.WGRAD else "dx",)
+        return ("y", *(f"d{name}" for name in self.gradients))
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Of an operand or output, as the library sees it. Codes count as if unpacked."""
         leading = (self.rows,) if self.grouped else self.m
         stacked = (len(self.m),) if self.grouped else ()
-        if name == "scales":
-            return (*leading, self.k // self.block_format.block)
+        if name.endswith(("scales", "biases")):
+            operand = "w" if "w_" in name else "x"
+            format = self.format_of(operand)
+            flat = operand == "x" and format.rows != 1  # tiles span the leading dimensions
+            return format.scales_shape((self.rows, self.k) if flat else self.shape(operand))
         return {
             "x": (*leading, self.k),
             "codes": (*leading, self.k),
@@ -269,6 +361,8 @@ class Case:
 
     def terms(self, output: str) -> int:
         """The length of the longest sum in an output."""
+        if output in SCALE_GRADIENTS:
+            return max(self.groups) * self.group
         return {"y": self.k, "dx": self.n}.get(output, max(self.groups))
 
     def has_equal_terms(self, output: str) -> bool:
@@ -284,7 +378,8 @@ class Case:
 
     @property
     def _timed_products(self) -> int:
-        return len({"x", "w"} & set(self.gradients)) if self.time is Pass.BACKWARD else 1
+        operands = {name[0] for name in self.gradients}
+        return len({"x", "w"} & operands) if self.time is Pass.BACKWARD else 1
 
     @property
     def flops(self) -> int:
@@ -311,7 +406,7 @@ def make_case(op: Op, grouped: bool, **given: Any) -> Case:
     if missing := [name for name in op.required if name not in given]:
         needs = ", ".join(op.required)
         raise CannotRun(f"it lacks {' and '.join(missing)}; {op.name} needs {needs}")
-    return Case(op=op.name, grouped=grouped, **given)
+    return Case(op=op.name, grouped=grouped, **{"grad": op.grad, **given})
 
 
 def _maker(op: str, grouped: bool = False) -> Callable[..., Case]:
@@ -321,6 +416,13 @@ def _maker(op: str, grouped: bool = False) -> Callable[..., Case]:
 Linear, GroupedMM = _maker("linear"), _maker("grouped_mm", grouped=True)
 NVFP4, GroupedNVFP4 = _maker("nvfp4"), _maker("nvfp4", grouped=True)
 Quantize = _maker("nvfp4_quantize")
+
+
+def case_of(op: str, grouped: bool = False, **given: Any) -> Case:
+    """A case of any op, such as `case_of("mxfp4", m=(4,), n=32, k=64, ...)`."""
+    if op not in OPS:
+        raise unknown("op", op, OPS)
+    return make_case(OPS[op], grouped or bool(OPS[op].grouped), **given)
 
 
 @dataclass(frozen=True)

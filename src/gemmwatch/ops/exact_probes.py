@@ -1,20 +1,15 @@
 """Probes of small integers, on which every legal kernel gives the same bits."""
 
-import numpy as np
-
-from gemmwatch.ops.cases import Case, Operands
+from gemmwatch.ops.cases import SCALE_GRADIENTS, Case
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
-from gemmwatch.oracle.blocks import Quantized
+from gemmwatch.ops.quantized_operands import TERM_WEIGHT, small_integers
 from gemmwatch.oracle.exact import exact_terms
-from gemmwatch.oracle.formats import Array, BlockFormat, ElementType
+from gemmwatch.oracle.formats import ElementType
 from gemmwatch.oracle.rng import Rng, Shape
 
 _LARGEST_BIAS = 4
-
-# The terms of a quantised probe have a mean square of 1.4 (w) or 2.9 (xw) rather than 1.
-_TERM_WEIGHT = {Operands.W: 2, Operands.XW: 4}
 
 
 def operand_shapes(case: Case) -> dict[str, Shape]:
@@ -39,7 +34,7 @@ class ExactProbes:
         self._case, self._rng, self._made = case, rng, 0
         terms = exact_terms(element)
         if case.quantized:
-            terms //= _TERM_WEIGHT[case.quantized]
+            terms //= TERM_WEIGHT[case.quantized]
 
         def period(*outputs: str) -> int:
             lengths = [case.terms(name) for name in outputs if name in case.outputs]
@@ -58,14 +53,14 @@ class ExactProbes:
             name
             for name in case.outputs
             if repeated.get(name) not in REPEATING or case.terms(name) <= 1 << element.precision
-        )
+        ) - {*SCALE_GRADIENTS}  # their terms are as large as the codes
 
     def next(self) -> Probe:
         case, rng = self._case, self._rng
         phase = self._made % self.rounds
         self._made += 1
         shapes = operand_shapes(case)
-        operands = _quantized(case, shapes, rng) if case.quantized else {}
+        operands: dict[str, Operand] = {**small_integers(case, rng)}
         for name in [name for name in shapes if name not in operands]:
             operands[name] = signs = rng.signs(shapes[name])
             if name == "b":
@@ -79,41 +74,3 @@ class ExactProbes:
         elif "dy" in operands:
             mask(operands[self._masked], self._dy_period, phase)
         return Probe(ProbeKind.EXACT, case, operands, exact)
-
-
-def _quantized(case: Case, shapes: dict[str, Shape], rng: Rng) -> dict[str, Operand]:
-    """Codes of ±1 under power-of-two scales.
-
-    Each block of k has its own power, which w carries and x cancels. So a scale from the wrong
-    block shows, although the terms stay small. One block in eight is doubled besides, so that a
-    scale from the wrong row shows too.
-    """
-    format = case.block_format
-    element, scale = format.element, format.scale
-    powers = rng.below(3, (case.k // format.block,))
-
-    def scales(shape: Shape, exponents: Array) -> Array:
-        doubled = rng.bytes_below(16, (*shape[:-1], len(powers))) < 2
-        codes: Array = (scale.code(1) + scale.binade * exponents).astype(np.uint8)
-        return codes + doubled * np.uint8(scale.binade)
-
-    def codes(shape: Shape, magnitude: float) -> Array:
-        return rng.codes(element, shape) & element.sign | np.uint8(element.code(magnitude))
-
-    w_global, x_global = (2.0, 4.0) if case.global_scale else (None, None)
-    w = Quantized(format, codes(shapes["w"], 1), scales(shapes["w"], powers), w_global)
-    if case.quantized is Operands.W:
-        x = rng.signs(shapes["x"])
-        x *= np.repeat(np.ldexp(np.float32(1), -powers), format.block)
-        return {"x": x, "w": w}
-    x_codes = codes(shapes["x"], 2)
-    fill_range(x_codes, format, rng)
-    return {"x": Quantized(format, x_codes, scales(shapes["x"], -powers - 1), x_global), "w": w}
-
-
-def fill_range(codes: Array, format: BlockFormat, rng: Rng) -> None:
-    """Put the largest magnitude in every block, so that quantising the values gives them back."""
-    flat, element = codes.reshape(-1), format.element
-    places = np.arange(0, flat.size, format.block)
-    places += rng.bytes_below(format.block, places.shape)
-    flat[places] = flat[places] & element.sign | np.uint8(element.code(element.largest))

@@ -46,12 +46,12 @@ def format_id(subject: Subject) -> str:
 
 def id_fields(case: Case) -> dict[str, str]:
     """The fields that differ from their defaults, as they are written."""
-    written = {}
+    written, defaults = {}, DEFAULTS | {"grad": OPS[case.op].grad}
     for name in case.fields:
         value = getattr(case, name)
         if name == "m":
             written[name] = _format_groups(case) if case.grouped else _format_dimensions(case)
-        elif name in OPS[case.op].required or value != DEFAULTS[name]:
+        elif name in OPS[case.op].required or value != defaults[name]:
             written[name] = str(int(value) if isinstance(value, bool) else value)
     return written
 

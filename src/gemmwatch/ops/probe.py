@@ -7,7 +7,8 @@ import numpy as np
 
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import REPEATING, Layout, Placed, place, repeat_as, view_of
-from gemmwatch.oracle.blocks import Quantized, pack
+from gemmwatch.ops.quantized_operands import fed_parts, judged_parts
+from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array
 from gemmwatch.words import Word
 
@@ -46,28 +47,31 @@ class Probe:
     """Whether values recur, so that the roundings of a sum do not vary at random."""
     global_scale: float | None = None
     """The one that a quantiser is told to use."""
+    decodes_inexactly: bool = False
+    """Whether a kernel that decodes w to the case's dtype rounds it."""
 
     @cached_property
     def values(self) -> dict[str, Array]:
-        """What each operand stands for, as float32."""
+        """What each operand stands for, as float32, and any parts of w that the judge needs."""
         values = {}
         for name, operand in self.operands.items():
             decoded = operand.decode() if isinstance(operand, Quantized) else operand
             values[name] = repeat_as(self.case.layouts[name], decoded)
             if self.case.spare and name in ("x", "dy") and self.case.layouts[name] not in REPEATING:
                 values[name][-self.case.spare :] = np.nan
+        if isinstance(w := self.operands.get("w"), Quantized):
+            values |= judged_parts(self.case, w, self.exact)
         return values
 
     def feed(self, guarded: bool = False) -> dict[str, Placed]:
         """The arrays to upload.
 
-        A quantised operand comes as NAME_codes, NAME_scales and perhaps NAME_global. A quantised x
-        also comes decoded, for kernels that quantise it themselves: it survives that unchanged.
+        A quantised operand comes in the parts that `fed_parts` lists. A microscaled x also comes
+        decoded, for kernels that quantise it themselves: it survives that unchanged.
         """
         case, fed = self.case, {}
 
         def add(key: str, name: str, array: Array) -> None:
-            array = array.reshape(*case.shape(name)[:-1], array.shape[-1])
             layout = self.case.layouts[name]
             plain = layout is Layout.CONTIGUOUS
             view = None if plain else view_of(layout, array.shape, repeats_rows=name != "b")
@@ -75,12 +79,13 @@ class Probe:
 
         for name, operand in self.operands.items():
             if isinstance(operand, Quantized):
-                add(f"{name}_codes", name, pack(operand.codes, operand.format.element))
-                add(f"{name}_scales", name, operand.scales)
+                for key, part in fed_parts(case, name, operand).items():
+                    add(key, name, part)
                 if operand.global_scale is not None:
                     fed[f"{name}_global"] = Placed(np.array(operand.global_scale, np.float32))
-            if name == "x" or not isinstance(operand, Quantized):
-                add(name, name, self.values[name].astype(case.dtype.info.storage, copy=False))
+            if not isinstance(operand, Quantized) or (name == "x" and operand.format.microscaled):
+                values = self.values[name].astype(case.dtype.info.storage, copy=False)
+                add(name, name, values.reshape(*case.shape(name)[:-1], values.shape[-1]))
         if self.global_scale is not None:
             fed["x_global"] = Placed(np.array(self.global_scale, np.float32))
         if case.grouped:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from gemmwatch.ops.cases import Case
-from gemmwatch.ops.exact_probes import fill_range
 from gemmwatch.ops.layouts import repeat_as
 from gemmwatch.ops.probe import Probe, ProbeKind
+from gemmwatch.ops.quantized_operands import fill_range
 from gemmwatch.oracle.blocks import Quantized, in_blocks
-from gemmwatch.oracle.formats import Array
+from gemmwatch.oracle.formats import Array, CodeType
 from gemmwatch.oracle.rng import Rng
 
 
@@ -24,6 +24,7 @@ class QuantizeProbes:
     def exact(self) -> Probe:
         """Values that the format holds without loss: every code, under every normal scale."""
         scale = self._format.scale
+        assert isinstance(scale, CodeType)
         scales = self._rng.below(len(scale.magnitudes) - scale.binade, self._blocks) + scale.binade
         values = Quantized(self._format, self._codes(), scales.astype(np.uint8)).decode()
         return self._probe(ProbeKind.EXACT, values, on_grid=True)

@@ -1,15 +1,16 @@
 """Real-valued probes. Each is built to expose one way of losing precision."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from gemmwatch.ops.cases import Case
-from gemmwatch.ops.exact_probes import fill_range, operand_shapes
+from gemmwatch.ops.exact_probes import operand_shapes
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
+from gemmwatch.ops.quantized_operands import largest_exponent, like_a_model, make_positive
+from gemmwatch.ops.scale_probes import every_scale
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
@@ -17,20 +18,12 @@ from gemmwatch.oracle.rng import Rng, Shape
 
 _SPARSE_TERMS = 16
 
-# Global scales of two significant bits keep decoded values exact in the half formats.
-GLOBAL_SCALES = {"x": 1.5, "w": 0.375}
-_FP32_GLOBAL_SCALE = float(np.float32(0.3719))
-
 
 def exponent_range(case: Case, contract: Contract) -> tuple[int, int]:
     """The lowest and the highest exponent that an operand may have."""
     element = case.dtype.info
     subnormal_bits = 0 if contract.flushes else element.precision - 2
-    top = element.max_exponent
-    if case.quantized:
-        # A kernel may sum a block before it applies the scale, and that must not overflow fp32.
-        block_sum = case.block_format.block * case.block_format.element.largest
-        top = min(top, Dtype.FP32.info.max_exponent - math.ceil(math.log2(block_sum)) - 1)
+    top = largest_exponent(case) if case.quantized else element.max_exponent
     return element.min_exponent - subnormal_bits, top
 
 
@@ -48,7 +41,7 @@ class RealProbes:
     def __init__(self, case: Case, contract: Contract, rng: Rng) -> None:
         self._case, self._rng, self._shapes = case, rng, operand_shapes(case)
         low, high, self._largest = operand_limits(case, contract)
-        self._range = low, high
+        self._range, self._flushes = (low, high), contract.flushes
         self._quantized = case.quantized
 
     def gaussian(self) -> Probe:
@@ -64,7 +57,7 @@ class RealProbes:
         shrink = 2.0 ** -max(1, longest.bit_length() - 10) if case.dtype is Dtype.FP16 else 0.5
         for name, operand in operands.items():
             if isinstance(operand, Quantized):
-                np.bitwise_and(operand.codes, ~operand.format.element.sign, out=operand.codes)
+                make_positive(operand)
             else:
                 np.abs(operand, out=operand)
                 operand *= 0.5 if name in ("w", "b") else max(shrink, 2.0**-14)
@@ -83,7 +76,16 @@ class RealProbes:
             if period == 1:
                 continue
             operands = self._operands()
-            mask(operands[name], period, self._rng.index(period))
+            if name == "w" and self._quantized and case.block_format.biased:
+                # A zero of w is a code and a bias that cancel, so its terms are still added.
+                partners = {output: {"y": "x", "dx": "dy"}[output] for output in outputs}
+                for partner in partners.values():
+                    mask(operands[partner], period, self._rng.index(period))
+                outputs = [
+                    each for each in outputs if case.layouts[partners[each]] not in REPEATING
+                ]
+            else:
+                mask(operands[name], period, self._rng.index(period))
             if case.layouts[name] in REPEATING:
                 outputs = [output for output in outputs if output == "y"]
             yield Probe(
@@ -98,9 +100,9 @@ class RealProbes:
         """
         case, largest = self._case, self._largest
         if self._quantized:
-            yield Probe(ProbeKind.EVERY_SCALE, case, self._operands(every_scale=True), finite=False)
+            yield from every_scale(case, self._operands, self._flushes, self._rng)
         for partner, shape in (("dy", (case.rows, 1)), ("w", (1, case.k))):
-            if "x" in self._quantized or partner in self._quantized:
+            if "x" in self._quantized or partner in self._quantized or "x" not in self._shapes:
                 continue
             operands = self._operands(significands=True)
             exponents = self._exponents(shape)
@@ -122,6 +124,8 @@ class RealProbes:
         Two more infinities lie in the last row and the last column, where a kernel that pads only
         one operand with zeros makes NaN of them.
         """
+        # A kernel may multiply by an affine code and by its bias apart, and so subtract infinities.
+        infinity = np.nan if self._quantized and self._case.block_format.biased else np.inf
         for names in (("x", "b"), ("w", "dy")):
             operands = self._operands()
             plain = {
@@ -135,9 +139,9 @@ class RealProbes:
                     array[..., : array.shape[-1] // 3] = 0
                 if name in names:
                     if name != "b" and min(array.shape[-2:]) > 2:
-                        array[..., -2, -1] = array[..., -1, -2] = np.inf
+                        array[..., -2, -1] = array[..., -1, -2] = infinity
                     flat = array.reshape(-1)
-                    flat[self._rng.index(flat.size)] = np.inf * self._rng.signs((1,))[0]
+                    flat[self._rng.index(flat.size)] = infinity * self._rng.signs((1,))[0]
                     flat[-1 - self._rng.index(array.shape[-1])] = np.nan
             if plain.keys() & names:
                 yield Probe(ProbeKind.NON_FINITE, self._case, operands, finite=False)
@@ -150,29 +154,11 @@ class RealProbes:
         exponents: Array = np.clip(drawn, low, high).astype(np.int32)
         return exponents
 
-    def _operands(
-        self, significands: bool = False, every_scale: bool = False
-    ) -> dict[str, Operand]:
+    def _operands(self, significands: bool = False) -> dict[str, Operand]:
         draw = self._rng.significands if significands else self._rng.gaussian
         return {
-            name: self._codes(name, every_scale)
+            name: like_a_model(self._case, name, self._rng)
             if name in self._quantized
             else draw(self._case.dtype, shape)
             for name, shape in self._shapes.items()
         }
-
-    def _codes(self, name: str, every_scale: bool) -> Quantized:
-        case, shape = self._case, self._shapes[name]
-        format, scale = case.block_format, case.block_format.scale
-        scales = (
-            range(len(scale.magnitudes)) if every_scale else range(scale.code(1 / 8), scale.code(1))
-        )
-        codes = self._rng.codes(format.element, shape)
-        if name == "x":
-            fill_range(codes, format, self._rng)
-        drawn = self._rng.below(len(scales), (*shape[:-1], shape[-1] // format.block))
-        global_scale = None
-        if case.global_scale:
-            precise = name == "w" and case.dtype is Dtype.FP32
-            global_scale = _FP32_GLOBAL_SCALE if precise else GLOBAL_SCALES[name]
-        return Quantized(format, codes, (drawn + scales.start).astype(np.uint8), global_scale)

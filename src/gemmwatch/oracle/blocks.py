@@ -1,6 +1,6 @@
 """Arrays in a block format: decoding, packing, and the reference quantiser."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,20 +9,58 @@ from gemmwatch.oracle.formats import Array, BlockFormat, CodeType
 
 @dataclass(frozen=True)
 class Quantized:
-    """One code and one scale per byte. The global scale multiplies the decoded values."""
+    """One code to a byte, and scales as their type holds them. A global scale multiplies all."""
 
     format: BlockFormat
     codes: Array
     scales: Array
     global_scale: float | None = None
+    biases: Array | None = None
 
     def decode(self) -> Array:
-        """As float32: exact, but for one rounding if there is a global scale."""
-        values = in_blocks(self.format.element.values.take(self.codes), self.format)
-        values *= self.format.scale.values.take(self.scales)[..., None]
+        """As float32: exact where that holds a code times its scale, and the sum with its bias."""
+        format = self.format
+        values, steps = format.element.decode(self.codes), format.scale.decode(self.scales)
+        if format.packed:  # whole blocks, so the scales need not be repeated
+            blocks = in_blocks(values, format)
+            blocks *= steps[..., None]
+            if self.biases is not None:
+                blocks += self.biases[..., None]
+        else:
+            values *= spread(steps, format, values.shape)
         if self.global_scale is not None:
             values *= np.float32(self.global_scale)
-        return values.reshape(self.codes.shape)
+        return values
+
+    def reach(self) -> Array:
+        """For each value of a biased format, the magnitudes of the parts that it is the sum of.
+
+        A kernel may multiply by the codes and by the biases apart, and may count codes from the
+        middle of their range, which moves half of that range into the bias.
+        """
+        assert self.biases is not None
+        parts = np.abs(self.scales) * (1 << self.format.element.bits) + np.abs(self.biases)
+        return spread(parts, self.format, self.codes.shape)
+
+    def rows(self, part: slice) -> "Quantized":
+        """A part of the first axis: some groups of w, or some rows of x."""
+        scales = self.scales
+        if self.codes.ndim > 2 or self.format.rows == 1:
+            scales = scales[part]
+        elif self.format.rows:
+            first, stop, _ = part.indices(len(self.codes))
+            scales = scales[first // self.format.rows :][: -((first - stop) // self.format.rows)]
+        biases = None if self.biases is None else self.biases[part]
+        return replace(self, codes=self.codes[part], scales=scales, biases=biases)
+
+
+def spread(by_block: Array, format: BlockFormat, shape: tuple[int, ...]) -> Array:
+    """One number for each block, repeated so that it broadcasts over values of this shape."""
+    if format.block:
+        by_block = by_block.repeat(format.block, axis=-1)[..., : shape[-1]]
+    if format.rows > 1:
+        by_block = by_block.repeat(format.rows, axis=-2)[..., : shape[-2], :]
+    return by_block
 
 
 def in_blocks(values: Array, format: BlockFormat) -> Array:
@@ -31,11 +69,18 @@ def in_blocks(values: Array, format: BlockFormat) -> Array:
 
 
 def pack(codes: Array, element: CodeType) -> Array:
-    """As uint32 words. Within a byte, the earlier code takes the lower bits."""
-    share = 8 // element.bits
-    packed = codes[..., ::share].copy()
-    for place in range(1, share):
-        packed |= codes[..., place::share] << np.uint8(place * element.bits)
+    """As uint32 words, which are one stream of bits. The earlier code takes the lower bits."""
+    share, spare = divmod(8, element.bits)
+    if spare:  # eight codes fill as many bytes as one has bits
+        eights = codes.reshape(-1, 8)
+        joined = eights[:, 0].astype("<u8")
+        for place in range(1, 8):
+            joined |= eights[:, place].astype("<u8") << np.uint64(place * element.bits)
+        packed = joined[:, None].view(np.uint8)[:, : element.bits].copy()
+    else:
+        packed = codes[..., ::share].copy()
+        for place in range(1, share):
+            packed |= codes[..., place::share] << np.uint8(place * element.bits)
     words: Array = packed.reshape(-1).view(np.uint32)
     return words.reshape(*codes.shape[:-1], codes.shape[-1] * element.bits // 32)
 
@@ -43,9 +88,13 @@ def pack(codes: Array, element: CodeType) -> Array:
 def unpack(packed: Array, element: CodeType) -> Array:
     """The codes in packed words of any width."""
     octets = np.ascontiguousarray(packed).reshape(-1).view(np.uint8)
-    mask = np.uint8((1 << element.bits) - 1)
-    codes = np.stack([octets >> np.uint8(at) & mask for at in range(0, 8, element.bits)], axis=-1)
-    return codes.reshape(*packed.shape[:-1], packed.shape[-1] * packed.itemsize * 8 // element.bits)
+    bits, mask = element.bits, np.uint8((1 << element.bits) - 1)
+    if 8 % bits:
+        stream = np.unpackbits(octets, bitorder="little")
+        codes = np.packbits(stream.reshape(-1, bits), axis=1, bitorder="little")
+    else:
+        codes = np.stack([octets >> np.uint8(at) & mask for at in range(0, 8, bits)], axis=-1)
+    return codes.reshape(*packed.shape[:-1], packed.shape[-1] * packed.itemsize * 8 // bits)
 
 
 def quantize(values: Array, format: BlockFormat, global_scale: float | None = None) -> Quantized:

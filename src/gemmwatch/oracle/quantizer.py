@@ -11,7 +11,7 @@ import numpy as np
 from gemmwatch.oracle import blocks
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import Array, Dtype, ElementType
+from gemmwatch.oracle.formats import Array, CodeType, Dtype, ElementType
 from gemmwatch.oracle.product import ORIGIN, Slab, Tally
 
 
@@ -25,6 +25,7 @@ def legal_scales(
 ) -> tuple[Array, Array]:
     """The reference's scales, and which of those in `got` are legal."""
     scale = got.format.scale
+    assert isinstance(scale, CodeType)
     ideal = blocks.ideal_scales(values, got.format, got.global_scale)
     low, wanted, high = (scale.nearest(ideal * (1 + sign * slack(element))) for sign in (-1, 0, 1))
     scales = scale.values.take(got.scales)
@@ -64,6 +65,7 @@ def settled_bits(
 ) -> tuple[Array, Array]:
     """Masks of the bits in the reference's scales and codes that no legal quantiser changes."""
     scale, code = reference.format.scale, reference.format.element
+    assert isinstance(scale, CodeType)
     free_scale = np.zeros(reference.scales.shape, bool)
     for step in (-1, 1, scale.binade - reference.scales.astype(int)):  # the last is the floor
         other = np.clip(reference.scales.astype(int) + step, 0, len(scale.magnitudes) - 1)
