@@ -58,6 +58,13 @@ class Recipe(Word):
     NVFP4_DEFAULT = "nvfp4_default"
     """As TransformerEngine trains: w has one scale per 16x16 tile, dy is rounded stochastically,
     and both operands of dw first go through a 16-point Hadamard transform."""
+    FP8 = "fp8"
+    """One scale for each tensor, from its present amax. dy is E5M2, and the rest E4M3."""
+    FP8_DELAYED = "fp8_delayed"
+    """The same, but from the amaxes of earlier calls."""
+    FP8_BLOCK = "fp8_block"
+    """E4M3 under powers of two, one for each 128x128 values of w and each 128 of x or dy."""
+    MXFP8 = "mxfp8"
 
 
 class ModeName(Word):
