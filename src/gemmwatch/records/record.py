@@ -223,8 +223,11 @@ class Record:
 
     @property
     def intermittent(self) -> bool:
-        """Whether the same case might have passed."""
-        rare = (f.kind is Kind.STRUCTURE and f.failed_calls < f.calls for f in self.faults)
+        """Whether the same case might have passed.
+
+        A fault that most calls show does not miss a whole check; the few that pass had other inputs.
+        """
+        rare = (f.kind is Kind.STRUCTURE and 2 * f.failed_calls <= f.calls for f in self.faults)
         return self.alone is False or any(rare)
 
 
