@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case
+from gemmwatch.ops.cases import SCALE_GRADIENTS, Case
+from gemmwatch.ops.scale_products import scale_products
 from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.product import ORIGIN, Product
 
@@ -40,6 +41,9 @@ def _buckets(groups: tuple[int, ...]) -> list[_Bucket]:
 
 def products(case: Case, values: dict[str, Array], output: str, got: Array) -> Iterator[Product]:
     """The claims that `got` makes about the operands in `values`."""
+    if output in SCALE_GRADIENTS:
+        yield from scale_products(case, values, output, got)
+        return
     if output == "db":
         ones = np.ones((1, 1, case.rows), np.float32)
         yield Product(got[None, None], ORIGIN, ORIGIN, ones, values["dy"][None])
@@ -55,9 +59,11 @@ def products(case: Case, values: dict[str, Array], output: str, got: Array) -> I
             yield Product(bucket.entries_of(got), bucket.groups, tops, dy.swapaxes(1, 2), x)
         elif bucket.size:
             w = bucket.entries_of(values["w"])
+            reach = bucket.entries_of(values["w_reach"]) if "w_reach" in values else None
             where = bucket.rows_of(got), bucket.groups, bucket.starts
             if output == "y":
                 x = bucket.rows_of(values["x"])
-                yield Product(*where, x, w.swapaxes(1, 2), values.get("b"))
+                reach = None if reach is None else reach.swapaxes(1, 2)
+                yield Product(*where, x, w.swapaxes(1, 2), values.get("b"), reach)
             else:
-                yield Product(*where, bucket.rows_of(values["dy"]), w)
+                yield Product(*where, bucket.rows_of(values["dy"]), w, reach=reach)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gemmwatch.oracle.formats import Array, Dtype, ElementType
+from gemmwatch.oracle.formats import Array, Dtype, ElementType, SumType
 
 _FP32 = Dtype.FP32.info
 
@@ -93,6 +93,8 @@ class Bound:
     """What the bias is multiplied by."""
     scales_terms: bool = False
     """`alpha` may be applied to an operand, which is then rounded, as autograd does to dy."""
+    rounded_terms: bool = False
+    """A factor of each term may be rounded twice to the result's format, as in decoding it."""
 
     def partials(self, terms: int) -> int:
         """Rounded partial sums in a sum of `terms`; no kernel splits finer than 16 terms."""
@@ -109,6 +111,8 @@ class Bound:
 
         `product` is the exact sum of `terms` non-zero terms, and `mass` that of their magnitudes.
         """
+        if isinstance(self.element, SumType):
+            return np.zeros_like(product)
         exact = product if bias is None else product + bias
         if bias is not None:
             mass, terms = mass + np.abs(bias), terms + 1
@@ -118,6 +122,8 @@ class Bound:
         additions = 2 * terms if self.contract.truncates else self._effective(terms)
         per_peak = additions * _FP32.unit
         per_mass = _OTHER_ROUNDINGS * _FP32.unit
+        if self.rounded_terms:
+            per_mass += (1 + self.element.unit) ** 2 - 1
         if self.contract.accumulator_bits < _FP32.precision:
             # Each term is cut at the last bit of the largest in its step, and so is the total,
             # before and after each step. The peaks of promoted runs add up to at most the mass.
@@ -172,7 +178,8 @@ class Bound:
 
     def may_overflow(self, reach: Array, mass: Array) -> Array:
         """Where a legal kernel may leave the finite range; `reach` bounds the rounded values."""
-        holder = self.element if self.contract.rounds_partials or self.parts > 1 else _FP32
+        narrow = self.contract.rounds_partials or self.parts > 1 or self.rounded_terms
+        holder = self.element if narrow else _FP32
         room = min(_SMALLEST_GLOBAL_SCALE, abs(self.alpha)) if self.scaled_late else 1
         risky: Array = (reach >= room * self.element.largest) | (mass >= room * holder.largest / 2)
         return risky

@@ -27,6 +27,8 @@ class Product(Slab):
     b: Array
     bias: Array | None = None
     """One row, or an array of `got`'s shape."""
+    reach: Array | None = None
+    """If the elements of `b` are sums whose parts may be multiplied apart, those parts' sizes."""
 
     def bias_at(self, rows: Array | slice, columns: Array | slice = slice(None)) -> Array | None:
         """For these rows and columns of every entry."""
