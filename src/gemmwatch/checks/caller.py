@@ -35,6 +35,10 @@ class Loaded:
         for name, fed in self._fed.items():
             self._backend.device.overwrite(self._memory[name], fed.memory)
 
+    def release(self) -> None:
+        """Free the host's copy, after which no operand counts as `changed`."""
+        self._fed = {}
+
     def digest(self) -> str:
         """Of all that was uploaded."""
         return digest(fed.memory for fed in self._fed.values())

@@ -8,6 +8,7 @@ import numpy as np
 from gemmwatch.checks.batches import check_batches
 from gemmwatch.checks.caller import Caller, Loaded, Result
 from gemmwatch.checks.evidence import Evidence, changed_inputs, fault, wrong_values
+from gemmwatch.checks.scan import scan
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import gaussian_seed_of, seed_of
@@ -15,6 +16,7 @@ from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.probe import Probe, ProbeKind
 from gemmwatch.ops.products import products
 from gemmwatch.ops.real_probes import RealProbes, operand_limits
+from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.oracle.contract import Bound, Contract
 from gemmwatch.oracle.exact import exact_product, verify_exact
 from gemmwatch.oracle.fingerprints import fingerprint
@@ -26,6 +28,7 @@ from gemmwatch.records.metrics import LARGEST_ERROR
 from gemmwatch.records.record import CallPattern, Claim, Fault, Fingerprint, Kind, Record, Status
 
 _ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add nothing
+_ROUNDS_WORTH_A_SCAN = 2  # setting one up takes as long as this many rounds of a small case
 _CONFIRMATIONS = 2  # repeats that must fail too before a failure counts as lost precision
 _RANGE_PROBES_BELOW = 1 << 22  # elements; range and NaN handling is probed on smaller cases
 
@@ -113,14 +116,23 @@ class GemmCheck:
 
         # The rounds that those three probes left, then repeats. A fault that strikes now and then
         # may need new tensors, or ones that the kernel has seen.
-        enough = self._evidence.failed_calls + _ENOUGH_FAILURES
-        for index in range(max(self._exact.rounds - 3, -(-case.calls // 2))):
+        enough, rounds = self._evidence.failed_calls + _ENOUGH_FAILURES, self._exact.rounds - 3
+        if rounds > _ROUNDS_WORTH_A_SCAN and self._passes_scan():
+            rounds = 0
+        for index in range(max(rounds, -(-case.calls // 2))):
             if self._evidence.failed_calls >= enough:
                 break
             loaded = self._load(self._exact.next())
             self._call(loaded, CallPattern.FRESH)
             if 2 * index < case.calls:
                 self._call(loaded, CallPattern.REPEATED)
+
+    def _passes_scan(self) -> bool:
+        """One call covers every term. It proves no fault, as partial sums may be rounded."""
+        if self._evidence.failed_calls or not is_scannable(self._case):
+            return False
+        self._evidence.count((), [])
+        return not scan(self._caller, self._case).wrong
 
     def _call_real(self) -> Record:
         """Look for lost precision, and return the facts of `_call_gaussian`."""

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-_M_PERTURB = -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_PERTURB = -1, -3, -4, -6
+_USUAL_MMAP_MAX = 1 << 16
 _ALL_BITS_SET = 0x100  # malloc fills with the complement of the low byte; 0 would turn it off
 _USERS_FILL = int(fill) if (fill := os.environ.get("MALLOC_PERTURB_", "")).isdigit() else 0
 _LARGEST_REUSED = (32 << 20) - (1 << 16)
@@ -32,13 +33,26 @@ def poisoned_heap() -> Iterator[None]:
         _mallopt(_M_PERTURB, _USERS_FILL)
 
 
+def keep_heap() -> None:
+    """Reuse freed memory of any size, since fresh pages cost ten times what filling them does.
+
+    glibc cannot tell what was set before, so this is for a process of our own.
+    """
+    if _mallopt:
+        _mallopt(_M_MMAP_MAX, 0)
+        _mallopt(_M_TRIM_THRESHOLD, -1)
+
+
 def settle_heap() -> None:
     """Put malloc in the state of a program that has run for a while, whatever ran here before.
 
     It maps fresh pages for any block larger than the largest freed so far, up to 32 MiB, and
     faulting them in can take longer than the kernel.
     """
-    np.empty(_LARGEST_REUSED, np.uint8)
+    if _mallopt:
+        _mallopt(_M_MMAP_MAX, _USUAL_MMAP_MAX)
+        _mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED)
+        _mallopt(_M_TRIM_THRESHOLD, 2 * _LARGEST_REUSED)
 
 
 def stir_heap() -> None:

@@ -72,13 +72,16 @@ def address_space_left(pid: int) -> float:
     return left
 
 
-def require_memory(case: Case, available: float, on_device: bool = False) -> None:
+def require_memory(
+    case: Case, available: float, on_device: bool = False, scanned: bool = False
+) -> None:
     """Refuse a case that would not fit in the host's memory, or in a device's own."""
     size = case.dtype.info.itemsize
     if not case.quantizes:
         # The library holds operands, poison and temporaries. The oracle holds float32 operands,
-        # their upload and their read-back. A backward pass doubles both.
-        per_element = (3 * size if on_device else 4 * size + 4) * (2 if case.gradients else 1)
+        # their upload and their read-back, but not in a scan. A backward pass doubles both.
+        per_element = 3 * size if on_device or scanned else 4 * size + 4
+        per_element *= 2 if case.gradients else 1
     else:
         per_element = 32 if on_device else 96  # quantisers and their judge work element by element
     needed = case.elements * per_element * (1 if on_device else case.ranks)
