@@ -1,0 +1,251 @@
+"""The shapes that the scan visits. docs/scan.md states the guarantee that they give.
+
+An axis's *level* is the exponent of a power of two. A budget limits the levels of a shape, and its
+*frontier* is the shapes in which no level can rise. Any thresholds within the budget lie under one.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import count, product
+from typing import Any
+
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.ids import seed_of
+from gemmwatch.oracle.rng import Rng
+from gemmwatch.records.record import Scale
+from gemmwatch.suite.features import one_of
+from gemmwatch.suite.models import expert_layers, layers
+
+Sizes = tuple[int, int, int, int]
+"""Rows, n, k and the number of groups; or the level of each."""
+
+LONGEST = 1 << 21
+_GROUPS_LEVEL = 10  # DeepSeek-V3 has 256 experts and Kimi K2 384; torch's kernel takes 1,023
+_ALIGNED = 8  # elements of a half format in the 16 bytes that vector loads want
+_THIN = 2  # the level up to which libraries use matrix-vector kernels in any case
+_FEW_GROUPS = 3
+_NEAR_EXTENTS = 6  # from 2, these reach the primes that divide every second odd number
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Each field is a level."""
+
+    work: int
+    """Of a shape's multiply-adds."""
+    elements: int
+    """Of its largest tensor."""
+
+    def less(self, work: int, elements: int) -> "Budget":
+        return Budget(self.work - work, self.elements - elements)
+
+    def fits(self, rows: int, n: int, k: int, groups: int = 1) -> bool:
+        largest = max(rows * n, rows * k, groups * n * k)
+        return rows * n * k <= 1 << self.work and largest <= 1 << self.elements
+
+
+BUDGETS = {Scale.CPU: Budget(28, 24), Scale.LAPTOP: Budget(36, 27), Scale.SERVER: Budget(39, 29)}
+
+# Every combination of octaves is visited if each level is at most the first of these. Along one
+# longer axis, up to the second, it is visited if the levels add up to at most the third.
+_SMALL = {Scale.CPU: (8, 13, 18), Scale.LAPTOP: (9, 14, 22), Scale.SERVER: (10, 14, 24)}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The sizes that a kernel takes along one axis."""
+
+    multiple: int = 1
+    least: int = 1
+    most: int = LONGEST
+
+    def legal(self, size: int) -> int:
+        """The first such size from `size` on, or the last of all."""
+        above = -(-max(size, self.least) // self.multiple)
+        # The last level has its ragged sizes too, unless the kernel's own limit ends the axis.
+        last = above if self.most >= LONGEST else self.most // self.multiple
+        return min(above, last) * self.multiple
+
+    @property
+    def levels(self) -> range:
+        last = (self.legal(min(self.most, LONGEST)) - 1).bit_length()
+        return range(self.legal(1).bit_length() - 1, last + 1)
+
+    def ragged(self, level: int, step: int = 1) -> int:
+        """Just past the level, by an odd number of steps. A single row or column stays one."""
+        step, whole = max(step, self.multiple), self.legal(1 << level)
+        if whole < 2 * step:
+            return whole
+        return self.legal(whole + step * (1 + 2 * (level % 3) * (whole >= 64 * step)))
+
+    def within(self, level: int, rng: Rng) -> int:
+        """Inside the octave, and aligned half of the time."""
+        low = 1 << level
+        step = _ALIGNED if low > _ALIGNED and rng.index(2) else 1
+        inside = low + step * (1 + rng.index(low // step - 1)) if level else 1
+        return self.legal(inside if self.legal(inside) < 2 * low else low)
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """One case at every size. Its own sizes play no part."""
+
+    template: Case
+    forms: Sequence[Mapping[str, Any]] = ({},)
+    """Values of other fields, such as a layout or a bias, that the shapes take in turn."""
+    m: Axis = field(default_factory=Axis)
+    """Of the rows in all, or if its multiple is above 1, of each group."""
+    n: Axis = field(default_factory=Axis)
+    k: Axis = field(default_factory=Axis)
+    splits: Sequence[tuple[int, ...]] = ((-1,),)
+    """Leading dimensions for the rows, as `reshape` takes them, which the shapes take in turn."""
+    less: int = 0
+    """Levels to take off the budget, for a kernel that is slow or a variant of another."""
+
+    def cases(self, scale: Scale) -> list[Case]:
+        """The smallest first."""
+        rng, turns = Rng(f"lattice {seed_of(self.template)}"), count()
+        budget = BUDGETS[scale].less(self.less, self.less)
+        # A kernel that is too slow for the budget, or a device that is too small, still gets these.
+        middle = budget.less(4, 3)
+        thin = Budget(middle.elements, middle.elements)
+        single = [levels for levels in self._frontier(thin, 0) if min(levels[:3]) < _THIN]
+        shapes = [
+            *self._small(scale, rng),
+            *(self._past(levels, 1 + at % 2 * 7) for at, levels in enumerate(single)),
+            *(
+                (self._whole(levels), self._past(levels), self._past(levels, _ALIGNED))[at % 3]
+                for at, levels in enumerate(self._frontier(middle))
+            ),
+            *self._top(budget),
+        ]
+        found = [self._case(shape, next(turns), rng) for shape in dict.fromkeys(shapes)]
+        plain = replace(self, forms=self.forms[:1], splits=self.splits[:1])
+        found += [plain._case(shape, 0, rng) for shape in self._of_models(budget)]
+        return sorted(dict.fromkeys(found), key=lambda case: case.rows * case.n * case.k)
+
+    def samples(self) -> list[Case]:
+        """A small case in each form, on which a mistake shows at once."""
+        shape = self._whole((1, 1, 1, 1))
+        return [self._case(shape, turn, Rng("")) for turn in range(len(self.forms))]
+
+    def random_case(self, rng: Rng, scale: Scale) -> Case:
+        """Log-uniform under a random shape of the frontier, and often at or beside a power of 2."""
+        frontier = self._frontier(BUDGETS[scale].less(self.less, self.less))
+        *top, groups = one_of(rng, frontier or [(*(axis.levels[0] for axis in self._axes), 0)])
+        sizes = []
+        for axis, highest in zip(self._axes, top, strict=True):
+            level = highest - min(rng.index(highest + 1), rng.index(highest + 1))
+            inside = axis.within(max(level - 1, 0), rng)
+            beside = axis.legal((1 << level) - 1), axis.legal(1 << level), axis.ragged(level)
+            sizes.append(one_of(rng, (*beside, inside, inside, inside)))
+        rows, n, k = sizes
+        many = 1 + rng.index(1 << rng.index(groups + 1))
+        return self._case((rows, n, k, many), rng.index(1 << 30), rng)
+
+    @property
+    def _axes(self) -> tuple[Axis, Axis, Axis]:
+        return self.m, self.n, self.k
+
+    def _frontier(self, budget: Budget, groups: int = _GROUPS_LEVEL) -> list[Sizes]:
+        levels = (axis.levels for axis in self._axes)
+        return _frontier(budget, *levels, range(groups + 1 if self.template.grouped else 1))
+
+    def _whole(self, levels: Sizes) -> Sizes:
+        rows, n, k = (axis.legal(1 << at) for axis, at in zip(self._axes, levels, strict=False))
+        return rows, n, k, 1 << levels[3]
+
+    def _past(self, levels: Sizes, step: int = 1) -> Sizes:
+        rows, n, k = (axis.ragged(at, step) for axis, at in zip(self._axes, levels, strict=False))
+        return rows, n, k, (1 << levels[3]) - (levels[3] == _GROUPS_LEVEL)
+
+    def _top(self, budget: Budget) -> Iterator[Sizes]:
+        """A grouped shape comes with all the groups that fit, and again with one large group."""
+        for at, (rows, n, k, _) in enumerate(self._frontier(budget, 0)):
+            levels = rows, n, k, min(budget.elements - n - k, _GROUPS_LEVEL) * self.template.grouped
+            many, few = (self._past, self._whole) if at % 2 else (self._whole, self._past)
+            yield many(levels)
+            yield *few(levels)[:3], min(1 << levels[3], _FEW_GROUPS)
+
+    def _small(self, scale: Scale, rng: Rng) -> Iterator[Sizes]:
+        """2 stands beside 3, so that an octave is met whether it holds its lower end or not."""
+        each, longest, total = _SMALL[scale]
+        each, total = each - self.less // 3, total - self.less
+        choices = (
+            [(level, 0) for level in axis.levels if level <= max(longest, axis.levels[0])]
+            + [(1, 2)] * (axis.legal(2) == 2)
+            for axis in self._axes
+        )
+        for shape in product(*choices):
+            levels = [level for level, _ in shape]
+            above = (
+                at - max(each, axis.levels[0]) for at, axis in zip(levels, self._axes, strict=True)
+            )
+            if max(above) <= 0 or sum(levels) <= total:
+                rows, n, k = (
+                    size or axis.within(level, rng)
+                    for axis, (level, size) in zip(self._axes, shape, strict=True)
+                )
+                yield rows, n, k, 1 + rng.index(1 << rng.index(5))
+
+    def _of_models(self, budget: Budget) -> Iterator[Sizes]:
+        """At decode, and at the longest prefill that fits."""
+        for n, k, groups, batches in expert_layers() if self.template.grouped else layers():
+            if (n, k) == (self.n.legal(n), self.k.legal(k)):
+                fitting = [rows for rows in batches if budget.fits(rows, n, k, groups)]
+                yield from (
+                    (self.m.legal(rows), n, k, groups) for rows in fitting[:1] + fitting[-1:]
+                )
+
+    def _case(self, shape: Sizes, turn: int, rng: Rng) -> Case:
+        rows, n, k, groups = shape
+        form = self.forms[turn % len(self.forms)]
+        if self.template.grouped:
+            m = _routed(rows, groups, self.m.multiple, rng)
+        else:
+            m = _split(rows, self.splits[turn % len(self.splits)])
+        return replace(self.template, m=m, n=n, k=k, **form)
+
+
+@cache
+def _frontier(budget: Budget, *axes: range) -> list[Sizes]:
+    rows, n, k, groups = axes
+
+    def fits(levels: Sequence[int]) -> bool:
+        inside = all(level in axis for level, axis in zip(levels, axes, strict=True))
+        return inside and budget.fits(*(1 << level for level in levels))
+
+    found = []
+    for j, at in product(n, k):
+        most_rows = min(rows[-1], budget.work - j - at, budget.elements - max(j, at))
+        for g in groups:
+            levels = (most_rows, j, at, g)
+            raised = ([level + (a == b) for a, level in enumerate(levels)] for b in range(1, 4))
+            if fits(levels) and not any(map(fits, raised)):
+                found.append(levels)
+    return found
+
+
+def _split(rows: int, split: tuple[int, ...]) -> tuple[int, ...]:
+    """An extent that does not divide the rows gives way to the next few, and at last to 1."""
+    extents = []
+    for wanted in split:
+        near = range(abs(wanted), abs(wanted) + _NEAR_EXTENTS)
+        extents.append(next((extent for extent in near if rows % extent == 0), 1))
+        rows //= extents[-1]
+    extents[split.index(-1)] = rows
+    return tuple(extents)
+
+
+def _routed(rows: int, groups: int, multiple: int, rng: Rng) -> tuple[int, ...]:
+    """Among few groups one has nearly all rows. Many share them evenly, but for an empty one."""
+    units = rows // multiple
+    if groups <= _FEW_GROUPS:
+        sizes = [units, 0, 1][:groups] if units > 1 else [units, 0, 0][:groups]
+    else:
+        busy = min(groups - 1, units)
+        share, more = divmod(units, busy)
+        sizes = [share + 1] * more + [0] * (groups - busy) + [share] * (busy - more)
+    turn = rng.index(groups)
+    return tuple(size * multiple for size in sizes[turn:] + sizes[:turn])
