@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from gemmwatch.cli import options, target
+from gemmwatch.errors import CannotRun, unknown
 
 
 def check(
@@ -28,11 +29,20 @@ def check(
     production: Annotated[
         bool, typer.Option("--production", help="Add the benchmarks' model shapes.")
     ] = False,
-    huge: Annotated[bool, typer.Option("--huge", help="Add cases past 2^32 elements.")] = False,
+    huge: Annotated[
+        bool, typer.Option("--huge", help="Add cases past 2^31 and 2^32 elements.")
+    ] = False,
     fuzz: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="Go on with random cases.")
     ] = 0,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Of --fuzz.")] = None,
+    listing: Annotated[
+        bool, typer.Option("--list", help="Print the ids that would run, and run nothing.")
+    ] = False,
+    scale: Annotated[
+        str | None,
+        typer.Option("--scale", metavar="S", help="cpu, laptop or server. Default: the device's."),
+    ] = None,
     fail_on: options.Failures = options.FailOn.ANY,
     timeout: options.Timeout = None,
     json: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every record.")] = None,
@@ -42,15 +52,26 @@ def check(
     from gemmwatch.commands.check import files
     from gemmwatch.commands.check.selection import Selection, check
     from gemmwatch.output import terminal
+    from gemmwatch.records.record import Scale
     from gemmwatch.suite.loading import modes_named
 
     choice = target.TargetOptions(backend, host, build, python)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
-    selection = Selection(options.subjects(cases, case_files, op), production, huge, fuzz, seed)
+    scales = {str(each): each for each in Scale}
+    if scale is not None and scale not in scales:
+        raise unknown("scale", scale, scales)
+    given = options.subjects(cases, case_files, op)
+    selection = Selection(given, production, huge, fuzz, seed, scales.get(scale or ""))
     suite = options.suite(op, workaround)
     suite = replace(suite, modes=modes_named(mode)) if mode else suite
 
+    if listing:
+        if fuzz or json or junit:
+            raise CannotRun("--list runs nothing, so it takes no --fuzz, --json or --junit")
+        ids = (job.id for job in selection.jobs(suite, Scale.CPU))
+        typer.echo("\n".join(dict.fromkeys(ids)))
+        return
     with choice.open(timeout) as opened:
         outcome = check(opened.session, suite, selection)
 

@@ -3,13 +3,14 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain, pairwise
 
+from gemmwatch.journal.batches import Batch
 from gemmwatch.journal.storage import Entry, Run
-from gemmwatch.records.record import Key, Record, Status
+from gemmwatch.records.record import Key, Record, Role, Status
 from gemmwatch.records.severity import weight
 from gemmwatch.records.versions import BuildKind, Order, date_in, kind_of
 
@@ -49,7 +50,9 @@ class Contents:
     records: dict[Variant, Record]
     origins: dict[Variant, Run]
     whole: frozenset[str]
-    """The ops whose sweeps ran to their end on the stock kernels."""
+    """The ops whose sweeps and scans ran to their end on the stock kernels."""
+    scanned: tuple[Batch, ...]
+    """The cases that the scan found right on the stock kernels. They are not among `records`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +90,15 @@ class Snapshot:
         return self._contents.whole
 
     def stock(self, id: str) -> Record | None:
-        return self._contents.records.get((id, ""))
+        if record := self._contents.records.get((id, "")):
+            return record
+        passed = (batch.shared for batch in self._contents.scanned if id in batch.ids)
+        return next((replace(shared, id=id) for shared in passed), None)
+
+    @property
+    def scanned(self) -> int:
+        """How many cases the scan found right."""
+        return sum(len(batch.ids) for batch in self._contents.scanned)
 
     def origin(self, variant: Variant) -> Run:
         """A case may have been measured months after the others, under another driver."""
@@ -120,8 +131,12 @@ class Snapshot:
             kept = {
                 variant: old for variant, old in found.records.items() if old.op not in new.whole
             }
+            scanned = [batch for batch in found.scanned if batch.shared.op not in new.whole]
             found = Contents(
-                kept | new.records, found.origins | new.origins, found.whole | new.whole
+                kept | new.records,
+                found.origins | new.origins,
+                found.whole | new.whole,
+                (*scanned, *new.scanned),
             )
         return found
 
@@ -129,8 +144,14 @@ class Snapshot:
 def _under_one_configuration(entries: list[Entry]) -> Contents:
     latest: dict[Key, tuple[Record, Run]] = {}
     last_sweeps: dict[str, set[str]] = {}
+    scans: dict[str, list[Batch]] = {}
     for entry in entries:
         run, sweeps = entry.run, defaultdict(set)
+        for batch in (batch for batch in entry.batches if not batch.shared.workaround):
+            scans.setdefault(batch.shared.sweep, []).append(batch)
+            sweeps[batch.shared.op].add(batch.shared.sweep)
+            for key in [key for key in latest if key[1] is Role.SCAN and key[0] in batch.ids]:
+                del latest[key]
         for record in entry.records:
             latest[record.key] = record, run
             if record.sweep and not record.workaround:
@@ -144,8 +165,19 @@ def _under_one_configuration(entries: list[Entry]) -> Contents:
         if variant not in records or weight(record) >= weight(records[variant]):
             records[variant], origins[variant] = record, run
     done = Counter(sweep for _, _, sweep, workaround in latest if not workaround)
+    for sweep, batches in scans.items():
+        checked = {id for id, _, name, patch in latest if name == sweep and not patch}
+        done[sweep] = _count(frozenset(checked), *batches)
+    passed = (
+        batch for each in scans.values() for batch in each if batch.shared.status is Status.OK
+    )
     whole = (op for op, names in last_sweeps.items() if all(is_finished(s, done[s]) for s in names))
-    return Contents(records, origins, frozenset(whole))
+    return Contents(records, origins, frozenset(whole), tuple(passed))
+
+
+@lru_cache(maxsize=256)  # one build after another has the very same batches
+def _count(checked: frozenset[str], *batches: Batch) -> int:
+    return len(checked.union(*(batch.ids for batch in batches)))
 
 
 def is_finished(sweep: str, measured: int) -> bool:

@@ -21,6 +21,7 @@ from typing import Any
 from gemmwatch import progress
 from gemmwatch.backends.names import public_switches
 from gemmwatch.errors import CannotRun
+from gemmwatch.journal.batches import Batch, batch_lines, read_batch
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.privacy import scrub, without_login
 from gemmwatch.records.infra import is_infra_failure
@@ -133,10 +134,19 @@ class Entry:
     run: Run
     size: int
     """The bytes that the run takes in its file."""
-    load: Callable[[], list[Record]]
+    load: Callable[[], list[Record | Batch]]
 
     @cached_property
     def records(self) -> list[Record]:
+        """All but the scan's uneventful ones, which are in `batches`."""
+        return [each for each in self._lines if isinstance(each, Record)]
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        return [each for each in self._lines if isinstance(each, Batch)]
+
+    @cached_property
+    def _lines(self) -> list[Record | Batch]:
         return self.load()
 
 
@@ -158,7 +168,7 @@ class Journal:
         self.folder, self._warn = folder, warn
         self.problems: list[str] = []
         """What was reported, without the journal's own path, which is not for publication."""
-        self._untimed: dict[tuple[bool, bytes], Record] = {}
+        self._untimed: dict[tuple[bool, bytes], Record | Batch] = {}
         """Records by their format and line. Most lines are the same from one build to the next."""
 
     def files(self) -> list[Path]:
@@ -179,18 +189,21 @@ class Journal:
         if not existing.is_dir() or not os.access(existing, os.W_OK):
             raise CannotRun(f"cannot write results in {existing}; choose a folder with --results")
 
-    def writer(self, run: Run) -> Callable[[Record], None]:
-        """A function that stores a record before it returns, unless the machine was at fault."""
+    def writer(self, run: Run) -> Callable[..., None]:
+        """A function that stores records before it returns, unless the machine was at fault."""
         stamp = run.started[:19].replace("-", "").replace(":", "")
         name = f"{stamp}-{run.host}-{run.build}-{secrets.token_hex(4)}.jsonl"
         path = self.folder / run.machine / name
         header = _line({"format": FORMAT, "run": to_json(run.scrubbed())})
 
-        def append(record: Record) -> None:
-            if is_infra_failure(record):
+        def append(*records: Record) -> None:
+            kept = [_scrubbed(record) for record in records if not is_infra_failure(record)]
+            single = (to_json(record) for record in kept if not record.uneventful)
+            lines = [*single, *batch_lines(record for record in kept if record.uneventful)]
+            if not lines:
                 return
             try:
-                _append(path, header, _line(to_json(_scrubbed(record))))
+                _append(path, header, b"".join(map(_line, lines)))
             except OSError as error:
                 raise CannotRun(
                     f"cannot write {path}: {error.strerror}; earlier records are kept"
@@ -225,7 +238,7 @@ class Journal:
         self._report(path, problem, f"the part from line {line} of " if start else "")
         return None
 
-    def _records(self, path: Path, start: int, end: int, old: bool) -> list[Record]:
+    def _records(self, path: Path, start: int, end: int, old: bool) -> list[Record | Batch]:
         records, skipped, data = [], {}, path.read_bytes()
         lines = data[start:end].splitlines()[1:]
         for number, line in enumerate(lines, start=data.count(b"\n", 0, start) + 2):
@@ -233,12 +246,12 @@ class Journal:
                 records.append(record)
             elif line.strip():
                 try:
-                    record = _scrubbed(read_record(json.loads(line.decode()), old))
+                    record = _read_line(json.loads(line.decode()), old)
                 except (ValueError, RecursionError) as error:
                     skipped[number] = _why_skipped(error, "is damaged")
                     continue
                 records.append(record)
-                if not record.timing:
+                if isinstance(record, Batch) or not record.timing:
                     self._untimed[old, line] = record
         for number, why in list(skipped.items())[:_NAMED_LINES]:
             self._report(path, why, f"line {number} of ")
@@ -264,6 +277,12 @@ def _header_offsets(data: mmap.mmap) -> list[int]:
             offsets.append(start)
         found = data.find(b'"format"', found + 1)
     return offsets
+
+
+def _read_line(data: object, old: bool) -> Record | Batch:
+    if isinstance(data, dict) and "ids" in data:
+        return read_batch(data)
+    return _scrubbed(read_record(data, old))
 
 
 def _scrubbed(record: Record) -> Record:

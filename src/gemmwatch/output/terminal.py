@@ -12,7 +12,7 @@ from gemmwatch.ops.ids import last_case
 from gemmwatch.output import wording
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Cliff, Record, Role, Status
+from gemmwatch.records.record import Cliff, Depth, Record, Role, Status
 from gemmwatch.runner.outcome import Outcome, is_patch_unreached
 from gemmwatch.suite.findings import Finding, size
 from gemmwatch.words import duration
@@ -20,6 +20,7 @@ from gemmwatch.words import duration
 _INDENT = " " * 9
 _STDERR_LINES = 8
 _LISTED_CASES = 12
+_SCANNED, _UNSUPPORTED, _LEFT_OUT = "scanned", "unsupported", "left out"
 
 
 def show(outcome: Outcome, rerun: Sequence[str]) -> None:
@@ -88,7 +89,9 @@ def _interferences(records: Sequence[Record]) -> list[Text]:
         if is_infra_failure(record):
             groups["UNJUDGED", record.reason].append(record)
         elif record.status is Status.OK and record.reason:
-            groups["STALLED", record.reason].append(record)
+            groups["DOUBTFUL" if record.role is Role.SCAN else "STALLED", record.reason].append(
+                record
+            )
     return [
         line
         for (word, reason), members in groups.items()
@@ -145,20 +148,36 @@ def _finding(finding: Finding, rerun: Sequence[str]) -> list[Text]:
 
 def _ops(records: Sequence[Record]) -> list[Text]:
     """Counts by op, and the reasons for what could not run."""
-    tallies: dict[str, Counter[Status]] = {}
+    tallies: dict[str, Counter[str]] = {}
     emulated = {record.op for record in records if record.emulated}
     for record in records:
-        tallies.setdefault(record.op, Counter())[record.status] += 1
-    rows = [["", *Status]] + [
-        [wording.tagged(op, op in emulated), *(f"{tally[status]:,}" for status in Status)]
+        tallies.setdefault(record.op, Counter())[_column(record)] += 1
+    # An op that cannot run at all takes no room, unless that is the whole answer.
+    absent = {op for op, tally in tallies.items() if tally.keys() == {_UNSUPPORTED}}
+    if absent != tallies.keys():
+        records = [record for record in records if record.op not in absent]
+        tallies = {op: tally for op, tally in tallies.items() if op not in absent}
+    seen = {word for tally in tallies.values() for word in tally}
+    columns = [*map(str, Status), *(word for word in (_SCANNED, _LEFT_OUT) if word in seen)]
+    columns.sort(key=lambda word: word not in (Status.OK, _SCANNED))
+    rows = [["", *columns]] + [
+        [wording.tagged(op, op in emulated), *(f"{tally[word]:,}" for word in columns)]
         for op, tally in tallies.items()
     ]
     lines = [Text(line) for line in aligned(rows, left=[0])] if len(records) > _LISTED_CASES else []
-    reasons = Counter(record.reason for record in records if record.status is Status.UNSUPPORTED)
-    return lines + [
-        Text(f"unsupported ({wording.count(number, 'case')}): {reason}", "dim")
-        for reason, number in reasons.most_common()
-    ]
+    for word, style in ((_UNSUPPORTED, "dim"), (_LEFT_OUT, "yellow")):
+        reasons = Counter(record.reason for record in records if _column(record) == word)
+        lines += [
+            Text(f"{word} ({wording.count(number, 'case')}): {reason}", style)
+            for reason, number in reasons.most_common()
+        ]
+    return lines
+
+
+def _column(record: Record) -> str:
+    if record.left_out:
+        return _LEFT_OUT
+    return _SCANNED if record.depth is Depth.SCAN else str(record.status)
 
 
 def _facts(records: Sequence[Record]) -> list[Text]:
@@ -180,13 +199,15 @@ def _verdict(outcome: Outcome) -> Text:
     records, findings = outcome.records, outcome.findings
     unjudged = sum(map(is_infra_failure, records))
     judged = (r for r in records if not is_infra_failure(r) and r.id not in outcome.lost)
-    statuses = Counter(record.status for record in judged)
+    statuses = Counter(map(_column, judged))
     counts = {
         "right": statuses[Status.OK],
+        _SCANNED: statuses[_SCANNED],
         "wrong": statuses[Status.WRONG],
         "crashed": statuses[Status.CRASHED],
         "lost": sum(record.id in outcome.lost for record in records),
         "unsupported": statuses[Status.UNSUPPORTED],
+        _LEFT_OUT: statuses[_LEFT_OUT],
         "not judged": unjudged,
     }
     tally = ", ".join(f"{n:,} {word}" for word, n in counts.items() if n) or "no case"
@@ -210,7 +231,7 @@ def _verdict(outcome: Outcome) -> Text:
         head, style = f"{wording.count(len(findings), 'finding')} ({new} new)", "bold red"
     elif outcome.lost:
         head, style = "Cases were lost", "bold red"
-    elif unjudged or not statuses[Status.OK]:
+    elif unjudged or not (statuses[Status.OK] or statuses[_SCANNED]):
         head, style = "No verdict" if unjudged else "Nothing could run", "bold yellow"
     else:
         head, style = ("No finding then", "bold") if recalled else ("All right", "bold green")

@@ -60,6 +60,18 @@ class Role(Word):
     CHECKED = "checked"
     TIMED = "timed"
     SWEEP = "sweep"
+    SCAN = "scan"
+
+
+class Depth(Word):
+    """How closely a case was looked at."""
+
+    FULL = "full"
+    """Every probe, in every way of calling. Nothing less can find a case wrong."""
+    SCAN = "scan"
+    """One call on small integers."""
+    NONE = "none"
+    """The scan left it out, for lack of time or memory."""
 
 
 Key = tuple[str, Role, str, str]
@@ -173,6 +185,9 @@ class Batches:
     """Each M that gave other bits than M - 1."""
 
 
+_CHECKED = {(Depth.FULL, status) for status in Status if status is not Status.UNSUPPORTED}
+
+
 @dataclass(frozen=True)
 class Record:
     id: str
@@ -180,6 +195,7 @@ class Record:
     role: Role = Role.CHECKED
     sweep: str = ""
     """The sweep that the case is part of: its size and a digest of its ids, as in 412-9f3a1c."""
+    depth: Depth = Depth.FULL
     workaround: str = ""
     """The name of the patch under which the case ran; empty for the stock kernel."""
     patch: str = ""
@@ -220,6 +236,16 @@ class Record:
     @property
     def failed(self) -> bool:
         return self.status in (Status.WRONG, Status.CRASHED)
+
+    @property
+    def uneventful(self) -> bool:
+        """Whether the scan got no further with it than one call. The journal packs such records."""
+        return self.role is Role.SCAN and (self.depth, self.status) not in _CHECKED
+
+    @property
+    def left_out(self) -> bool:
+        """Whether the scan gave it no verdict, although the library may take it."""
+        return self.status is Status.UNSUPPORTED and self.depth is not Depth.FULL
 
     @property
     def intermittent(self) -> bool:

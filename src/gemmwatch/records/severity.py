@@ -65,7 +65,7 @@ def is_worse(record: Record, than: Record) -> bool:
 def direction(before: Record, after: Record) -> Direction | None:
     """None if both have the same verdict. How a crash ends is often chance, and does not count."""
     was, now = _wrong_outputs(before), _wrong_outputs(after)
-    if (before.status, was) == (after.status, now):
+    if (before.status, was) == (after.status, now) or before.left_out or after.left_out:
         return None
     if before.status is Status.UNSUPPORTED:
         return Direction.ADDED

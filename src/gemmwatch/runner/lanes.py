@@ -17,19 +17,27 @@ Keep = Callable[[Session, Record], None]
 
 
 def measure_all(
-    session: Session, jobs: Sequence[Job], keep: Callable[[Record], None] = lambda record: None
+    session: Session, jobs: Sequence[Job], keep: Callable[..., None] = lambda *records: None
 ) -> dict[Key, Record]:
-    """Measure the jobs, and hand each record to `keep` as soon as it exists."""
+    """Measure the jobs, and hand each record to `keep` as soon as it exists.
+
+    The scan's uneventful records are many and quick to make again, so they come together, last.
+    """
     records, platform = {}, session.platform
+    uneventful: list[Record] = []
     patch = f" with {jobs[0].workaround.name}" if jobs and jobs[0].workaround else ""
     with progress.track(f"{platform.package} {platform.version}{patch}", len(jobs)) as advance:
 
         def finish(_: Session, record: Record) -> None:
-            keep(record)
+            (uneventful.append if record.uneventful else keep)(record)
             records[record.key] = record
             advance(record.id)
 
-        _spread(session, jobs, finish)
+        try:
+            _spread(session, jobs, finish)
+        finally:
+            if uneventful:
+                keep(*uneventful)
     return records
 
 
@@ -52,9 +60,12 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
     The second worker takes every other case of the sweeps, so what has run before a case in its
     worker is the same on every run.
     """
-    timed, checked, swept = (
-        [job for job in jobs if job.role is role] for role in (Role.TIMED, Role.CHECKED, Role.SWEEP)
+    timed, checked, swept, scanned = (
+        [job for job in jobs if job.role is role]
+        for role in (Role.TIMED, Role.CHECKED, Role.SWEEP, Role.SCAN)
     )
+    huge = [job for job in scanned if not job.optional]  # two at once might not fit in memory
+    swept += [job for job in scanned if job.optional]
     if len(checked) >= _WORTH_A_WORKER:  # a long case file; the reports' cases are far fewer
         checked, swept = [], checked + swept
     ranked = [job for job in swept if job.ranked]  # one worker starts the ranks, once
@@ -62,11 +73,13 @@ def _spread(session: Session, jobs: Sequence[Job], keep: Keep) -> None:
     for record in time_in_rounds(session, timed):
         keep(session, record)
     if len(swept) < _WORTH_A_WORKER or machine.cores() < 2:
-        for job in checked + swept + ranked:
-            keep(session, session.measure(job))
-        return
-    with session.sibling() as sibling:
-        _side_by_side({session: checked + swept[::2], sibling: ranked + swept[1::2]}, keep)
+        rest = checked + swept + ranked + huge
+    else:
+        with session.sibling() as sibling:
+            _side_by_side({session: checked + swept[::2], sibling: ranked + swept[1::2]}, keep)
+        rest = huge
+    for job in rest:
+        keep(session, session.measure(job))
 
 
 def _side_by_side(shares: Mapping[Session, Sequence[Job]], keep: Keep) -> None:

@@ -36,7 +36,12 @@ def recalled(entries: Sequence[Entry], now: Run) -> Reuse:
             break
     if not kept:
         return Reuse(changed=changed)
-    records = {record.key: record for entry in kept for record in entry.records}
+    records = {
+        record.key: record
+        for entry in kept
+        for lines in (*(batch.records for batch in entry.batches), entry.records)
+        for record in lines
+    }
     return Reuse(records, kept[0].run.started[:10])
 
 
@@ -84,7 +89,11 @@ def _sample(jobs: Sequence[Job], records: dict[Key, Record]) -> list[tuple[Job, 
     """One case of each op, dtype and status in turn. What is slow to repeat comes last."""
     groups = defaultdict(list)
     for job in jobs:
-        if (record := records.get(job.key)) and record.patch == job.patch and not record.infra:
+        if (
+            (record := records.get(job.key))
+            and record.patch == job.patch
+            and not (record.infra or record.uneventful)
+        ):
             case = job.subject if isinstance(job.subject, Case) else job.subject.steps[-1]
             size = (case.flops // 2 + case.elements) * (1 + case.calls // 10)
             slow = size > _SPOT_SIZE or case is not job.subject or record.crash is Crash.HUNG

@@ -6,18 +6,21 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from gemmwatch import progress
 from gemmwatch.builds.interpreters import Target
+from gemmwatch.checks.scan import Scanned
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case, ModeName, Sequence, steps_of
 from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Crash, Kind, Platform, Record, Role, Status
+from gemmwatch.records.record import Crash, Depth, Kind, Platform, Record, Role, Status
 from gemmwatch.records.severity import Severity, severity
 from gemmwatch.records.symptom import Symptom
+from gemmwatch.runner.scanning import Scanner
 from gemmwatch.runner.worker import Worker, WorkerDied
 from gemmwatch.suite.jobs import Job
 from gemmwatch.worker.pipe import Greeting
@@ -99,6 +102,10 @@ class Session(AbstractContextManager["Session"]):
     def greeting(self) -> Greeting:
         return self._worker.greeting
 
+    @cached_property
+    def _scanner(self) -> Scanner:
+        return Scanner(self.platform.scale)
+
     @property
     def platform(self) -> Platform:
         return self.greeting.platform
@@ -115,7 +122,7 @@ class Session(AbstractContextManager["Session"]):
         """Another session like this one, which shares what is known of the symptoms."""
         sibling = Session(replace(self.target, backend=self.platform.backend), self._timeout)
         sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
-        sibling._derived = self._derived
+        sibling._derived, sibling._scanner = self._derived, self._scanner
         return sibling
 
     def cancel(self) -> None:
@@ -158,15 +165,32 @@ class Session(AbstractContextManager["Session"]):
         self._refresh()
 
     def measure(self, job: Job) -> Record:
-        """Check the case, and time it if that is its role."""
+        """Check the case, and scan it first or time it afterwards if that is its role."""
+        if job.role is Role.SCAN and isinstance(job.subject, Case) and is_scannable(job.subject):
+            return self._scanner.measure(job, partial(self._scan, job), self._check)
+        return self._check(job)
+
+    def _scan(self, job: Job, case: Case) -> tuple[Record, Scanned | None]:
+        self._ready(job, fresh=False)
+        found = self._worker.scan(case, self._timeout_s(job))
+        if self._cancelled:
+            raise CancelledError
+        return found
+
+    def _check(self, job: Job) -> Record:
         self._ready(job, fresh=isinstance(job.subject, Sequence))
-        earlier = tuple(self._worker.history)
+        # A record may list them, and the scan's thousands would swell the journal.
+        earlier = tuple(self._worker.history[-_REPLAYED[-1] if job.role is Role.SCAN else 0 :])
         return self._retried(job, self._run(job), earlier)
 
     def recheck(self, job: Job, record: Record, other: Record) -> Record:
-        """A pass is tried with many more calls if the `other` side fails only now and then."""
+        """A pass is tried with many more calls if the `other` side fails only now and then.
+
+        A case that the scan left as a suspect gets its full check if the other side passes.
+        """
         lucky = record.status is Status.OK and other.intermittent
-        return self.measure(job.repeated()) if lucky else record
+        suspect = record.left_out and record.depth is Depth.SCAN and other.status is Status.OK
+        return self._check(job.repeated()) if lucky or suspect else record
 
     def time(self, job: Job, record: Record) -> Record:
         """Give a case that was found right one round of its timing; see `needs_round`."""

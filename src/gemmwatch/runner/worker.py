@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from gemmwatch.builds.interpreters import Target
+from gemmwatch.checks.scan import Scanned
 from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.ops.cases import Case
@@ -174,6 +175,17 @@ class Worker:
         if tainted:
             self.close()
         return record
+
+    def scan(self, case: Case, timeout: float) -> tuple[Record, Scanned | None]:
+        try:
+            record, found = self.ask(timeout, "scan", case)
+        except WorkerDied as died:
+            self.history.append(format_id(case))
+            return died.amend(Record(format_id(case), Status.CRASHED)), None
+        if not found:
+            return replace(record, reason=scrub(record.reason)), None
+        self.history.append(record.id)
+        return record, found
 
     def time(self, record: Record, timeout: float) -> Record:
         """Time a right case for one round, after which it may have its timing or a crash."""

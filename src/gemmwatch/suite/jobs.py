@@ -1,5 +1,6 @@
 """A case, with the reason for measuring it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -19,6 +20,8 @@ class Job:
     calls: int = 0
     """Exact calls to make at the least, beyond what the case itself asks for."""
     workaround: Workaround | None = None
+    optional: bool = False
+    """Whether the scan may leave it out to save time."""
 
     def __post_init__(self) -> None:
         if self.role is Role.TIMED and self.ranked:  # its time would be that of our gathering
@@ -40,6 +43,12 @@ class Job:
         """This job with enough calls to catch a one-in-fifty fault, if the case is small."""
         return replace(self, calls=min(REPEATED_CALLS, _REPEATED_ELEMENTS // max(self.elements, 1)))
 
+    def in_scan(self, sweep: str) -> "Job":
+        """This job as one of a lattice's."""
+        job = replace(self, role=Role.SCAN, sweep=sweep, optional=True)
+        vars(job)["id"] = self.id  # formatting thousands of them again would show
+        return job
+
     @property
     def key(self) -> Key:
         """Equal to the key of a record that answers this job."""
@@ -53,3 +62,12 @@ class Job:
         """The worker's record, with what only the job knows."""
         _, role, sweep, workaround = self.key
         return replace(record, role=role, sweep=sweep, workaround=workaround, patch=self.patch)
+
+
+def distinct(jobs: Iterable[Job]) -> list[Job]:
+    """One for each case: the last, unless that would only scan it."""
+    found: dict[str, Job] = {}
+    for job in jobs:
+        if job.role is not Role.SCAN or job.id not in found:
+            found[job.id] = job
+    return list(found.values())

@@ -9,10 +9,13 @@ from pathlib import Path
 
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import Case, ModeName, Sequence, Subject, steps_of
+from gemmwatch.ops.ids import as_subjects
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
+from gemmwatch.suite.features import one_of
 from gemmwatch.suite.files import SuiteFile
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.lattice import Lattice
 from gemmwatch.suite.location import suite_files
 from gemmwatch.suite.reports import Report
 from gemmwatch.suite.workarounds import Workaround, built_in
@@ -48,10 +51,34 @@ class Suite:
         jobs = self.jobs(filter(self._has_mode, triggers))
         for file in self._sweeps:
             cases = self.jobs(filter(self._has_mode, _cases(file, scale)))
-            digest = hashlib.sha256(" ".join(job.id for job in cases).encode()).hexdigest()
-            sweep = f"{len(cases)}-{digest[:6]}"
+            sweep = _named(cases)
             jobs += [replace(job, role=Role.SWEEP, sweep=sweep) for job in cases]
         return jobs
+
+    def scanned(self, scale: Scale) -> list[Job]:
+        """The cases of every lattice, the smallest of each first."""
+        jobs = []
+        for lattice in self.lattices(scale):
+            cases = self.jobs(lattice.cases(scale))
+            sweep = _named(cases)
+            jobs += [job.in_scan(sweep) for job in cases]
+        return jobs
+
+    def default(self, scale: Scale) -> list[Job]:
+        """What `check` runs."""
+        return self.checked(scale) + self.scanned(scale)
+
+    def lattices(self, scale: Scale) -> list[Lattice]:
+        found = []
+        for file in (file for file in self._sweeps if "scanned" in file.names):
+            with file.blamed("has a mistake in `scanned`"):
+                for lattice in file.names["scanned"](scale):
+                    if not isinstance(lattice, Lattice):
+                        raise CannotRun(f"it should give lattices, not {type(lattice).__name__}")
+                    if self.jobs(filter(self._has_mode, [lattice.template])):
+                        as_subjects(lattice.samples())
+                        found.append(lattice)
+        return found
 
     def benchmarks(self, scale: Scale, role: Role = Role.TIMED) -> list[Job]:
         files = self._files("benchmarks", "cases")
@@ -87,18 +114,26 @@ class Suite:
 
     def huge(self) -> list[Job]:
         files = (file for file in self._sweeps if "huge" in file.names)
-        return self.jobs(case for file in files for case in file.subjects("huge", lambda all: all))
+        cases = (case for file in files for case in file.subjects("huge", lambda all: all))
+        return self.jobs(cases, Role.SCAN)
 
     def fuzzed(self, seed: int, scale: Scale) -> Iterator[Job]:
-        """An endless stream that depends on its arguments alone."""
+        """An endless stream that depends on its arguments alone.
+
+        Small cases get the full check. Every second case is from a lattice, and is scanned.
+        """
         rng = Rng(f"fuzz {seed}")
 
         def draw(file: SuiteFile) -> Subject:
             return file.subjects("random_case", lambda make: [make(rng, scale)])[0]
 
         files = (file for file in self._sweeps if "random_case" in file.names)
+        lattices = self.lattices(scale)
         for file in cycle([file for file in files if self.jobs([draw(file)])]):
             yield Job(draw(file), workaround=self.workaround)
+            if lattices:
+                case = one_of(rng, lattices).random_case(rng, scale)
+                yield Job(case, workaround=self.workaround).in_scan("")
 
     def jobs(self, subjects: Iterable[Subject], role: Role = Role.CHECKED) -> list[Job]:
         wanted = (subject for subject in subjects if not self.ops or subject.op in self.ops)
@@ -116,6 +151,12 @@ def modes_named(names: Iterable[str]) -> tuple[ModeName, ...]:
     if strays := [name for name in names if name not in choices]:
         raise unknown("mode", strays[0], choices)
     return tuple(choices[name] for name in dict.fromkeys(names))
+
+
+def _named(jobs: list[Job]) -> str:
+    """A sweep's size, and a digest of its ids."""
+    digest = hashlib.sha256(" ".join(job.id for job in jobs).encode()).hexdigest()
+    return f"{len(jobs)}-{digest[:6]}"
 
 
 def _cases(file: SuiteFile, scale: Scale) -> list[Subject]:

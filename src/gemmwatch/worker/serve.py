@@ -25,12 +25,14 @@ from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Caller
 from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.first_product import first_product
+from gemmwatch.checks.scan import Scanned, scan
 from gemmwatch.checks.transcript import Transcript, Wanted, neighbours, transcribe
 from gemmwatch.devices import machine
+from gemmwatch.devices.heap import keep_heap
 from gemmwatch.errors import CannotRun, TooLarge, Unsupported, summary
 from gemmwatch.ops.cases import Case, steps_of
-from gemmwatch.ops.ids import last_case, parse_id
-from gemmwatch.records.record import Crash, Record, Status, Timing
+from gemmwatch.ops.ids import format_id, last_case, parse_id
+from gemmwatch.records.record import Crash, Depth, Record, Status, Timing
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
@@ -111,6 +113,11 @@ class RequestHandler:
         self._samplers.clear()
         return measure(self._backend, id, calls, self._beat, derive, self._patch)
 
+    def scan(self, case: Case) -> tuple[Record, Scanned | None]:
+        self._samplers.clear()
+        keep_heap()
+        return scan_case(self._backend, case, self._beat, self._patch)
+
     def is_portable(self, case: Case) -> bool:
         return self._backend.kernel(case).is_portable(case)
 
@@ -183,15 +190,31 @@ def measure(
     return record, False
 
 
+def scan_case(
+    backend: Backend, case: Case, beat: Callable[[], None], patch: Patch | None = None
+) -> tuple[Record, Scanned | None]:
+    """The record that stands if no output looks wrong. A crash is raised."""
+    record, patch = Record(format_id(case), Status.OK, depth=Depth.SCAN, calls=1), patch or Patch()
+    try:
+        emulated = backend.kernel(case).emulated
+        _require(backend, [case], scanned=True)
+        with backend.declining(case), patch.watched():
+            found = scan(Caller(backend, beat), case)
+    except Unsupported as reason:
+        depth = Depth.NONE if isinstance(reason, TooLarge) else Depth.FULL
+        return Record(record.id, Status.UNSUPPORTED, depth=depth, reason=str(reason)), None
+    return replace(record, emulated=emulated, bypassed=patch.idle), found
+
+
 def _unsupported(record: Record, reason: Unsupported) -> Record:
     infra = isinstance(reason, TooLarge)
     return replace(record, status=Status.UNSUPPORTED, reason=str(reason), infra=infra)
 
 
-def _require(backend: Backend, cases: Sequence[Case]) -> None:
+def _require(backend: Backend, cases: Sequence[Case], scanned: bool = False) -> None:
     available = min(machine.memory(), machine.address_space_left(os.getpid()))
     for case in cases:
-        machine.require_memory(case, available)
+        machine.require_memory(case, available, scanned=scanned)
         backend.require(case)
 
 

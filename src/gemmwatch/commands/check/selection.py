@@ -23,16 +23,18 @@ class Selection:
     huge: bool = False
     fuzz_seconds: float = 0
     seed: int = 0
+    scale: Scale | None = None
+    """In place of the device's."""
 
     def jobs(self, suite: Suite, scale: Scale) -> list[Job]:
-        named = suite.jobs(self.given)
+        scale, named = self.scale or scale, suite.jobs(self.given)
         named += suite.benchmarks(scale, Role.CHECKED) if self.production else []
         named += suite.huge() if self.huge else []
-        return [*([] if self.given else suite.checked(scale)), *_in_modes(named, suite)]
+        return [*([] if self.given else suite.default(scale)), *_in_modes(named, suite)]
 
     def fuzzed(self, suite: Suite, scale: Scale) -> Iterator[Job]:
         end = time.monotonic() + self.fuzz_seconds
-        jobs = _in_modes(suite.fuzzed(self.seed, scale), suite)
+        jobs = _in_modes(suite.fuzzed(self.seed, self.scale or scale), suite)
         return takewhile(lambda job: time.monotonic() < end, jobs)
 
 
