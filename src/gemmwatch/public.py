@@ -5,6 +5,7 @@ from gemmwatch.ops.cases import (
     NVFP4,
     REPEATED_CALLS,
     Case,
+    Entry,
     Form,
     Grad,
     GroupedMM,
@@ -17,11 +18,12 @@ from gemmwatch.ops.cases import (
     Quantize,
     Recipe,
     Sequence,
+    case_of,
 )
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.ops.probe import ProbeKind
-from gemmwatch.oracle.formats import Dtype
+from gemmwatch.oracle.formats import Dtype, Fp8, Scales
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Deviation, Kind, Scale
 from gemmwatch.runner.asv_tracks import asv_tracks
