@@ -43,6 +43,8 @@ class Kernel:
     workspaces: Callable[[Case, str], list[int]] = lambda case, output: []
     """The bytes of each block that it allocates to compute one output. They are poisoned too."""
     emulated: bool = False
+    takes: tuple[str, ...] = ()
+    """Those of `Case.rare_options` that it has. A case with any other is unsupported."""
 
     def prepares(self, available: Mapping[str, object]) -> bool:
         if self.prepare is None:
