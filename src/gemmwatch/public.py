@@ -39,6 +39,7 @@ from gemmwatch.suite.features import (
     random_groups,
     random_sizes,
 )
+from gemmwatch.suite.lattice import Axis, Lattice
 from gemmwatch.suite.models import DENSE, MIXTURE
 from gemmwatch.suite.pairwise import pairwise
 from gemmwatch.suite.reports import Report

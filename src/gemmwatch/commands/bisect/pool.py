@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Thread
 
 from gemmwatch import progress
@@ -28,7 +28,7 @@ _LIVE = 3  # a reference, and both sides of a boundary
 @dataclass(frozen=True)
 class _Open:
     session: Session
-    append: Callable[[Record], None]
+    append: Callable[..., None]
     closing: ExitStack
 
 
@@ -104,7 +104,9 @@ class BuildPool(AbstractContextManager["BuildPool"]):
     def answers(self, build: Build, job: Job) -> bool:
         """Whether a record will do: a pass must rest on as many calls as the job asks for."""
         record = self.recorded(build).get(job.id)
-        return record is not None and (record.failed or not 0 < record.calls < job.calls)
+        if record is None or (record.uneventful and not job.optional):
+            return False
+        return record.failed or not 0 < record.calls < job.calls
 
     def is_live(self, build: Build, job: Job) -> bool:
         """Whether this command has measured the case on the build."""
@@ -122,14 +124,14 @@ class BuildPool(AbstractContextManager["BuildPool"]):
 
         if unanswered():
             session, missing = self.session(build), unanswered()  # its start may discard records
-            measure_all(session, missing, lambda record: self.keep(build, record))
+            measure_all(session, missing, partial(self.keep, build))
         return {job.id: self.recorded(build)[job.id] for job in jobs}
 
-    def keep(self, build: Build, record: Record) -> None:
-        """Records a result. The build's session must be open."""
-        self._open[build].append(record)
-        self.recorded(build)[record.id] = record
-        self._live.add((build, record.id))
+    def keep(self, build: Build, *records: Record) -> None:
+        """Records results. The build's session must be open."""
+        self._open[build].append(*records)
+        self.recorded(build).update((record.id, record) for record in records)
+        self._live.update((build, record.id) for record in records)
 
     def _by_id(self, records: Iterable[Record]) -> dict[str, Record]:
         """The gravest record of each case under this pool's patch."""

@@ -19,7 +19,7 @@ from gemmwatch.records.severity import Direction, Severity, describe, direction,
 from gemmwatch.runner.outcome import require_patch_reached
 from gemmwatch.stats.boundaries import Seen, boundaries, narrow
 from gemmwatch.stats.certainty import alphas
-from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.jobs import Job, distinct
 from gemmwatch.suite.loading import Suite
 
 Bracket = tuple[int, int]
@@ -46,8 +46,7 @@ def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]
         jobs = [job.repeated() for job in suite.jobs(given)]
     else:
         scale = bisection.pool.run(bisection.builds[0]).platform.scale
-        listed = [*suite.benchmarks(scale, Role.CHECKED), *suite.checked(scale)]
-        jobs = list({job.id: job for job in listed}.values())
+        jobs = distinct([*suite.benchmarks(scale, Role.CHECKED), *suite.default(scale)])
     _VerdictSearch(bisection, jobs, explain=bool(given)).run()
 
 
@@ -70,7 +69,10 @@ class _VerdictSearch:
             raise CannotRun(f"nothing was measured: {next(iter(bisection.notes), reason)}")
         bisection.undecided = len(ends) < len(jobs) or bool(self._recalled)
         for job, a, b in sorted(ends, key=lambda end: (not end[0].elements, end[0].elements)):
+            if a.record.left_out or b.record.left_out:
+                continue
             if _differ(a, b):
+                job = replace(job, optional=False)
                 rare = a.record.intermittent or b.record.intermittent
                 self._seen[job.repeated() if rare else job] = {0: a, bisection.last: b}
             elif explain:

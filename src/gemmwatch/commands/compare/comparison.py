@@ -16,6 +16,7 @@ from gemmwatch.runner.opening import live
 from gemmwatch.runner.outcome import require_judged, require_patch_reached
 from gemmwatch.runner.paired import time_paired
 from gemmwatch.stats.ratios import ALPHA, Ratio, Speed
+from gemmwatch.suite.jobs import distinct
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.workaround_results import errors_of
 
@@ -88,8 +89,8 @@ def compare(
         first, second = (session for session, _ in opened)
         scale = first.platform.scale
         timed = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
-        swept = [] if given else suite.checked(scale)
-        jobs = list({job.id: job for job in [*swept, *timed]}.values())
+        swept = [] if given else suite.default(scale)
+        jobs = distinct([*swept, *timed])
         before, after = check_on_each((first, second), jobs)
         pairs = {}
         for job in jobs:

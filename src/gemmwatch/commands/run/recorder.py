@@ -134,7 +134,7 @@ class Recorder:
         suite = self.suite
         if self.given:
             return suite.jobs(self.given, Role.TIMED), []
-        jobs = suite.benchmarks(platform.scale) + suite.checked(platform.scale)
+        jobs = suite.benchmarks(platform.scale) + suite.default(platform.scale)
         return jobs, [] if suite.workaround else suite.variants(platform)
 
     def _measure_variants(

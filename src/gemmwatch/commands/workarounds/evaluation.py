@@ -94,7 +94,7 @@ class WorkaroundEvaluator:
         timed = [replace(job, role=Role.CHECKED) for job in aimed if job.role is Role.TIMED]
         triggers = [job.repeated() for job in aimed if job.role is not Role.TIMED]
         ops = _ops(reports)
-        sweep = [job for job in suite.checked(scale) if not ops or job.subject.op in ops]
+        sweep = [job for job in suite.default(scale) if not ops or job.subject.op in ops]
         return timed, [tuple(sweep), (*triggers, *timed)]
 
     def _try(self, patched: Session, workaround: Workaround, jobs: tuple[Job, ...]) -> list[Trial]:
