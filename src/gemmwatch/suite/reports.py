@@ -39,6 +39,8 @@ class Report:
     """Texts that the reason of a crash may hold."""
 
     backend: str
+    package: str = ""
+    """The package that a host tracks, if the fault is in its kernels and not the framework's."""
     device: str = ""
     """A regular expression, searched for in the device's name."""
     driver: str = ""
@@ -49,7 +51,7 @@ class Report:
 
     def validated(self) -> "Report":
         """The same report with its cases parsed. A field that could never match is refused."""
-        for name in ("name", "title", "url", "backend", "device", "driver", "first_bad"):
+        for name in ("name", "title", "url", "backend", "package", "device", "driver", "first_bad"):
             if not isinstance(getattr(self, name), str):
                 raise CannotRun(f"{name} should be a string, not {getattr(self, name)!r}")
         for name in ("workarounds", "ops", "outputs", "kinds", "crashes"):
@@ -103,6 +105,7 @@ class Report:
         """Whether it is about this library and device, in whichever version."""
         return (
             platform.backend == self.backend
+            and (platform.package == self.package if self.package else not platform.kernels)
             and re.search(self.device, platform.device) is not None
             and re.search(self.driver, platform.driver) is not None
             and self.scale in (None, platform.scale)
