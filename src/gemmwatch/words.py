@@ -1,5 +1,6 @@
 """Values as plain words."""
 
+from collections.abc import Iterable
 from enum import Enum
 
 
@@ -8,6 +9,16 @@ class Word(str, Enum):
 
     def __str__(self) -> str:
         return str(self.value)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(values: Iterable[object], conjunction: str) -> str:
+    """As in `1, 2 or 3`."""
+    *rest, last = map(str, values)
+    return f"{', '.join(rest)} {conjunction} {last}" if rest else last
 
 
 def duration(seconds: float) -> str:

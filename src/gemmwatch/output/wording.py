@@ -7,6 +7,8 @@ from gemmwatch.ops.ids import id_fields, last_case
 from gemmwatch.records.record import Platform, Record, Status
 from gemmwatch.suite.findings import Finding
 from gemmwatch.suite.workaround_results import WorkaroundResult
+from gemmwatch.words import count as count
+from gemmwatch.words import listed as listed
 
 _NAMED_CAUSES = 8
 
@@ -45,10 +47,6 @@ def trade(result: WorkaroundResult) -> str:
     return f", and it trades accuracy away{typical}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def failure_lines(record: Record, stderr_lines: int = 100) -> list[str]:
     """What went wrong, where and how often."""
     lines = []
@@ -78,12 +76,6 @@ def _on_ranks(ranks: tuple[int, ...]) -> str:
     if not ranks:
         return ""
     return f" on {'ranks' if ranks[1:] else 'rank'} {listed(ranks, 'and')}"
-
-
-def listed(values: Iterable[object], conjunction: str) -> str:
-    """As in `1, 2 or 3`."""
-    *rest, last = map(str, values)
-    return f"{', '.join(rest)} {conjunction} {last}" if rest else last
 
 
 def rerun_id(record: Record) -> str:

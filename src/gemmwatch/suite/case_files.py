@@ -7,6 +7,7 @@ from gemmwatch.files import read_limited
 from gemmwatch.ops.cases import Subject
 from gemmwatch.ops.ids import MAX_CASES, CaseList
 
+COVERAGE = "# Coverage: "  # begins the line on which a trace says how much of its program it holds
 MAX_BYTES = 16 << 20  # the most cases, at 160 bytes a line
 
 
@@ -24,6 +25,12 @@ def read_cases(path: Path) -> list[Subject]:
         except CannotRun as error:
             raise CannotRun(f"{path}, line {number}: {error}") from None
     return found.subjects
+
+
+def read_coverage(path: Path) -> str:
+    """What a trace says of itself; empty for another file. A pipe has been read already."""
+    lines = _read(path).splitlines() if path.is_file() else []
+    return next((it.removeprefix(COVERAGE) for it in lines if it.startswith(COVERAGE)), "")
 
 
 def _read(path: Path) -> str:
