@@ -51,7 +51,7 @@ class Suite:
         jobs = self.jobs(filter(self._has_mode, triggers))
         for file in self._sweeps:
             cases = self.jobs(filter(self._has_mode, _cases(file, scale)))
-            sweep = _named(cases)
+            sweep = sweep_name(cases)
             jobs += [replace(job, role=Role.SWEEP, sweep=sweep) for job in cases]
         return jobs
 
@@ -60,7 +60,7 @@ class Suite:
         jobs = []
         for lattice in self.lattices(scale):
             cases = self.jobs(lattice.cases(scale))
-            sweep = _named(cases)
+            sweep = sweep_name(cases)
             jobs += [job.in_scan(sweep) for job in cases]
         return jobs
 
@@ -153,7 +153,7 @@ def modes_named(names: Iterable[str]) -> tuple[ModeName, ...]:
     return tuple(choices[name] for name in dict.fromkeys(names))
 
 
-def _named(jobs: list[Job]) -> str:
+def sweep_name(jobs: list[Job]) -> str:
     """A sweep's size, and a digest of its ids."""
     digest = hashlib.sha256(" ".join(job.id for job in jobs).encode()).hexdigest()
     return f"{len(jobs)}-{digest[:6]}"
