@@ -120,7 +120,8 @@ def _sizes(backend: Backend, case: Case, outputs: tuple[str, ...]) -> list[int]:
     """The bytes of these outputs, and of the kernel's workspaces for them."""
     if case.quantizes:
         format = case.block_format
-        return [case.elements * format.element.bits // 8, case.elements // format.block]
-    size = case.dtype.info.itemsize
+        scales = math.prod(case.shape("scales")) * format.scale.itemsize
+        return [case.elements * format.element.bits // 8, scales]
+    size = case.result.itemsize
     workspaces = [each for name in outputs for each in backend.kernel(case).workspaces(case, name)]
     return [math.prod(case.shape(name)) * size for name in outputs] + workspaces

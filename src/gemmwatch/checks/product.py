@@ -9,7 +9,7 @@ from gemmwatch.checks.batches import check_batches
 from gemmwatch.checks.caller import Caller, Loaded, Result
 from gemmwatch.checks.evidence import Evidence, changed_inputs, fault, wrong_values
 from gemmwatch.checks.scan import scan
-from gemmwatch.ops.cases import Case
+from gemmwatch.ops.cases import SCALE_GRADIENTS, Case
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import gaussian_seed_of, seed_of
 from gemmwatch.ops.layouts import REPEATING
@@ -68,13 +68,13 @@ class GemmCheck:
 
     def expected(self, probe: Probe, output: str, strict: bool = False) -> Expected:
         """What `output` may be on this probe, by the bound that the check itself applies."""
-        bound = self._bound(output)
+        bound = self._bound(probe, output)
         bound = replace(bound, equal_terms=bound.equal_terms or probe.repeats)
         bound = replace(bound, contract=bound.contract.strict()) if strict else bound
         return self._expected(probe, output, None if output in probe.exact else bound)
 
     def _expected(self, probe: Probe, output: str, bound: Bound | None) -> Expected:
-        shape, element = self._case.shape(output), self._case.dtype.info
+        shape, element = self._case.shape(output), self._case.result
         wanted, allowed = np.zeros(shape), np.full(shape, np.nan)
         places = np.arange(wanted.size).reshape(shape)
         for product in products(self._case, probe.values, output, places):
@@ -86,10 +86,10 @@ class GemmCheck:
             wanted.flat[product.got], allowed.flat[product.got] = found
         return Expected(wanted, allowed)
 
-    def _bound(self, output: str) -> Bound:
-        case = self._case
-        late = case.global_scale
-        return Bound(case.dtype.info, self._contracts[output], late, case.has_equal_terms(output))
+    def _bound(self, probe: Probe, output: str) -> Bound:
+        case, contract = self._case, self._contracts[output]
+        bound = Bound(case.result, contract, case.global_scale, case.has_equal_terms(output))
+        return replace(bound, rounded_terms=probe.decodes_inexactly or output in SCALE_GRADIENTS)
 
     def _load(self, probe: Probe, guarded: bool = False) -> Loaded:
         return self._caller.load(probe, guarded)
@@ -233,7 +233,7 @@ class GemmCheck:
     def _judge(
         self, probe: Probe, way: CallPattern, output: str, got: Array | None
     ) -> Fault | None:
-        shape, storage = self._case.shape(output), self._case.dtype.info.storage
+        shape, storage = self._case.shape(output), self._case.result.storage
         if got is None or (got.shape, got.dtype) != (shape, storage):
             found = "is missing" if got is None else f"is {got.dtype} of shape {got.shape}"
             detail = f"{output} {found}, wanted {storage} of shape {shape}"
@@ -242,7 +242,7 @@ class GemmCheck:
 
     def _verify(self, probe: Probe, way: CallPattern, output: str, got: Array) -> Fault | None:
         """Judge the values of an output that has the right shape and dtype."""
-        case, bound = self._case, self._bound(output)
+        case, bound = self._case, self._bound(probe, output)
         tally, exact = Tally(), output in probe.exact
         for product in products(case, probe.values, output, got):
             if exact:

@@ -30,16 +30,18 @@ def verify_real(
     """
     a, b, got, bias = product.a, product.b, product.got, product.bias
     entries, height, width = got.shape
+    parts = product.reach
     length = a.shape[2]
     if not got.size:
         return
     rows, columns = np.arange(height), np.arange(width)
     if height * width * max(length, _ELEMENT_COST) > _WHOLE_BELOW:
         rows, columns = _sample(height, rng), _sample(width, rng)
-        if finite and (strays := _non_finite(got)).any():
+        if finite and got.dtype.kind != "i" and (strays := _non_finite(got)).any():
             rows = np.union1d(rows, np.flatnonzero(strays.any(axis=(0, 2)))[:_RANDOM_LINES])
             columns = np.union1d(columns, strays[:, rows].argmax(axis=2))
         a, b, got = a[:, rows], b[:, :, columns], got[:, rows][:, :, columns]
+        parts = None if parts is None else parts[:, :, columns]
         bias = None if bias is None else bias[columns]
 
     a, b, got = a.astype(np.float64), b.astype(np.float64), got.astype(np.float64)
@@ -58,7 +60,7 @@ def verify_real(
     if length > _TIE_TERMS and (rounding - error >= 0).all():
         return
 
-    rounded, allowed, may_overflow = _limits(a, b, bias, plain, bound, terms)
+    rounded, allowed, may_overflow = _limits(a, b, bias, plain, bound, terms, parts)
     good = (error < allowed) | (got == rounded)  # false wherever either side is NaN
     if not good.all():
         overflowed = may_overflow() & ~np.isfinite(got)
@@ -75,7 +77,7 @@ def expect_real(
     """What `verify_real` accepts of every element: a value, and how far from it; NaN if any is."""
     a, b = product.a.astype(np.float64), product.b.astype(np.float64)
     wanted, allowed, may_overflow = _limits(
-        a, b, product.bias, _product(a, b, finite), bound, terms
+        a, b, product.bias, _product(a, b, finite), bound, terms, product.reach
     )
     special = ~np.isfinite(wanted)
     free = np.where(
@@ -92,14 +94,21 @@ def _product(a: Array, b: Array, finite: bool) -> Array:
 
 
 def _limits(
-    a: Array, b: Array, bias: Array | None, plain: Array, bound: Bound, terms: int | None
+    a: Array,
+    b: Array,
+    bias: Array | None,
+    plain: Array,
+    bound: Bound,
+    terms: int | None,
+    parts: Array | None,
 ) -> tuple[Array, Array, Callable[[], Array]]:
     """The wanted values, their allowed errors, and where they may overflow, which is seldom asked.
 
     This leaves the magnitudes in `a` and `b`.
     """
     length, wanted = a.shape[2], plain if bias is None else plain + bias
-    mass = exact_product(np.abs(a, out=a), np.abs(b, out=b), None)
+    np.abs(b, out=b)
+    mass = exact_product(np.abs(a, out=a), b if parts is None else parts, None)
     if terms and bound.partials(length):
         # The bound counts one partial sum to 16 terms, but scattered terms may each have their own.
         terms *= 16
@@ -146,7 +155,7 @@ def _ties(wanted: Array, bound: Bound) -> Array:
     rounding is the last, whatever the order and the adder, unless a term is near fp32's underflow.
     """
     element, contract, single = bound.element, bound.contract, Dtype.FP32.info
-    rounds_once = not (bound.partials(_TIE_TERMS) or bound.scaled_late)
+    rounds_once = not (bound.partials(_TIE_TERMS) or bound.scaled_late or bound.rounded_terms)
     if not rounds_once or 2 * element.precision > min(single.precision, 2 * contract.operand_bits):
         return np.zeros(wanted.shape, bool)
     size, error = np.abs(wanted), np.abs(element.round(wanted) - wanted)
