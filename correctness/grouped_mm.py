@@ -7,11 +7,13 @@ from gemmwatch import (
     LAYOUTS,
     PAST_POWERS,
     REPEATED_CALLS,
+    Axis,
     Case,
     Dtype,
     Form,
     Grad,
     GroupedMM,
+    Lattice,
     Layout,
     Rng,
     Scale,
@@ -154,6 +156,18 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
     yield GroupedMM(m=(33, 0, 40), n=136, k=16384, dtype=dtype, grad=Grad.NONE)
 
 
+def scanned(scale: Scale) -> list[Lattice]:
+    """In each pair of forms one gives the weights' gradient, and one is a contiguous forward call."""
+    padded = {"x": Layout.PADDED, "w": Layout.PADDED}
+    forms = [
+        *({}, {"form": Form.WGRAD}),
+        *({"w": Layout.TRANSPOSED}, {"grad": Grad.ALL}),
+        *({}, {"grad": Grad.ALL, **padded}),
+    ]
+    templates = (GroupedMM(m=(1,), n=8, k=8, dtype=dtype, grad=Grad.NONE) for dtype in Dtype)
+    return [Lattice(template, forms, n=Axis(8), k=Axis(8)) for template in templates]
+
+
 def random_case(rng: Rng, scale: Scale) -> Case:
     rows, n, k = random_sizes(rng, scale, 3)
     return GroupedMM(
@@ -168,4 +182,14 @@ def random_case(rng: Rng, scale: Scale) -> Case:
     )
 
 
-huge = [GroupedMM(m=(65539, 0, 5), n=65544, k=8, dtype=Dtype.BF16, grad=Grad.NONE)]
+# In turn y, x and the stack of weights have more than 2^31 elements, and then 2^32.
+huge = [
+    GroupedMM(m=m, n=n, k=k, dtype=dtype, grad=Grad.NONE)
+    for dtype in Dtype
+    for side, rows, experts in ((46347, 2097155, 129), (65539, 4194307, 257))
+    for m, n, k in (
+        ((side, 0, 5), side + 5, 8),
+        ((3, rows, 0, 5), 8, 1024),
+        ((1, *(0,) * (experts - 3), 2, 1), 4096, 4096),
+    )
+]

@@ -12,6 +12,7 @@ from gemmwatch import (
     Case,
     Dtype,
     Grad,
+    Lattice,
     Layout,
     Linear,
     Rng,
@@ -217,6 +218,21 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
     yield Linear(m=(128,), n=256, k=16384, dtype=dtype, grad=Grad.NONE)
 
 
+def scanned(scale: Scale) -> list[Lattice]:
+    """In each pair of forms one is contiguous, one has a bias and one has every gradient."""
+    transposed, bias, backward = Layout.TRANSPOSED, {"bias": True}, {"grad": Grad.ALL}
+    forms = [
+        *({}, {"w": transposed, **bias, **backward}),
+        *({"x": transposed}, {**bias, **backward}),
+        *({**bias}, {"x": Layout.SLICED, "w": Layout.PADDED, "dy": Layout.PADDED, **backward}),
+        *({"x": Layout.OFFSET, "w": transposed, **bias}, {**backward}),
+        *({**bias}, {"x": transposed, "dy": transposed, **backward}),
+    ]
+    splits = [(-1,), (-1, 1), (-1,), (2, -1), (1, -1), (-1,), (-1, 2)]
+    templates = (Linear(m=(1,), n=1, k=1, dtype=dtype, grad=Grad.NONE) for dtype in Dtype)
+    return [Lattice(template, forms, splits=splits) for template in templates]
+
+
 def random_case(rng: Rng, scale: Scale) -> Case:
     rows, n, k = random_sizes(rng, scale, 3)
     return Linear(
@@ -231,9 +247,17 @@ def random_case(rng: Rng, scale: Scale) -> Case:
     )
 
 
-# In turn y, x and w have more than 2^32 elements.
+# In turn y, x and w have more than 2^31 elements and then 2^32, and so has the matrix of each
+# matrix-vector product. An index of bytes wraps sooner, and so it does in these too.
 huge = [
-    Linear(m=(65539,), n=65541, k=8, dtype=Dtype.BF16, grad=Grad.NONE),
-    Linear(m=(4194307,), n=8, k=1024, dtype=Dtype.BF16, grad=Grad.NONE),
-    Linear(m=(8,), n=4194307, k=1024, dtype=Dtype.BF16, grad=Grad.NONE),
+    Linear(m=(m,), n=n, k=k, dtype=dtype, grad=Grad.NONE)
+    for dtype in Dtype
+    for side, rows in ((46349, 2097155), (65539, 4194307))
+    for m, n, k in (
+        (side, side + 2, 8),
+        (rows, 8, 1024),
+        (8, rows, 1024),
+        (1, side + 2, side + 5),
+        (side, 1, side + 5),
+    )
 ]

@@ -4,10 +4,10 @@ An axis's *level* is the exponent of a power of two. A budget limits the levels 
 *frontier* is the shapes in which no level can rise. Any thresholds within the budget lie under one.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import count, product
+from itertools import cycle, product
 from typing import Any
 
 from gemmwatch.ops.cases import Case
@@ -24,7 +24,10 @@ LONGEST = 1 << 21
 _GROUPS_LEVEL = 10  # DeepSeek-V3 has 256 experts and Kimi K2 384; torch's kernel takes 1,023
 _ALIGNED = 8  # elements of a half format in the 16 bytes that vector loads want
 _THIN = 2  # the level up to which libraries use matrix-vector kernels in any case
-_FEW_GROUPS = 3
+_DECODE_LEVELS = 7  # servers decode up to about 128 rows at once, with a kernel for each octave
+_FEW_GROUPS = 8
+_TILE = 128  # rows
+_STEPS = (1, 0, _ALIGNED, 1, 0, _TILE // 2, 1, 0, 2 * _ALIGNED)  # by which sizes pass a power of two
 _NEAR_EXTENTS = 6  # from 2, these reach the primes that divide every second odd number
 
 
@@ -74,7 +77,8 @@ class Axis:
 
     def ragged(self, level: int, step: int = 1) -> int:
         """Just past the level, by an odd number of steps. A single row or column stays one."""
-        step, whole = max(step, self.multiple), self.legal(1 << level)
+        whole = self.legal(1 << level)
+        step = max(min(step, whole // 4), self.multiple)
         if whole < 2 * step:
             return whole
         return self.legal(whole + step * (1 + 2 * (level % 3) * (whole >= 64 * step)))
@@ -93,7 +97,10 @@ class Lattice:
 
     template: Case
     forms: Sequence[Mapping[str, Any]] = ({},)
-    """Values of other fields, such as a layout or a bias, that the shapes take in turn."""
+    """Values of other fields, such as a layout or a bias, that the shapes take in turn.
+
+    Each shape of the frontier comes twice, and takes two in a row.
+    """
     m: Axis = field(default_factory=Axis)
     """Of the rows in all, or if its multiple is above 1, of each group."""
     n: Axis = field(default_factory=Axis)
@@ -105,30 +112,34 @@ class Lattice:
 
     def cases(self, scale: Scale) -> list[Case]:
         """The smallest first."""
-        rng, turns = Rng(f"lattice {seed_of(self.template)}"), count()
+        rng = Rng(f"lattice {seed_of(self.template)}")
         budget = BUDGETS[scale].less(self.less, self.less)
-        # A kernel that is too slow for the budget, or a device that is too small, still gets these.
+        # A kernel that is too slow for the budget, or a device that is too small, still gets this.
         middle = budget.less(4, 3)
         thin = Budget(middle.elements, middle.elements)
-        single = [levels for levels in self._frontier(thin, 0) if min(levels[:3]) < _THIN]
-        shapes = [
+        any_form = [
             *self._small(scale, rng),
-            *(self._past(levels, 1 + at % 2 * 7) for at, levels in enumerate(single)),
-            *(
-                (self._whole(levels), self._past(levels), self._past(levels, _ALIGNED))[at % 3]
-                for at, levels in enumerate(self._frontier(middle))
-            ),
-            *self._top(budget),
+            *self._varied(levels for levels in self._frontier(thin, 0) if min(levels[:3]) < _THIN),
+            *self._varied(self._frontier(middle)),
         ]
-        found = [self._case(shape, next(turns), rng) for shape in dict.fromkeys(shapes)]
-        plain = replace(self, forms=self.forms[:1], splits=self.splits[:1])
-        found += [plain._case(shape, 0, rng) for shape in self._of_models(budget)]
+        forward = [form for form in self.forms if "grad" not in form] or self.forms
+        plain = [form for form in forward if not form.keys() & {"x", "w"}] or forward
+        found = [
+            self._case(shape, forms[turn % len(forms)], turn, rng)
+            for shapes, forms in (
+                (any_form, self.forms),
+                (self._top(budget), self.forms),
+                (self._varied(self._few_rows(budget)), forward),
+                (dict.fromkeys(self._of_models(budget)), plain),
+            )
+            for turn, shape in enumerate(shapes)
+        ]
         return sorted(dict.fromkeys(found), key=lambda case: case.rows * case.n * case.k)
 
     def samples(self) -> list[Case]:
         """A small case in each form, on which a mistake shows at once."""
         shape = self._whole((1, 1, 1, 1))
-        return [self._case(shape, turn, Rng("")) for turn in range(len(self.forms))]
+        return [self._case(shape, form, 0, Rng("")) for form in self.forms]
 
     def random_case(self, rng: Rng, scale: Scale) -> Case:
         """Log-uniform under a random shape of the frontier, and often at or beside a power of 2."""
@@ -142,7 +153,7 @@ class Lattice:
             sizes.append(one_of(rng, (*beside, inside, inside, inside)))
         rows, n, k = sizes
         many = 1 + rng.index(1 << rng.index(groups + 1))
-        return self._case((rows, n, k, many), rng.index(1 << 30), rng)
+        return self._case((rows, n, k, many), one_of(rng, self.forms), rng.index(1 << 30), rng)
 
     @property
     def _axes(self) -> tuple[Axis, Axis, Axis]:
@@ -159,6 +170,22 @@ class Lattice:
     def _past(self, levels: Sizes, step: int = 1) -> Sizes:
         rows, n, k = (axis.ragged(at, step) for axis, at in zip(self._axes, levels, strict=False))
         return rows, n, k, (1 << levels[3]) - (levels[3] == _GROUPS_LEVEL)
+
+    def _varied(self, shapes: Iterable[Sizes]) -> Iterator[Sizes]:
+        """In turn odd, whole, and aligned but past a whole tile."""
+        for levels, step in zip(shapes, cycle(_STEPS)):
+            yield self._past(levels, step) if step else self._whole(levels)
+
+    def _few_rows(self, budget: Budget) -> Iterator[Sizes]:
+        """The largest matrices, beside one row or one column. Smaller ones beside a few rows."""
+        if self.template.grouped:  # its frontiers give most groups only a few rows
+            return
+        rows, n, k = (axis.levels for axis in self._axes)
+        yield from _frontier(budget, rows[:1], n, k, range(1))
+        yield from _frontier(budget, rows, n[:1], k, range(1))
+        lowest = min((levels[0] for levels in self._frontier(budget)), default=0)
+        for level in range(rows[0] + 1, min(lowest, _DECODE_LEVELS)):
+            yield from _frontier(budget.less(0, 2), range(level, level + 1), n, k, range(1))
 
     def _top(self, budget: Budget) -> Iterator[Sizes]:
         """A grouped shape comes with all the groups that fit, and again with one large group."""
@@ -190,17 +217,16 @@ class Lattice:
                 yield rows, n, k, 1 + rng.index(1 << rng.index(5))
 
     def _of_models(self, budget: Budget) -> Iterator[Sizes]:
-        """At decode, and at the longest prefill that fits."""
+        """At decode, alone and in a batch, and at the longest prefill that fits."""
         for n, k, groups, batches in expert_layers() if self.template.grouped else layers():
             if (n, k) == (self.n.legal(n), self.k.legal(k)):
                 fitting = [rows for rows in batches if budget.fits(rows, n, k, groups)]
                 yield from (
-                    (self.m.legal(rows), n, k, groups) for rows in fitting[:1] + fitting[-1:]
+                    (self.m.legal(rows), n, k, groups) for rows in fitting[:2] + fitting[-1:]
                 )
 
-    def _case(self, shape: Sizes, turn: int, rng: Rng) -> Case:
+    def _case(self, shape: Sizes, form: Mapping[str, Any], turn: int, rng: Rng) -> Case:
         rows, n, k, groups = shape
-        form = self.forms[turn % len(self.forms)]
         if self.template.grouped:
             m = _routed(rows, groups, self.m.multiple, rng)
         else:
@@ -239,13 +265,18 @@ def _split(rows: int, split: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _routed(rows: int, groups: int, multiple: int, rng: Rng) -> tuple[int, ...]:
-    """Among few groups one has nearly all rows. Many share them evenly, but for an empty one."""
-    units = rows // multiple
+    """Among few groups one has all the rows, and two a few more. Many share them, but for one.
+
+    Rows that are a power of two go in whole tiles, as far as they can.
+    """
+    unit = max(multiple, min(_TILE, rows // (4 * groups)) if rows.bit_count() == 1 else 1)
+    unit = unit if rows % unit == 0 == unit % multiple else multiple
+    units = rows // unit
     if groups <= _FEW_GROUPS:
-        sizes = [units, 0, 1][:groups] if units > 1 else [units, 0, 0][:groups]
+        sizes = [units, 0, *[int(units >= 16)] * 2, *[0] * _FEW_GROUPS][:groups]
     else:
         busy = min(groups - 1, units)
         share, more = divmod(units, busy)
         sizes = [share + 1] * more + [0] * (groups - busy) + [share] * (busy - more)
     turn = rng.index(groups)
-    return tuple(size * multiple for size in sizes[turn:] + sizes[:turn])
+    return tuple(size * unit for size in sizes[turn:] + sizes[:turn])
