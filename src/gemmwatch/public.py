@@ -1,6 +1,10 @@
-"""All the names that a file of the suite needs. docs/cases.md describes them."""
+"""The public names. docs/kernels.md describes those for a kernel, and docs/cases.md the rest."""
 
 # ruff: noqa: F401
+from gemmwatch.api.findings import Findings
+from gemmwatch.api.judging import CaseId, assert_correct, cases, check
+from gemmwatch.backends.declaring import kernel
+from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import (
     NVFP4,
     REPEATED_CALLS,

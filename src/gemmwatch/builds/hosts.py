@@ -17,6 +17,7 @@ from gemmwatch.backends.names import BACKENDS
 from gemmwatch.builds.kernel_specs import KernelSpec
 from gemmwatch.devices.gpus import PROBES
 from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.ops.cases import ModeName
 from gemmwatch.privacy import escape_logins, without_login, without_secrets
 from gemmwatch.typed import convert
 
@@ -61,6 +62,7 @@ class Host:
     build_requires: list[str] = field(default_factory=list)
     build_programs: list[str] = field(default_factory=list)
     build_variables: dict[str, str] = field(default_factory=dict)
+    modes: list[str] = field(default_factory=list)
     threads: int = 2
     variables: dict[str, str] = field(default_factory=dict)
 
@@ -96,25 +98,21 @@ def host_files(root: Path) -> dict[str, Path]:
     return {path.stem: path for path in sorted((root / "hosts").glob("[!.]*.toml"))}
 
 
-def host_folder(path: Path) -> Path:
+def _folder_of(path: Path) -> Path:
     """The folder from which the paths in a host file start."""
     parent = path.resolve().parent
     return parent.parent if parent.name == "hosts" else parent
 
 
-def is_host_path(text: str) -> bool:
-    return text.endswith(".toml") or os.sep in text
-
-
 def load_host(root: Path, name: str, team: Path | None = None) -> Host:
     """`name` is a file's path, or its stem in the team's hosts/ or else in that of `root`."""
     files = host_files(root) | (host_files(team) if team else {})
-    if not (name in files or is_host_path(name)):
+    if not (name in files or name.endswith(".toml") or os.sep in name):
         raise unknown("host", name, [*files, "a file such as hosts/team.toml"])
     path = files.get(name, Path(name).expanduser())
     if not path.is_file():
         raise CannotRun(f"there is no host file {name}")
-    folder = host_folder(path)
+    folder = _folder_of(path)
     try:
         host = _expanded(_converted(tomllib.loads(path.read_text("utf-8-sig")), path.stem))
         _check_words(host)
@@ -170,6 +168,8 @@ def _check_words(host: Host) -> None:
         raise unknown("platform", host.platform, PLATFORMS)
     if "." in host.name:
         raise CannotRun("a host takes its name from its file, and the name cannot hold a dot")
+    if strays := [mode for mode in host.modes if mode not in list(ModeName)]:
+        raise unknown("mode", strays[0], ModeName)
     if host.threads < 1:
         raise CannotRun("threads should be at least 1")
     names = [("package", host.package), ("distribution", host.project)]

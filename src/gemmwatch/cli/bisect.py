@@ -16,6 +16,7 @@ def bisect(
     case_files: options.CaseFiles = None,
     op: options.Ops = None,
     workaround: options.Workaround = None,
+    kernel: options.Kernels = None,
     speed: Annotated[bool, typer.Option("--speed", help="Follow time, not verdicts.")] = False,
     results: options.Results = None,
     machine: options.Machine = None,
@@ -33,8 +34,8 @@ def bisect(
 
     options.require_outputs([json], *case_files or (), workaround, before, after)
     options.require_machine_name(machine)
+    catalogue = options.catalogue(host, kernel)
     given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)
-    catalogue = options.catalogue(host)
     builds = catalogue.span(f"{before}..{after}")
     if len(builds) < 2:
         raise CannotRun(f"both ends are {builds[0].name}; `compare` sets a build against itself")
@@ -45,4 +46,4 @@ def bisect(
         (bisect_speed if speed else bisect_verdicts)(bisection, suite, given)
     if json:
         save_json(report.as_json(bisection), json)
-    print(report.as_text(bisection, speed))
+    print(report.as_text(bisection, speed, ["--host", host, *options.kernel_options(kernel)]))

@@ -22,6 +22,7 @@ def check(
         ),
     ] = None,
     workaround: options.Workaround = None,
+    kernel: options.Kernels = None,
     backend: target.Backend = None,
     host: target.Host = None,
     build: options.Build = None,
@@ -55,7 +56,7 @@ def check(
     from gemmwatch.records.record import Scale
     from gemmwatch.suite.loading import modes_named
 
-    choice = target.TargetOptions(backend, host, build, python)
+    choice = target.TargetOptions(backend, host, build, python, kernel)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
     scales = {str(each): each for each in Scale}
@@ -69,11 +70,20 @@ def check(
     if listing:
         if fuzz or json or junit:
             raise CannotRun("--list runs nothing, so it takes no --fuzz, --json or --junit")
-        ids = (job.id for job in selection.jobs(suite, Scale.CPU))
+        if kernel or (host and options.catalogue(host).host.specs):  # its limits are in its file
+            with choice.open(timeout) as opened:
+                inside, scale = (
+                    opened.session.suite_for_kernels(suite),
+                    opened.session.platform.scale,
+                )
+                jobs = selection.jobs(inside, scale)
+        else:
+            jobs = selection.jobs(suite, Scale.CPU)
+        ids = (job.id for job in jobs)
         typer.echo("\n".join(dict.fromkeys(ids)))
         return
     with choice.open(timeout) as opened:
-        outcome = check(opened.session, suite, selection)
+        outcome = check(opened.session, opened.session.suite_for_kernels(suite), selection)
 
     only_new = fail_on is options.FailOn.NEW
     if json:

@@ -15,6 +15,8 @@ def explain(
     out: Annotated[
         Path, typer.Option("--out", metavar="DIR", help="Where repro.py and report.md go.")
     ],
+    workaround: options.Workaround = None,
+    kernel: options.Kernels = None,
     backend: target.Backend = None,
     host: target.Host = None,
     build: options.Build = None,
@@ -34,15 +36,18 @@ def explain(
     from gemmwatch.commands.explain.explanation import Passed, explain
     from gemmwatch.suite.workarounds import built_in
 
-    choice = target.TargetOptions(backend, host, build, python)
+    choice = target.TargetOptions(backend, host, build, python, kernel)
     [subject] = options.subjects([case])
     script, report = paths = out / explanation.SCRIPT, out / explanation.REPORT
     signed_files.require_replaceable(paths)
-    journal, suite = options.journal(results), options.suite(None)
+    journal, suite = options.journal(results), options.suite(None, workaround)
     named = {name for each in suite.reports if subject.op in each.ops for name in each.workarounds}
     workarounds = [workaround for name, workaround in built_in(suite.root).items() if name in named]
-    with choice.open(timeout) as opened:
-        found = explain(opened.session, subject, journal, workarounds, budget)
+    with choice.open(timeout, suite.workaround) as opened:
+        session = opened.session
+        [job] = session.suite_for_kernels(suite).jobs([subject])
+        stock = not (suite.workaround or session.platform.kernels)
+        found = explain(session, job.subject, journal, workarounds if stock else [], budget)
     if isinstance(found, Passed):
         print(explanation.nothing_to_explain(found, [path for path in paths if path.exists()]))
         return

@@ -141,11 +141,24 @@ def kernel_options(kernels: list[str] | None) -> list[str]:
     return [word for text in kernels or () for word in ("--kernel", text)]
 
 
+def join_team(host: str | None) -> None:
+    """A file in some repository's hosts/ brings along that repository's cases and reports."""
+    from gemmwatch.suite.location import TEAM_VARIABLE
+
+    if (
+        host
+        and os.sep in host
+        and (folder := Path(host).expanduser().resolve().parent).name == "hosts"
+    ):
+        os.environ.setdefault(TEAM_VARIABLE, str(folder.parent))
+
+
 def catalogue(host: str, kernels: list[str] | None = None) -> "Catalogue":
-    """A host that is given by its path brings along the cases and reports of its repository."""
     from gemmwatch.builds.choosing import Catalogue
-    from gemmwatch.builds.hosts import host_folder, is_host_path, load_host
-    from gemmwatch.suite.location import TEAM_VARIABLE, suite_root, team_root
+    from gemmwatch.builds.hosts import load_host
+    from gemmwatch.suite.location import suite_root, team_root
+
+    join_team(host)
 
     found = load_host(suite_root(), host, team_root()).with_kernels(kernel_specs(kernels))
     if not (found.specs or found.tracks_framework):
@@ -153,8 +166,6 @@ def catalogue(host: str, kernels: list[str] | None = None) -> "Catalogue":
             f"{found.file} tracks {found.package}, which is not the framework of {found.backend}; "
             "name its kernels with the key kernels, or with --kernel"
         )
-    if is_host_path(host) and Path(host).parent.resolve().name == "hosts":
-        os.environ.setdefault(TEAM_VARIABLE, str(host_folder(Path(host).expanduser())))
     return Catalogue(found)
 
 

@@ -15,6 +15,7 @@ def run(
     case_files: options.CaseFiles = None,
     op: options.Ops = None,
     workaround: options.Workaround = None,
+    kernel: options.Kernels = None,
     build: options.Build = None,
     builds: Annotated[
         str | None, typer.Option(metavar="A..B", help="Every build from A to B, both included.")
@@ -35,8 +36,8 @@ def run(
         one = "--build" if build else "--python"
         raise CannotRun(f"give {one} for one build or --builds for a range, not both")
     options.require_machine_name(machine)
+    catalogue = options.catalogue(host, kernel)
     given, suite = options.subjects(cases, case_files, op), options.suite(op, workaround)
-    catalogue = options.catalogue(host)
     journal = options.journal(results)
     recorder = Recorder(catalogue, machine, suite, journal, given, again, timeout)
 
@@ -46,7 +47,8 @@ def run(
     for each in chosen:
         try:
             outcome = recorder.record(each)
-            terminal.show(outcome, ["--host", host, "--build", each.spec, *suite.options])
+            where = ["--host", host, "--build", each.spec, *options.kernel_options(kernel)]
+            terminal.show(outcome, where + suite.options)
             renamed = f" as {each.name}" if each.spec != each.name else ""
             print(f"Recorded in {journal.folder}{renamed}\n", flush=True)
             code = max(code, outcome.exit_code(fail_on is options.FailOn.NEW))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,6 +14,7 @@ from gemmwatch.errors import CannotRun, unknown
 if TYPE_CHECKING:
     from gemmwatch.builds.environments import Environment
     from gemmwatch.runner.session import Session
+    from gemmwatch.suite.workarounds import Workaround
 
 Backend = Annotated[
     str | None, typer.Option("--backend", metavar="B", help=f"One of {', '.join(BACKENDS)}.")
@@ -40,6 +41,7 @@ class TargetOptions:
     host: str | None = None
     build: str | None = None
     python: str | None = None
+    kernels: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.backend is not None and self.backend not in BACKENDS:
@@ -47,11 +49,16 @@ class TargetOptions:
         if self.backend and self.host:
             raise CannotRun("a host has its own backend; give --host or --backend, not both")
         options.build_text(self.build, self.python)
+        options.join_team(self.host)
         if self.build and not self.host:
             raise CannotRun("--build needs a host to install it; add --host, such as --host cpu")
 
+        options.kernel_specs(self.kernels)
+
     @contextmanager
-    def open(self, timeout: float | None = None) -> Iterator[Opened]:
+    def open(
+        self, timeout: float | None = None, workaround: "Workaround | None" = None
+    ) -> Iterator[Opened]:
         """Install the build if need be, and start a session in it."""
         from gemmwatch.builds.interpreters import Target, find_python, inherited
         from gemmwatch.runner.session import Session
@@ -61,7 +68,7 @@ class TargetOptions:
         if self.host:
             from gemmwatch.builds.environments import prepare
 
-            catalogue = options.catalogue(self.host)
+            catalogue = options.catalogue(self.host, self.kernels)
             build = catalogue.resolve(options.build_text(self.build, self.python))
             environment = prepare(catalogue, build)
             target = environment.target
@@ -69,7 +76,10 @@ class TargetOptions:
         elif self.python is not None:
             target = Target(find_python(self.python), self.backend, inherited())
             rerun += ["--python", self.python]
-        with Session(target, timeout) as session:
+        if not environment:
+            target = replace(target, kernels=options.kernel_specs(self.kernels))
+        rerun += options.kernel_options(self.kernels)
+        with Session(target, timeout, workaround) as session:
             if environment:
                 environment.confirm(session.platform)
             yield Opened(session, rerun, environment)

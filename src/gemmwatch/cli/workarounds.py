@@ -42,7 +42,9 @@ def workarounds(
 
     with choice.open(timeout) as opened, exclusive():
         platform = opened.session.platform
-        evaluator = WorkaroundEvaluator(opened.session, suite, given)
+        evaluator = WorkaroundEvaluator(
+            opened.session, opened.session.suite_for_kernels(suite), given
+        )
         chosen = named or [
             each
             for each in built_in(suite.root).values()

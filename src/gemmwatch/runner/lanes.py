@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
 from threading import Lock
 
 from gemmwatch import progress
 from gemmwatch.devices import machine
 from gemmwatch.records.record import Key, Record, Role
+from gemmwatch.runner.allowances import with_allowances
 from gemmwatch.runner.rounds import time_in_rounds
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
@@ -38,6 +40,9 @@ def measure_all(
         finally:
             if uneventful:
                 keep(*uneventful)
+    if platform.kernels and jobs:
+        allowance = partial(session.allowance, workaround=jobs[0].workaround)
+        return {each.key: each for each in with_allowances(list(records.values()), allowance)}
     return records
 
 

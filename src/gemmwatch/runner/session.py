@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +15,7 @@ from gemmwatch.checks.scan import Scanned
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case, ModeName, Sequence, steps_of
 from gemmwatch.ops.ids import parse_id
+from gemmwatch.ops.limits import Domain
 from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Depth, Kind, Platform, Record, Role, Status
@@ -23,6 +24,9 @@ from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.scanning import Scanner
 from gemmwatch.runner.worker import Worker, WorkerDied
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.kernel_suite import KernelSuite
+from gemmwatch.suite.loading import Suite
+from gemmwatch.suite.workarounds import Workaround
 from gemmwatch.worker.pipe import Greeting
 
 # A call may take this long, plus its time at a rate below that of the slowest real kernel seen
@@ -74,8 +78,12 @@ def unpaused_clock(*stopwatches: Stopwatch) -> Callable[[], float]:
 class Session(AbstractContextManager["Session"]):
     """One warm worker, replaced whenever it may be damaged."""
 
-    def __init__(self, target: Target, timeout: float | None = None) -> None:
-        self.target, self._timeout = target, timeout
+    def __init__(
+        self, target: Target, timeout: float | None = None, workaround: Workaround | None = None
+    ) -> None:
+        self.target, self.timeout = target, timeout
+        self.workaround = workaround
+        """That of every job which has none of its own."""
         self._worker = Worker(target)
         self._cancelled = False
         self._confirmed: Counter[tuple[object, ...]] = Counter()
@@ -108,7 +116,34 @@ class Session(AbstractContextManager["Session"]):
 
     @property
     def platform(self) -> Platform:
-        return self.greeting.platform
+        found = self.greeting.platform
+        patched = {"workaround": self.workaround.name} if self.workaround else {}
+        return replace(found, switches=found.switches | patched) if patched else found
+
+    def suite_for_kernels(self, suite: Suite) -> Suite:
+        """If this session has a user's kernels, the suite with its cases inside their limits."""
+        domains = [
+            Domain(name, limits, partial(self._ask_kernels, "refusals", place))
+            for place, (name, limits) in enumerate(self.greeting.kernels)
+        ]
+        return KernelSuite.of(suite, domains) if domains else suite
+
+    def allowance(self, ids: list[str], workaround: Workaround | None) -> str | None:
+        """The mildest allowance with which a user's kernel would be right on these cases."""
+        job = Job(parse_id(ids[-1]), workaround=workaround)
+        self._ready(job, fresh=False)
+        with suppress(WorkerDied):  # it was only a hint
+            found: str | None = self._worker.ask(self._timeout_s(job), "allowance", ids)
+            return found
+        return None
+
+    def _ask_kernels(self, method: str, *arguments: object) -> Any:
+        if not self._worker.alive:
+            self._refresh()
+        try:
+            return self._worker.ask(_LONGEST_HANG_SECONDS, method, *arguments)
+        except WorkerDied as died:
+            raise CannotRun(str(died).removeprefix(f"{CannotRun.__name__}: ")) from None
 
     def installation(self, imports: Iterable[str]) -> tuple[dict[str, str], dict[str, str]]:
         """Digests of the packages and of the system's libraries, from a worker that is unused."""
@@ -120,7 +155,8 @@ class Session(AbstractContextManager["Session"]):
 
     def sibling(self) -> "Session":
         """Another session like this one, which shares what is known of the symptoms."""
-        sibling = Session(replace(self.target, backend=self.platform.backend), self._timeout)
+        target = replace(self.target, backend=self.platform.backend)
+        sibling = Session(target, self.timeout, self.workaround)
         sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
         sibling._derived, sibling._scanner = self._derived, self._scanner
         return sibling
@@ -268,16 +304,16 @@ class Session(AbstractContextManager["Session"]):
         return cause
 
     def _ready(self, job: Job, fresh: bool) -> None:
-        _ = self.platform
-        if self._worker.workaround not in (None, job.workaround):
+        _, workaround = self.greeting, job.workaround or self.workaround
+        if self._worker.workaround not in (None, workaround):
             self.restart()
-        elif fresh or not self._worker.alive or self._worker.workaround != job.workaround:
+        elif fresh or not self._worker.alive or self._worker.workaround != workaround:
             self._refresh()
         self._patch(job)
 
     def _patch(self, job: Job) -> None:
-        if job.workaround and not self._worker.workaround:
-            self._worker.patch(job.workaround)
+        if (workaround := job.workaround or self.workaround) and not self._worker.workaround:
+            self._worker.patch(workaround)
 
     def _refresh(self) -> None:
         if self._worker.history or not self._worker.alive:
@@ -313,4 +349,4 @@ class Session(AbstractContextManager["Session"]):
         )
         hangs = any(Crash.HUNG in symptom for symptom in list(self._confirmed))
         base = _KNOWN_HANG_SECONDS if hangs else _HANG_SECONDS
-        return self._timeout or min(base + slowest, _LONGEST_HANG_SECONDS)
+        return self.timeout or min(base + slowest, _LONGEST_HANG_SECONDS)

@@ -7,7 +7,7 @@ import selectors
 import signal
 import subprocess
 import time
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,7 +24,7 @@ from gemmwatch.process import Child, signal_name
 from gemmwatch.records.infra import SENT, tells_of_abort, tells_of_exhaustion, tells_of_gpu_trouble
 from gemmwatch.records.record import Crash, Record, Status
 from gemmwatch.suite.workarounds import Workaround
-from gemmwatch.worker.pipe import Greeting, decode, encode
+from gemmwatch.worker.pipe import Greeting, Start, decode, encode
 
 _BOOTSTRAP = Path(__file__).parent.parent / "worker" / "bootstrap.py"
 _START_SECONDS = 300  # a first import of torch from a network disk takes minutes
@@ -93,8 +93,9 @@ class Worker:
         requests, self._requests = os.pipe()
         self._replies, replies = os.pipe()
         command = [str(target.python), str(_BOOTSTRAP), str(requests), str(replies)]
+        start = Start(target.backend, tuple(map(astuple, target.kernels)), target.package)
         self._child = Child(
-            command + ([target.backend] if target.backend else []),
+            [*command, encode({"start": start}).decode().strip()],
             env={**defaults, **target.variables, "TMPDIR": self._scratch.name},
             pass_fds=(requests, replies),
             stdout=subprocess.PIPE,

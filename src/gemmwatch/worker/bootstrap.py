@@ -1,4 +1,4 @@
-"""Start a worker: `python bootstrap.py REQUESTS_FD REPLIES_FD [BACKEND]`.
+"""Start a worker: `python bootstrap.py REQUESTS_FD REPLIES_FD START`.
 
 With `rank` in place of the first descriptor, it starts one rank of a worker's group.
 
@@ -39,9 +39,10 @@ def main() -> None:
 
         serve_rank(int(sys.argv[2]))
         return
+    from gemmwatch.worker.pipe import decode
     from gemmwatch.worker.serve import serve
 
-    serve(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3] if len(sys.argv) > 3 else None)
+    serve(int(sys.argv[1]), int(sys.argv[2]), decode(sys.argv[3].encode())["start"])
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ import os
 import resource
 import sys
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,31 +20,31 @@ from typing import Any
 import numpy as np
 
 from gemmwatch.backends.backend import Backend
+from gemmwatch.backends.declared import DeclaredKernels
+from gemmwatch.backends.importing import load_kernel
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Caller
-from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.first_product import first_product
-from gemmwatch.checks.scan import Scanned, scan
+from gemmwatch.checks.scan import Scanned
 from gemmwatch.checks.transcript import Transcript, Wanted, neighbours, transcribe
-from gemmwatch.devices import machine
 from gemmwatch.devices.heap import keep_heap
-from gemmwatch.errors import CannotRun, TooLarge, Unsupported, summary
-from gemmwatch.ops.cases import Case, steps_of
-from gemmwatch.ops.ids import format_id, last_case, parse_id
-from gemmwatch.records.record import Crash, Depth, Record, Status, Timing
+from gemmwatch.errors import CannotRun, Unsupported, summary
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.ids import last_case
+from gemmwatch.records.record import Record, Timing
 from gemmwatch.worker.installation import installation
+from gemmwatch.worker.measuring import allowance_for, measure, require, scan_case, traceback_of
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
-from gemmwatch.worker.pipe import SHOWN_FRAMES, Greeting, decode, encode
-from gemmwatch.worker.rank_group import RankFailed
+from gemmwatch.worker.pipe import Greeting, Start, decode, encode
 from gemmwatch.worker.ranked_caller import caller_for
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
 
 
-def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
+def serve(requests_fd: int, replies_fd: int, start: Start) -> None:
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     np.seterr(all="ignore")  # NaN and overflow are what some probes are made of
@@ -61,19 +61,22 @@ def serve(requests_fd: int, replies_fd: int, backend_name: str | None) -> None:
             send(beat=True)
 
     try:
-        backend = open_backend(backend_name)
-        send(value=_greeting(backend))
+        functions = [(load_kernel(*origin), origin) for origin in start.kernels]
+        declared = DeclaredKernels(functions, start.backend) if functions else None
+        backend = declared.backend if declared else open_backend(start.backend)
+        greeting = _greeting(backend)
+        send(value=_with_kernels(greeting, declared, start) if declared else greeting)
     except CannotRun as error:
         send(error=str(error))
         return
     gc.freeze()  # or each full collection walks the whole framework
     gc.enable()
-    handler = RequestHandler(backend, beat)
+    handler = RequestHandler(backend, beat, declared)
     for request in map(decode, os.fdopen(requests_fd, "rb")):
         try:
             send(value=getattr(handler, request["method"])(*request["arguments"]))
         except (Exception, SystemExit) as error:
-            _print_traceback(error)
+            print(traceback_of(error), file=sys.stderr, flush=True)
             send(crash=summary(error))
 
 
@@ -96,10 +99,27 @@ def _greeting(backend: Backend) -> Greeting:
     return Greeting(platform, list(others.values()), product)
 
 
+def _with_kernels(greeting: Greeting, declared: DeclaredKernels, start: Start) -> Greeting:
+    """The platform names the kernels, and its version is that of the package that is tracked."""
+    platform = greeting.platform
+    switches = platform.switches | {"kernels": ", ".join(each.name for each in declared.domains)}
+    if start.package:
+        package, distribution = start.package
+        switches[platform.package] = platform.version
+        platform = replace(
+            platform, package=package, version=metadata.version(distribution), commit=""
+        )
+    limits = [(domain.name, domain.limits) for domain in declared.domains]
+    return Greeting(replace(platform, switches=switches), [], greeting.first_product, limits)
+
+
 class RequestHandler:
     """What stays in the worker from one request to the next."""
 
-    def __init__(self, backend: Backend, beat: Callable[[], None]) -> None:
+    def __init__(
+        self, backend: Backend, beat: Callable[[], None], declared: DeclaredKernels | None = None
+    ) -> None:
+        self._declared = declared
         self._backend, self._beat, self._patch = backend, beat, Patch()
         self._samplers: dict[int, Sampler] = {}
         self._timers: dict[str, Timer] = {}
@@ -111,7 +131,18 @@ class RequestHandler:
 
     def check(self, id: str, calls: int, derive: bool) -> tuple[Record, bool]:
         self._samplers.clear()
-        return measure(self._backend, id, calls, self._beat, derive, self._patch)
+        record, unfit = measure(self._backend, id, calls, self._beat, derive, self._patch)
+        if record.stderr:  # the controller reads it together with what the library has printed
+            print(record.stderr, file=sys.stderr, flush=True)
+        return record, unfit
+
+    def refusals(self, place: int, cases: Sequence[Case]) -> list[str]:
+        assert self._declared
+        return self._declared.refusals(place, cases)
+
+    def allowance(self, ids: Sequence[str]) -> str | None:
+        assert self._declared
+        return allowance_for(self._declared, ids, self._beat)
 
     def scan(self, case: Case) -> tuple[Record, Scanned | None]:
         self._samplers.clear()
@@ -122,7 +153,12 @@ class RequestHandler:
         return self._backend.kernel(case).is_portable(case)
 
     def transcribe(self, case: Case, wanted: Wanted) -> Transcript:
-        return transcribe(self._caller(case), case, wanted)
+        found = transcribe(self._caller(case), case, wanted)
+        if not self._patch.path:
+            return found
+        folder, path = str(self._patch.path.parent), str(self._patch.path)
+        start = [f"sys.path.append({folder!r})", f"patch = runpy.run_path({path!r})", *found.start]
+        return replace(found, imports=found.imports | {"import runpy"}, start=start)
 
     def neighbours(self, case: Case, wanted: Wanted) -> dict[str, bool]:
         return neighbours(self._caller(case), case, wanted)
@@ -139,7 +175,7 @@ class RequestHandler:
         if cases[0].ranks > 1:
             return 0
         try:
-            _require(self._backend, cases)
+            require(self._backend, cases)
             with self._backend.declining(cases[0]):
                 self._samplers[slot] = Sampler(self._backend, cases, self._beat)
         except Unsupported:
@@ -152,72 +188,3 @@ class RequestHandler:
         if timing := self._timers[id].sample_round():
             del self._timers[id]
         return timing
-
-
-def measure(
-    backend: Backend,
-    id: str,
-    calls: int,
-    beat: Callable[[], None],
-    derive: bool = True,
-    patch: Patch | None = None,
-) -> tuple[Record, bool]:
-    """The record of a case or a sequence, and whether it has left the worker unfit."""
-    steps, patch = steps_of(parse_id(id)), patch or Patch()
-    record = Record(id, Status.OK)
-    try:
-        record = replace(record, emulated=any(backend.kernel(case).emulated for case in steps))
-        _require(backend, steps)
-    except Unsupported as reason:
-        return _unsupported(record, reason), False
-    try:
-        for step, case in enumerate(steps):
-            caller = caller_for(case, backend, beat, derive, patch)
-            with backend.declining(case), patch.watched():
-                found = check_of(caller, replace(case, calls=max(case.calls, calls))).run()
-            faults = (*record.faults, *(replace(fault, step=step) for fault in found.faults))
-            total = record.calls + found.calls
-            record = replace(found, id=id, faults=faults, calls=total, emulated=record.emulated)
-        record = replace(record, bypassed=patch.idle)
-        if record.faults:
-            return replace(record, status=Status.WRONG), False
-    except Unsupported as reason:
-        return _unsupported(record, reason), not backend.device.survives_errors()
-    except Exception as error:
-        _print_traceback(error)
-        crashed = replace(record, status=Status.CRASHED, crash=Crash.RAISED, reason=summary(error))
-        return crashed, not backend.device.survives_errors()
-    return record, False
-
-
-def scan_case(
-    backend: Backend, case: Case, beat: Callable[[], None], patch: Patch | None = None
-) -> tuple[Record, Scanned | None]:
-    """The record that stands if no output looks wrong. A crash is raised."""
-    record, patch = Record(format_id(case), Status.OK, depth=Depth.SCAN, calls=1), patch or Patch()
-    try:
-        emulated = backend.kernel(case).emulated
-        _require(backend, [case], scanned=True)
-        with backend.declining(case), patch.watched():
-            found = scan(Caller(backend, beat), case)
-    except Unsupported as reason:
-        depth = Depth.NONE if isinstance(reason, TooLarge) else Depth.FULL
-        return Record(record.id, Status.UNSUPPORTED, depth=depth, reason=str(reason)), None
-    return replace(record, emulated=emulated, bypassed=patch.idle), found
-
-
-def _unsupported(record: Record, reason: Unsupported) -> Record:
-    infra = isinstance(reason, TooLarge)
-    return replace(record, status=Status.UNSUPPORTED, reason=str(reason), infra=infra)
-
-
-def _require(backend: Backend, cases: Sequence[Case], scanned: bool = False) -> None:
-    available = min(machine.memory(), machine.address_space_left(os.getpid()))
-    for case in cases:
-        machine.require_memory(case, available, scanned=scanned)
-        backend.require(case)
-
-
-def _print_traceback(error: BaseException) -> None:
-    own = traceback.format_exc(limit=-SHOWN_FRAMES)
-    print(error.report if isinstance(error, RankFailed) else own, file=sys.stderr, flush=True)

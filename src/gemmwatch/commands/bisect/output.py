@@ -1,6 +1,7 @@
 """A bisection as text and as JSON."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -11,11 +12,12 @@ _INDENT = " " * 9
 _LISTED = 6
 
 
-def as_text(bisection: Bisection, speed: bool) -> str:
+def as_text(bisection: Bisection, speed: bool, rerun: Sequence[str]) -> str:
+    """`rerun` holds the options that name the host and its kernels."""
     lines = []
     for change in bisection.changes:
         lines.append(f"{change.direction.upper():{len(_INDENT)}}{change.before} → {change.after}")
-        lines += [*(_INDENT + line for line in _details(bisection, change, speed)), ""]
+        lines += [*(_INDENT + line for line in _details(bisection, change, speed, rerun)), ""]
     lines += bisection.notes
     first, last = bisection.builds[0].name, bisection.builds[-1].name
     work = f"{len(bisection.tested)} of {wording.count(len(bisection.builds), 'build')} tested"
@@ -38,7 +40,9 @@ def as_json(bisection: Bisection) -> dict[str, Any]:
     }
 
 
-def _details(bisection: Bisection, change: Transition, speed: bool) -> list[str]:
+def _details(
+    bisection: Bisection, change: Transition, speed: bool, rerun: Sequence[str]
+) -> list[str]:
     case = change.cases[0]
     lines = [
         wording.and_more(wording.tagged(case, change.emulated), len(change.cases), " and "),
@@ -54,7 +58,7 @@ def _details(bisection: Bisection, change: Transition, speed: bool) -> list[str]
         lines.append(change.link)
     if change.from_source:
         ends = (f"git:{commit}" for commit in change.commits)
-        command = ["gemmwatch", "bisect", *ends, case, "--host", bisection.pool.catalogue.host.name]
+        command = ["gemmwatch", "bisect", *ends, case, *rerun]
         command += ["--workaround", patch.spec] if (patch := bisection.pool.workaround) else []
         command += ["--speed"] if speed else []
         lines.append(f"next: {shlex.join(command)}")

@@ -20,6 +20,7 @@ from gemmwatch.runner.reuse import recalled, spot_checked
 from gemmwatch.runner.runs import point_of, run_of
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.workarounds import Workaround
 
 _LIVE = 3  # a reference, and both sides of a boundary
@@ -79,6 +80,10 @@ class BuildPool(AbstractContextManager["BuildPool"]):
             thread.start()
         for thread in threads:
             thread.join()
+
+    def suite_for_kernels(self, suite: Suite, build: Build) -> Suite:
+        """The framework's own kernels need no build to be started for this."""
+        return self.session(build).suite_for_kernels(suite) if self.catalogue.host.specs else suite
 
     def run(self, build: Build) -> Run:
         """A run of the build, which names its platform and its upstream commit."""

@@ -27,6 +27,7 @@ _BEYOND_NOISE = 0.04  # two processes of one build can differ by nearly half of 
 
 def bisect_speed(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
     bisection.pool.open([bisection.builds[0], bisection.builds[-1]])
+    suite = bisection.pool.suite_for_kernels(suite, bisection.builds[-1])
     scale = bisection.pool.run(bisection.builds[0]).platform.scale
     jobs = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
     _SpeedSearch(bisection, jobs).run()

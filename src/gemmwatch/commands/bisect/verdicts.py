@@ -42,6 +42,7 @@ def _state(record: Record) -> _State:
 
 def bisect_verdicts(bisection: Bisection, suite: Suite, given: Sequence[Subject]) -> None:
     bisection.pool.open([bisection.builds[0], bisection.builds[-1]])
+    suite = bisection.pool.suite_for_kernels(suite, bisection.builds[-1])
     if given:
         jobs = [job.repeated() for job in suite.jobs(given)]
     else:

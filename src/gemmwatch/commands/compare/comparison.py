@@ -15,8 +15,9 @@ from gemmwatch.runner.lanes import check_on_each
 from gemmwatch.runner.opening import live
 from gemmwatch.runner.outcome import require_judged, require_patch_reached
 from gemmwatch.runner.paired import time_paired
+from gemmwatch.runner.session import Session
 from gemmwatch.stats.ratios import ALPHA, Ratio, Speed
-from gemmwatch.suite.jobs import distinct
+from gemmwatch.suite.jobs import Job, distinct
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.workaround_results import errors_of
 
@@ -87,23 +88,29 @@ def compare(
     """Without `given`, the benchmarks are timed and the sweeps checked. Nothing is recorded."""
     with live(catalogue, builds, timeout) as opened, exclusive():
         first, second = (session for session, _ in opened)
-        scale = first.platform.scale
+        suite, scale = second.suite_for_kernels(suite), first.platform.scale
         timed = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
         swept = [] if given else suite.default(scale)
         jobs = distinct([*swept, *timed])
-        before, after = check_on_each((first, second), jobs)
-        pairs = {}
-        for job in jobs:
-            a, b = before[job.key], after[job.key]
-            pairs[job] = Pair(first.recheck(job, a, b), second.recheck(job, b, a), job in timed)
+        pairs = paired(first, second, jobs, timed)
+        return Comparison((builds[0].name, builds[1].name), second.platform, pairs)
 
-        right = [job for job in timed if pairs[job].is_right]
-        if any(pair.before.failed or pair.after.failed for pair in pairs.values()):
-            first.restart()  # or one side would be timed on a heap that the other has not had
-            second.restart()
-        with progress.track("timing", len(right)) as advance:
-            found = time_paired(first, second, right, ALPHA / max(len(right), 1), advance)
-        pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in found.ratios.items()}
-        for job, crash in found.crashes.items():
-            pairs[job] = Pair(*crash.amend(pairs[job].before, pairs[job].after), timed=True)
-        return Comparison((builds[0].name, builds[1].name), second.platform, list(pairs.values()))
+
+def paired(first: Session, second: Session, jobs: list[Job], timed: list[Job]) -> list[Pair]:
+    """Check all `jobs` on both sides, and time those of `timed` that both get right."""
+    before, after = check_on_each((first, second), jobs)
+    pairs = {}
+    for job in jobs:
+        a, b = before[job.key], after[job.key]
+        pairs[job] = Pair(first.recheck(job, a, b), second.recheck(job, b, a), job in timed)
+
+    right = [job for job in timed if pairs[job].is_right]
+    if any(pair.before.failed or pair.after.failed for pair in pairs.values()):
+        first.restart()  # or one side would be timed on a heap that the other has not had
+        second.restart()
+    with progress.track("timing", len(right)) as advance:
+        found = time_paired(first, second, right, ALPHA / max(len(right), 1), advance)
+    pairs |= {job: replace(pairs[job], ratio=ratio) for job, ratio in found.ratios.items()}
+    for job, crash in found.crashes.items():
+        pairs[job] = Pair(*crash.amend(pairs[job].before, pairs[job].after), timed=True)
+    return list(pairs.values())

@@ -11,7 +11,7 @@ from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.environments import Environment, prepare
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
-from gemmwatch.ops.cases import Subject
+from gemmwatch.ops.cases import ModeName, Subject
 from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
 from gemmwatch.records.severity import is_lost
 from gemmwatch.records.versions import BuildKind, kind_of
@@ -88,13 +88,16 @@ class Recorder:
             progress.say(f"Nothing can be run, as {error}")
         else:
             with environment, exclusive(), Session(environment.target, self.timeout) as session:
-                outcome = self._measure(environment, session)
+                suite = session.suite_for_kernels(self.suite)
+                outcome = replace(self, suite=suite)._measure(environment, session)
         return replace(outcome, seconds=time.monotonic() - start)
 
     def _from_journal(
         self, build: Build, point: SeriesPoint, history: list[Entry]
     ) -> Outcome | None:
         """What is recorded of a build whose environment is gone, if that answers every job."""
+        if self.catalogue.host.specs:  # only a worker can tell which jobs a user's kernel has
+            return None
         entries = self._entries_at(point, history)
         if not entries or _another_variant(build, (run := entries[-1].run).platform):
             return None
@@ -134,7 +137,8 @@ class Recorder:
         suite = self.suite
         if self.given:
             return suite.jobs(self.given, Role.TIMED), []
-        jobs = suite.benchmarks(platform.scale) + suite.default(platform.scale)
+        swept = replace(suite, modes=(*suite.modes, *map(ModeName, self.catalogue.host.modes)))
+        jobs = suite.benchmarks(platform.scale) + swept.default(platform.scale)
         return jobs, [] if suite.workaround else suite.variants(platform)
 
     def _measure_variants(
