@@ -1,13 +1,12 @@
 """Find a user's kernel from FILE.py:NAME or MODULE:NAME."""
 
-import importlib
-import importlib.util
 import sys
 import traceback
 from functools import reduce
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from unittest.mock import MagicMock
 
 from gemmwatch.backends.device import Function
 from gemmwatch.errors import CannotRun, summary, unknown
@@ -35,19 +34,21 @@ def module_at(source: str, folder: str) -> ModuleType:
     # Last on the path, so that a checkout of a package does not hide the installed build.
     sys.path.append(folder)
     if not source.endswith(".py"):
-        return importlib.import_module(source)
+        return import_module(source)
     parts = Path(source).relative_to(folder).with_suffix("").parts
     name = ".".join(parts) if parts[1:] else f"kernel_in_{parts[0]}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, source)
+        spec = spec_from_file_location(name, source)
         assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]
 
 
 def imported(source: str, name: str, folder: str) -> Function:
     """The kernel under test. Its decorator only states limits, so a mock stands in for it."""
+    from unittest.mock import MagicMock
+
     sys.modules["gemmwatch"] = MagicMock(
         kernel=lambda op=None, **limits: op if callable(op) else lambda function: function
     )
