@@ -24,5 +24,5 @@ def test_the_view_holds_the_values_and_all_else_is_nan(layout, shape, guarded):
         assert np.isnan(memory[-GUARD_BYTES // 4 :]).all()
 
 
-def test_each_layout_of_a_3d_operand_is_a_different_one():
-    assert len({view_of(layout, (2, 3, 5)) for layout in Layout}) == len(Layout)
+def test_each_layout_of_a_4d_operand_is_a_different_one():
+    assert len({view_of(layout, (2, 3, 4, 5)) for layout in Layout}) == len(Layout)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gemmwatch.ops.cases import Case, Parallel
 from gemmwatch.ops.probe import ProbeKind
-from gemmwatch.oracle.product import MAP_CELLS, Tally, cell_of
+from gemmwatch.oracle.product import MAP_CELLS, Example, Tally, cell_of
 from gemmwatch.records.metrics import LARGEST_ERROR
 from gemmwatch.records.record import CallPattern, Claim, Deviation, Fault, Kind
 
@@ -80,7 +80,7 @@ def wrong_values(
     return replace(
         found,
         wrong_elements=tally.wrong,
-        map=_map(output, shape, tally),
+        map=_map(case, output, shape, tally),
         deviations=sizes,
         got_nan=math.isnan(tally.example.got),
         ranks=_ranks(case, output, tally),
@@ -133,14 +133,22 @@ def _in_empty_groups(case: Case, tally: Tally) -> bool:
     return case.grouped and all(case.m[group] == 0 for group in tally.groups)
 
 
-def _map(output: str, shape: tuple[int, ...], tally: Tally) -> str:
-    height, width = math.prod(shape[:-1]), shape[-1]
+def _width(case: Case, output: str, shape: tuple[int, ...]) -> int:
+    """That of the output's products, to which a vector w gives one column."""
+    lacks_columns = output == "y" or (output == "dw" and case.op == "matmul")
+    return 1 if case.vector and lacks_columns else math.prod(shape[-1:])
+
+
+def _map(case: Case, output: str, shape: tuple[int, ...], tally: Tally) -> str:
+    width = _width(case, output, shape)
+    height, stacked = math.prod(shape) // width, case.grouped and output.startswith("dw")
     wrong = np.zeros((MAP_CELLS, MAP_CELLS), np.int64)
     for spots in tally.spots:
-        rows = spots.rows + spots.groups * shape[-2] if output == "dw" else spots.rows
+        rows = spots.rows + spots.groups * shape[-2] if stacked else spots.rows
         np.add.at(wrong, cell_of(rows, height), spots.counts)
     sizes = np.outer(*(np.bincount(cell_of(np.arange(size), size)) for size in (height, width)))
-    ninths = -(-9 * wrong[: sizes.shape[0], : sizes.shape[1]] // sizes)
+    judged = sizes * (tally.judged / (height * width))  # a large output is judged on a sample
+    ninths = np.ceil(9 * wrong[: sizes.shape[0], : sizes.shape[1]] / judged).astype(int)
     return "/".join("".join(map(str, row)) for row in np.minimum(ninths, 9))
 
 
@@ -148,6 +156,8 @@ def _locate(case: Case, output: str, tally: Tally) -> str:
     """How many elements are wrong, where, and what the first one holds."""
     first = tally.example
     assert first is not None
+    if case.op == "matmul":
+        return _worded(output, tally, *_within_batch(case, output, tally, first))
     places, index = [], [first.row, first.column]
     if case.grouped:
         noun = "empty group" if _in_empty_groups(case, tally) else "group"
@@ -157,11 +167,30 @@ def _locate(case: Case, output: str, tally: Tally) -> str:
         index = index[1:]
     else:
         places.append(_ranges("row", tally.rows))
-    places.append(_ranges("column", tally.columns))
+    return _worded(output, tally, [*places, _ranges("column", tally.columns)], index)
+
+
+def _within_batch(
+    case: Case, output: str, tally: Tally, first: Example
+) -> tuple[list[str], list[int]]:
+    """The rows of a tally run on from one matrix of the batch to the next."""
+    shape = case.shape(output)
+    flat = first.row * _width(case, output, shape) + first.column
+    index = [int(each) for each in np.unravel_index(flat, shape)]
+    places, rows = [], tally.rows
+    if output != "db" and case.batch_of(output[-1]):
+        places.append(_ranges("batch element", tally.groups))
+        rows = {row % (case.k if output == "dw" else case.rows) for row in rows}
+    return [*places, _ranges("row", rows), _ranges("column", tally.columns)], index
+
+
+def _worded(output: str, tally: Tally, places: list[str], index: list[int]) -> str:
+    first = tally.example
+    assert first is not None
     margin = f" ± {first.allowed:.2g}" if 0 < first.allowed < float("inf") else ""
     return (
         f"{tally.wrong:,} of {tally.judged:,} values, in {'; '.join(places)}: "
-        f"{output}{index} is {first.got:.8g}, wanted {first.wanted:.8g}{margin}"
+        f"{output}{index or ''} is {first.got:.8g}, wanted {first.wanted:.8g}{margin}"
     )
 
 

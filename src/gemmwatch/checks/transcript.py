@@ -140,6 +140,9 @@ def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     if case.quantized and not probe.finite:  # the case's dtype may not hold its decoded values
         probe = check.gaussian_probe()
 
+    if (case.adds and not case.bias) or case.out_dtype or case.parts(output) > 1:
+        return found  # one plain product cannot stand for it
+
     def upload(array: Array) -> Any:
         return device.upload(array.astype(case.dtype.info.storage, order="C"))
 
@@ -207,7 +210,9 @@ class _Operands:
         self._functions = [self._kernel.function]
         if self._kernel.prepare and self._kernel.prepares(self._available):
             self._functions.append(self._kernel.prepare)
-        self._used = {name for each in self._functions for name in self._arguments(each)} | {"dy"}
+        self._used = {name for each in self._functions for name in self._arguments(each)} | {
+            case.cotangent
+        }
         self._placed = {name for name, placed in fed.items() if placed.view}
 
     def memory(self, name: str) -> str:
@@ -258,8 +263,11 @@ class _Operands:
             kernel = _wrapped(kernel, device.inference, source)
             return [f"{', '.join(case.outputs)} = {kernel}({f'**{arguments}' if made else named})"]
         names = str(list(case.gradients))
-        backward = source.call(device.tensors.backward, kernel, arguments, names, "dy")
-        return [f"y, gradients = {backward}", f"[{', '.join(case.outputs[1:])}] = gradients()"]
+        backward = source.call(device.tensors.backward, kernel, arguments, names, case.cotangent)
+        return [
+            f"{case.outputs[0]}, gradients = {backward}",
+            f"[{', '.join(case.outputs[1:])}] = gradients()",
+        ]
 
     def _arguments(self, function: Function) -> dict[str, str]:
         return wanted_by(function, self._available)
@@ -313,5 +321,5 @@ def _rule(expected: Expected) -> str:
 def _form(case: Case, output: str, host: str) -> str:
     if output not in case.outputs or case.quantizes:
         return "True"
-    dtype = f"str({output}.dtype).endswith('.{case.dtype.info.name}')"
+    dtype = f"str({output}.dtype).endswith('.{case.result.name}')"
     return f"{output} is not None and {host}({output}).shape == {case.shape(output)} and {dtype}"

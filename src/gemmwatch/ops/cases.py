@@ -1,7 +1,8 @@
 """Cases: an op with its shapes, dtype, layouts and options.
 
 Every GEMM op is one layer, y = x·wᵀ + b, with x of (m, k) and w of (n, k), or one such w per group
-of rows. Given dy, its gradients are dx = dy·w, dw = dyᵀ·x and db = Σ dy.
+of rows. Given dy, its gradients are dx = dy·w, dw = dyᵀ·x and db = Σ dy. `matmul` is
+y = alpha·x·w + beta·b with w of (k, n), for each entry of a batch.
 """
 
 import math
@@ -11,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.ops.broadcasting import WHOLE, padded, require_pattern, shape_from
 from gemmwatch.ops.layouts import REPEATING, Layout
 from gemmwatch.ops.variants import variant
 from gemmwatch.oracle.formats import (
@@ -32,6 +34,9 @@ MAX_CALLS = 1_000_000
 MAX_DIMENSIONS = 30  # NumPy 1.26 has 32 axes; k takes one, and packing NVFP4 codes another
 MAX_ROWS = 10**18  # NumPy multiplies the axes in 63 bits, even those of an empty array
 MAX_RANKS = 8  # the GPUs of one node; an exact probe's bias grows with the ranks
+SCALAR_RANGE = (
+    4096  # of alpha and beta either way from 1; probes in fp16 need the rest of its range
+)
 REPEATED_CALLS = 230  # 0.98^230 < 0.01: a fault in one call of fifty shows 99 times in 100
 
 
@@ -87,15 +92,19 @@ class Form(Word):
 
 
 class Entry(Word):
-    """How a product with a quantised w is called."""
+    """How a grouped product, or one with a quantised w, is called."""
 
     PLAIN = "plain"
     DGRAD = "dgrad"
     """dx from dy and a quantised w, whose blocks then lie across the contraction."""
     BATCHED = "batched"
-    """Groups of one size, as one batched product with a quantised w for each entry."""
+    """Groups of one size, as one batched product."""
     BROADCAST = "broadcast"
     """The same, but each group is two entries, over which its w is broadcast."""
+    TRANSPOSED = "transposed"
+    """yᵀ = w·xᵀ, in which the groups split the columns."""
+    WGRAD_BACKWARD = "wgrad_backward"
+    """dw, and then its own gradients for a cotangent w: that of x is dx, and that of dy is y."""
 
 
 class Parallel(Word):
@@ -134,12 +143,17 @@ class Op:
 _PRODUCT = ("m", "n", "k", "dtype")
 _OPTIONS = ("calls", "dy", "grad", "mode", "time", "w", "x")
 _OF_PRODUCTS = {"entry", "fast_accum", "shuffled", "w_type"}
+_GATHERS = ("indexed", "rows_per_index", "shuffled", "top_k")
+_OF_MATMUL = ("addend", "b", "inplace", "out", "out_dtype", "reduce", "w_batch", "x_batch")
+_PLAIN_ENTRIES = (Entry.BATCHED, Entry.TRANSPOSED, Entry.WGRAD_BACKWARD)
+_QUANTIZED_ENTRIES = (Entry.BATCHED, Entry.BROADCAST, Entry.DGRAD)
+_RARE = ("indexed", "inplace", "out", "out_dtype", "reduce", "rows_per_index", "top_k")
 
 
 def ops_of(format: BlockFormat) -> dict[str, Op]:
     """The product of given codes and scales, and the quantiser."""
     required = (*_PRODUCT, "quantized", *format.required)
-    optional = tuple(sorted((*_OPTIONS, *format.optional)))
+    optional = tuple(sorted({*_OPTIONS, *_GATHERS, *format.optional}))
     # torch has no gradient for any other format, and an id should run wherever its format does.
     grad = Grad.ALL if format.microscaled else Grad.NONE
     product = Op(format.name, required, optional, grouped=None, format=format, grad=grad)
@@ -151,10 +165,18 @@ def ops_of(format: BlockFormat) -> dict[str, Op]:
 
 OPS = {
     "linear": Op(
-        "linear", _PRODUCT, ("bias", *sorted((*_OPTIONS, "b", "parallel", "ranks", "recipe")))
+        "linear",
+        _PRODUCT,
+        ("bias", *sorted((*_OPTIONS, "b", "parallel", "ranks", "recipe")), "vector"),
+    ),
+    "matmul": Op(
+        "matmul", _PRODUCT, ("batch", "alpha", "beta", *sorted((*_OPTIONS, *_OF_MATMUL)), "vector")
     ),
     "grouped_mm": Op(
-        "grouped_mm", _PRODUCT, (*sorted((*_OPTIONS, "form", "shuffled", "spare")),), grouped=True
+        "grouped_mm",
+        _PRODUCT,
+        (*sorted((*_OPTIONS, *_GATHERS, "entry", "form", "spare")),),
+        grouped=True,
     ),
 } | {name: op for format in BLOCK_FORMATS.values() for name, op in ops_of(format).items()}
 
@@ -183,6 +205,24 @@ class Case:
     entry: Entry = Entry.PLAIN
     fast_accum: bool = False
     """Whether FP8 sums may stay in the matrix unit's own accumulator to the end."""
+    vector: bool = False
+    """w has only the axis k, and y has no axis n. An id says n=vector."""
+    batch: tuple[int, ...] = ()
+    x_batch: str = WHOLE
+    """The axes of the batch that x has, as a pattern of `broadcasting`."""
+    w_batch: str = WHOLE
+    reduce: bool = False
+    """The products of the batch are added up."""
+    alpha: float = 1.0
+    beta: float | None = None
+    """With it, `reduce` or an alpha other than 1, there is a b. If it is 0, b is NaN."""
+    addend: str = WHOLE
+    """The axes of y that b has, as a pattern of `broadcasting`."""
+    out: Layout | None = None
+    """Of the tensor in which the kernel is told to store y."""
+    inplace: bool = False
+    """b is given in `out`."""
+    out_dtype: Dtype | None = None
     bias: bool = False
     x: Layout = Layout.CONTIGUOUS
     w: Layout = Layout.CONTIGUOUS
@@ -200,39 +240,104 @@ class Case:
     """Rows past the last group. They hold NaN, and their own outputs are undefined."""
     shuffled: bool = False
     """Rows reach the kernel in no order, each with its group's index."""
+    top_k: int = 1
+    """How many rows of y share each row of x."""
+    indexed: bool = False
+    """The kernel picks the rows of x by index too."""
+    rows_per_index: int = 1
     calls: int = 0
     """The least number of exact calls, to catch a fault that strikes only now and then."""
 
     def __post_init__(self) -> None:
         _require(
-            min(self.n, self.k, self.spare, self.calls, *self.m) >= 0, "sizes cannot be negative"
+            min(self.n, self.k, self.spare, self.calls, *self.m, *self.batch) >= 0,
+            "sizes cannot be negative",
         )
         _require(self.calls <= MAX_CALLS, f"calls can be at most {MAX_CALLS}")
         if self.grouped:
             _require(bool(self.m), "m needs at least one group")
         else:
-            _require(
-                len(self.m) <= MAX_DIMENSIONS, f"m can have at most {MAX_DIMENSIONS} dimensions"
-            )
-            wide = f"the dimensions of m can multiply to at most {MAX_ROWS:.0e}"
-            _require(math.prod(filter(None, self.m)) <= MAX_ROWS, wide)
+            sizes, name = self.batch + self.m, "batch and m" if self.batch else "m"
+            many = f"{name} can have at most {MAX_DIMENSIONS} dimensions"
+            _require(len(sizes) <= MAX_DIMENSIONS, many)
+            wide = f"the dimensions of {name} can multiply to at most {MAX_ROWS:.0e}"
+            _require(math.prod(filter(None, sizes)) <= MAX_ROWS, wide)
+        if self.vector:
+            _require(self.n == 1, "a vector has n=1")
+            _require(self.ranks == 1, "n=vector cannot be split over ranks")
+        if self.op == "matmul":
+            self._require_matmul()
+        self._require_routing()
         if self.quantizes:
             _require(bool(self.m), "m needs at least one dimension")
         if "quantized" in self.fields:
             _require(bool(self.quantized), "quantized must be w or xw")
         _require(Layout.SCALAR not in (self.x, self.w), "only dy can be scalar; try broadcast")
         _require(self.time is Pass.FORWARD or bool(self.gradients), "time=backward needs gradients")
-        _require(self.bias or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")
+        _require(self.adds or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")
         _require(self.form is Form.FORWARD or not self.shuffled, "form=wgrad cannot be shuffled")
         _require(1 <= self.ranks <= MAX_RANKS, f"ranks can be from 1 to {MAX_RANKS}")
         _require(
             (self.ranks == 1) == (self.parallel is Parallel.NONE),
             "ranks and parallel go together, as in ranks=4,parallel=column or parallel=row",
         )
-        repeated = [name for name in self.quantized if getattr(self, name) is Layout.BROADCAST]
+        repeated = [name for name in self.quantized if getattr(self, name) in REPEATING]
         _require(not repeated, "a quantised operand cannot be broadcast")
         if OPS[self.op].format:
             self._require_format()
+
+    def _require_matmul(self) -> None:
+        _require(len(self.m) < 2 or not self.batch, "with a batch, m has at most one dimension")
+        for name, scalar in (("alpha", self.alpha), ("beta", self.addend_scale)):
+            sized = not scalar or 1 / SCALAR_RANGE <= abs(scalar) <= SCALAR_RANGE
+            _require(sized, f"{name} can be 0, or from 1/{SCALAR_RANGE} to {SCALAR_RANGE} in size")
+        for name in ("x_batch", "w_batch"):
+            _require(bool(self.batch) or not getattr(self, name), f"{name} needs a batch")
+            require_pattern(name, getattr(self, name), "b" * len(self.batch))
+        x, w = self.batch_of("x"), self.batch_of("w")
+        rank = max(len(x), len(w))
+        reached = tuple(
+            b if a == 1 else a for a, b in zip(padded(x, rank), padded(w, rank), strict=True)
+        )
+        _require(reached == self.batch, "each axis of the batch must be in x_batch or in w_batch")
+        _require(bool(self.m or not x), "with a batch, m=vector needs x_batch=none")
+        _require(not (self.vector and w), "with a batch, n=vector needs w_batch=none")
+        _require(bool(self.batch) or not self.reduce, "reduce=1 needs a batch")
+        if not self.adds:
+            plain = not (self.addend or self.inplace) and self.b is Layout.CONTIGUOUS
+            _require(plain, "addend, inplace and a layout for b need a beta, such as beta=1")
+        require_pattern("addend", self.addend, self.letters)
+        _require(self.out not in REPEATING, f"out cannot be {self.out}, as its elements overlap")
+        _require(bool(self.out) or not self.inplace, "inplace=1 needs out, such as out=contiguous")
+        _require(
+            self.out_dtype in (None, self.dtype, Dtype.FP32), "out_dtype must be fp32 or dtype"
+        )
+
+    def _require_routing(self) -> None:
+        _require(min(self.top_k, self.rows_per_index) > 0, "top_k and rows_per_index start at 1")
+        if self.entry is not Entry.PLAIN:
+            allowed = _QUANTIZED_ENTRIES if self.quantized else _PLAIN_ENTRIES
+            _require(self.entry in allowed, f"{self.op} has no entry={self.entry}")
+            _require(not self.shuffled, f"entry={self.entry} cannot be shuffled")
+            _require(self.form is Form.FORWARD, f"entry={self.entry} takes no form")
+        if self.entry in (Entry.BATCHED, Entry.BROADCAST):
+            equal = self.grouped and len(set(self.m)) == 1 and not self.spare
+            _require(equal, f"entry={self.entry} needs groups of one size, such as m=4+4+4")
+            even = self.entry is Entry.BATCHED or self.m[0] % 2 == 0
+            _require(even, "entry=broadcast needs groups of an even size")
+        if not self.gathers:
+            return
+        named = "indexed, rows_per_index and top_k"
+        _require(
+            self.grouped and not self.spare, f"{named} need groups, such as m=3+5, and no spare"
+        )
+        picked = self.entry is Entry.BATCHED and self.indexed and self.rows_per_index == 1
+        plain = self.form is Form.FORWARD and self.entry is Entry.PLAIN
+        _require(picked or plain, f"{named} take no form or entry, but batched with indexed=1")
+        whole = not any(size % self.run for size in self.m)
+        _require(whole, "each group must be a multiple of rows_per_index")
+        shared = self.rows // self.run % self.top_k == 0
+        _require(shared, "the number of indices must be a multiple of top_k")
 
     def _require_format(self) -> None:
         if "bits" in self.fields:
@@ -247,12 +352,6 @@ class Case:
         _require(self.grouped or not self.shuffled, "shuffled=1 needs groups, such as m=3+5")
         if self.entry is not Entry.PLAIN:
             _require(self.quantized is Operands.W, f"entry={self.entry} needs quantized=w")
-            _require(not self.shuffled, f"entry={self.entry} cannot be shuffled")
-        if self.entry in (Entry.BATCHED, Entry.BROADCAST):
-            equal = self.grouped and len(set(self.m)) == 1
-            _require(equal, f"entry={self.entry} needs groups of one size, such as m=4+4+4")
-            even = self.entry is Entry.BATCHED or self.m[0] % 2 == 0
-            _require(even, "entry=broadcast needs groups of an even size")
         if (format := self.block_format).packed and self.k % format.block:
             nearest = max(round(self.k / format.block), 1) * format.block
             name = format.name.upper() if format.microscaled else format.name
@@ -262,6 +361,39 @@ class Case:
     def fields(self) -> tuple[str, ...]:
         """Those that apply to its op, in the order of an id."""
         return OPS[self.op].required + OPS[self.op].optional
+
+    @cached_property
+    def rare_options(self) -> tuple[str, ...]:
+        """Those that a kernel has only if it says so."""
+        found = [name for name in _RARE if getattr(self, name) != DEFAULTS[name]]
+        if self.entry is not Entry.PLAIN and not self.quantized:
+            found.append(f"entry={self.entry}")
+        if self.shuffled and self.quantized:
+            found.append("shuffled")
+        return (*found, "n=vector") if self.vector else tuple(found)
+
+    @property
+    def adds(self) -> bool:
+        """Whether there is a b."""
+        return self.bias or self.reduce or self.beta is not None or self.alpha != 1
+
+    @property
+    def addend_scale(self) -> float:
+        return 1.0 if self.beta is None else self.beta
+
+    def scale_of(self, output: str) -> float:
+        """What an output's sums are multiplied by."""
+        return self.addend_scale if output == "db" else self.alpha
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it needs more of a kernel than the group of each row."""
+        return self.indexed or self.top_k > 1 or self.rows_per_index > 1
+
+    @property
+    def run(self) -> int:
+        """The rows that one index stands for."""
+        return max(self.m[0], 1) if self.entry is Entry.BATCHED else self.rows_per_index
 
     @property
     def quantizes(self) -> bool:
@@ -289,7 +421,7 @@ class Case:
     @property
     def result(self) -> ElementType:
         """The type of a product's outputs."""
-        return INT32 if self.sums_integers else self.dtype.info
+        return INT32 if self.sums_integers else (self.out_dtype or self.dtype).info
 
     def format(self, name: str) -> Format:
         """Of an operand or a result."""
@@ -304,6 +436,21 @@ class Case:
         return sum(self.m) + self.spare if self.grouped else math.prod(self.m)
 
     @property
+    def x_rows(self) -> int:
+        return self.rows // self.top_k
+
+    def batch_of(self, name: str) -> tuple[int, ...]:
+        """The axes of the batch that x, w or y has."""
+        if name == "y":
+            return () if self.reduce else self.batch
+        return shape_from(self.x_batch if name == "x" else self.w_batch, self.batch)
+
+    @property
+    def letters(self) -> str:
+        """Of the axes of y."""
+        return "b" * len(self.batch_of("y")) + "m" * len(self.m) + ("" if self.vector else "n")
+
+    @property
     def groups(self) -> tuple[int, ...]:
         return self.m if self.grouped else (self.rows,)
 
@@ -311,24 +458,35 @@ class Case:
     def layouts(self) -> dict[str, Layout]:
         """Of each operand that the case has."""
         wgrad, dgrad = self.form is Form.WGRAD, self.entry is Entry.DGRAD
+        wgrad |= self.entry is Entry.WGRAD_BACKWARD and not self.gradients
         dy = wgrad or dgrad or self.gradients
         has = {"x": not dgrad, "w": not (self.quantizes or wgrad), "dy": dy}
-        return {name: getattr(self, name) for name in (*has, "b") if has.get(name, self.bias)}
+        return {name: getattr(self, name) for name in (*has, "b") if has.get(name, self.adds)}
 
     @property
     def trainable(self) -> tuple[str, ...]:
         """The operands that can have a gradient."""
         if self.quantizes or self.form is Form.WGRAD or self.entry is Entry.DGRAD:
             return ()
+        if self.out or self.out_dtype:  # torch has no gradient with either
+            return ()
+        if self.entry is Entry.WGRAD_BACKWARD:
+            return ("x", "dy")
         if self.quantized and self.block_format.biased:
             return ("x", "w_scales", "w_biases")
-        return tuple(name for name in ("xwb" if self.bias else "xw") if name not in self.quantized)
+        names = "xwb" if self.adds and self.addend_scale else "xw"
+        return tuple(name for name in names if name not in self.quantized)
 
     @cached_property
     def gradients(self) -> tuple[str, ...]:
         """The operands that get one."""
-        wanted = {Grad.ALL: "xwb", Grad.NONE: "", Grad.X: "x", Grad.W: "wb"}[self.grad]
-        return tuple(name for name in self.trainable if name[0] in wanted)
+        wanted = {Grad.ALL: (Grad.X, Grad.W)}.get(self.grad, (self.grad,))
+        return tuple(n for n in self.trainable if (Grad.X if n == "x" else Grad.W) in wanted)
+
+    @property
+    def cotangent(self) -> str:
+        """The operand that the backward pass starts from."""
+        return "w" if self.entry is Entry.WGRAD_BACKWARD else "dy"
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -336,6 +494,8 @@ class Case:
             return ("scales", "codes", "biases")[: 2 + self.block_format.biased]
         if self.form is Form.WGRAD or self.entry is Entry.DGRAD:
             return ("dw" if self.form is Form.WGRAD else "dx",)
+        if self.entry is Entry.WGRAD_BACKWARD:
+            return ("dw", *("dx" if name == "x" else "y" for name in self.gradients))
         return ("y", *(f"d{name}" for name in self.gradients))
 
     def shape(self, name: str) -> tuple[int, ...]:
@@ -346,14 +506,16 @@ class Case:
             operand = "w" if "w_" in name else "x"
             format = self.format_of(operand)
             flat = operand == "x" and format.rows != 1  # tiles span the leading dimensions
-            return format.scales_shape((self.rows, self.k) if flat else self.shape(operand))
-        return {
-            "x": (*leading, self.k),
-            "codes": (*leading, self.k),
-            "w": (*stacked, self.n, self.k),
-            "b": (self.n,),
-            "y": (*leading, self.n),
-        }[name.removeprefix("d")]
+            return format.scales_shape((self.x_rows, self.k) if flat else self.shape(operand))
+        name, columns = name.removeprefix("d"), () if self.vector else (self.n,)
+        if name in ("x", "codes"):
+            return (*self.batch_of("x"), *((self.x_rows,) if self.grouped else leading), self.k)
+        y = (*self.batch_of("y"), *leading, *columns)
+        if self.op == "matmul":
+            w, b = (*self.batch_of("w"), self.k, *columns), shape_from(self.addend, y)
+        else:
+            w, b = (*stacked, *columns, self.k), columns
+        return {"w": w, "b": b, "y": y}[name]
 
     @property
     def share(self) -> "Case":
@@ -370,10 +532,41 @@ class Case:
         """The length of the longest sum in an output."""
         if output in SCALE_GRADIENTS:
             return max(self.groups) * self.group
-        return {"y": self.k, "dx": self.n}.get(output, max(self.groups))
+        return math.prod(self.runs(output))
+
+    def runs(self, output: str) -> tuple[int, int]:
+        """The longest sum in an output, as a number of runs along one axis and their length."""
+        if output == "db" and self.op == "matmul":
+            y = self.shape("y")
+            kept = padded(self.shape("b"), len(y))
+            summed = [size for size, own in zip(y, kept, strict=True) if own != size] or [1]
+            return math.prod(summed[:-1]), summed[-1]
+        length = {"y": self.k, "dx": self.n}.get(output, max(self.groups))
+        if not self.batch:
+            return self.top_k if output == "dx" else 1, length
+        kept = padded(self.batch_of(output[-1]), len(self.batch))
+        return math.prod(n for n, own in zip(self.batch, kept, strict=True) if own != n), length
+
+    def parts(self, output: str) -> int:
+        """How many separate products are added up in an element of an output."""
+        if self.gathers and output not in ("y", "dx"):
+            return max(self.m) // self.run
+        return 1 if output == "db" else self.runs(output)[0]
+
+    @property
+    def is_layer(self) -> bool:
+        """Whether each sum runs along one axis of its factors, and w's rows lie along k."""
+        return self.op != "matmul" and self.top_k == 1
+
+    def repeating_factors(self, output: str) -> list[bool]:
+        """For each factor of an output, whether it has an axis of stride 0."""
+        factors = {"y": ("x", "w"), "dx": ("dy", "w"), "db": ("dy",)}.get(output, ("dy", "x"))
+        return [getattr(self, name) in REPEATING for name in factors]
 
     def has_equal_terms(self, output: str) -> bool:
         """Whether both factors of an output's sums have stride 0 along them."""
+        if not self.is_layer:
+            return all(self.repeating_factors(output))
         if output == "dx":
             return self.dy is Layout.SCALAR and self.w in REPEATING
         return output != "y" and self.dy in REPEATING and (output == "db" or self.x in REPEATING)
@@ -381,29 +574,41 @@ class Case:
     @property
     def elements(self) -> int:
         """The number of values in the operands and the result of a forward call."""
-        return self.rows * (self.k + self.n) + len(self.groups) * self.n * self.k
+        each = self.rows * (self.k + self.n) + len(self.groups) * self.n * self.k
+        added = math.prod(self.shape("b")) if self.op == "matmul" and self.adds else 0
+        return each * max(self.matrices, 1) + added
+
+    @property
+    def matrices(self) -> int:
+        """The entries of the batch. A library may copy a broadcast operand for each."""
+        return math.prod(self.batch)
 
     @property
     def _timed_products(self) -> int:
         operands = {name[0] for name in self.gradients}
-        return len({"x", "w"} & operands) if self.time is Pass.BACKWARD else 1
+        return len(operands - {"b"}) if self.time is Pass.BACKWARD else 1
 
     @property
     def flops(self) -> int:
         """Floating-point operations in the timed call."""
-        return 2 * sum(self.groups) * self.n * self.k * self._timed_products
+        return 2 * self.matrices * sum(self.groups) * self.n * self.k * self._timed_products
 
     @property
     def bytes_moved(self) -> int:
         """The least that the timed call moves: each operand read and each result written once."""
         busy = sum(size > 0 for size in self.groups)
         result = self.rows * (self.k if self.quantizes else self.n)
-        sizes = {"x": self.rows * self.k, "w": busy * self.n * self.k, "y": result}
-        bits = sum(size * self.format(name).bits for name, size in sizes.items())
+        sizes = {"x": self.x_rows * self.k, "w": busy * self.n * self.k, "y": result}
+        bits = sum(
+            math.prod(self.batch_of(name)) * size * self.format(name).bits
+            for name, size in sizes.items()
+        )
+        if self.op == "matmul" and self.adds and self.addend_scale:
+            bits += math.prod(self.shape("b")) * self.dtype.info.bits
         return int(bits / 8 * self._timed_products)
 
 
-DEFAULTS = {field.name: field.default for field in fields(Case)}
+DEFAULTS: dict[str, Any] = {field.name: field.default for field in fields(Case)}
 
 
 def make_case(op: Op, grouped: bool, **given: Any) -> Case:
@@ -422,7 +627,7 @@ def _maker(op: str, grouped: bool = False) -> Callable[..., Case]:
 
 Linear, GroupedMM = _maker("linear"), _maker("grouped_mm", grouped=True)
 NVFP4, GroupedNVFP4 = _maker("nvfp4"), _maker("nvfp4", grouped=True)
-Quantize = _maker("nvfp4_quantize")
+Matmul, Quantize = _maker("matmul"), _maker("nvfp4_quantize")
 
 
 def case_of(op: str, grouped: bool = False, **given: Any) -> Case:

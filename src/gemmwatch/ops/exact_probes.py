@@ -1,25 +1,40 @@
 """Probes of small integers, on which every legal kernel gives the same bits."""
 
+import math
+
 from gemmwatch.ops.cases import SCALE_GRADIENTS, Case
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
 from gemmwatch.ops.quantized_operands import TERM_WEIGHT, small_integers
+from gemmwatch.oracle.contract import scales_exactly
 from gemmwatch.oracle.exact import exact_terms
 from gemmwatch.oracle.formats import ElementType
 from gemmwatch.oracle.rng import Rng, Shape
 
 _LARGEST_BIAS = 4
+_LARGEST_SCALAR = 16  # times the 2,048 that an exact sum may reach, that is within fp16
 
 
 def operand_shapes(case: Case) -> dict[str, Shape]:
+    """The rows of x and dy are flat, and w is a stack of matrices. b has at least one axis."""
+    x, w, y = (math.prod(case.batch_of(name)) for name in "xwy")
     shapes = {
-        "x": (case.rows, case.k),
-        "w": (len(case.groups), case.n, case.k),
-        "b": (case.n,),
-        "dy": (case.rows, case.n),
+        "x": (x * case.x_rows, case.k),
+        "w": (w, case.k, case.n) if case.op == "matmul" else (len(case.groups), case.n, case.k),
+        "b": case.shape("b") or (1,),
+        "dy": (y * case.rows, case.n),
     }
     return {name: shapes[name] for name in case.layouts}
+
+
+def has_exact_scalars(case: Case) -> bool:
+    """Whether alpha and beta leave small integers exact."""
+    return all(
+        not scalar
+        or (scales_exactly(scalar) and 1 / _LARGEST_SCALAR <= abs(scalar) <= _LARGEST_SCALAR)
+        for scalar in (case.alpha, case.addend_scale)
+    )
 
 
 class ExactProbes:
@@ -37,8 +52,10 @@ class ExactProbes:
             terms //= TERM_WEIGHT[case.quantized]
 
         def period(*outputs: str) -> int:
-            lengths = [case.terms(name) for name in outputs if name in case.outputs]
-            return period_for(max(lengths, default=0), terms)
+            """Each run of a sum gets its share of the terms."""
+            sums = [case.runs(name) for name in outputs if name in case.outputs]
+            shares = ((length, terms // max(runs, 1)) for runs, length in sums)
+            return max((period_for(length, share) for length, share in shares if share), default=1)
 
         self._w_period, self._dy_period = period("y", "dx"), period("dw", "db")
         self._masked_rounds = max(self._w_period, self._dy_period)
@@ -47,13 +64,19 @@ class ExactProbes:
         hidden = shared in case.outputs and min(self._w_period, self._dy_period) > 1
         self.rounds = self._masked_rounds + (self._w_period if hidden else 0)
 
-        # Along a stride-0 axis terms are neither masked nor independent, so all may add up.
-        repeated = {"dx": case.w, "dw": case.layouts.get(self._masked), "db": case.dy}
-        self._exact = frozenset(
-            name
-            for name in case.outputs
-            if repeated.get(name) not in REPEATING or case.terms(name) <= 1 << element.precision
-        ) - {*SCALE_GRADIENTS}  # their terms are as large as the codes
+        def is_exact(name: str) -> bool:
+            if name in SCALE_GRADIENTS:  # their terms are as large as the codes
+                return False
+            # Along a stride-0 axis terms are neither masked nor independent, so all may add up.
+            along = {"dx": case.w, "dw": case.layouts.get(self._masked), "db": case.dy}.get(name)
+            repeats = along in REPEATING if case.is_layer else any(case.repeating_factors(name))
+            return (
+                case.terms(name) <= 1 << element.precision
+                if repeats
+                else case.runs(name)[0] <= terms
+            )
+
+        self._exact = frozenset(filter(is_exact, case.outputs) if has_exact_scalars(case) else ())
 
     def next(self) -> Probe:
         case, rng = self._case, self._rng
@@ -66,6 +89,8 @@ class ExactProbes:
             if name == "b":
                 # Ranks whose parts are added may each take an equal part of the bias.
                 signs *= (1 + rng.below(_LARGEST_BIAS, signs.shape)) * case.summed_ranks("y")
+                if case.alpha and case.addend_scale and has_exact_scalars(case):
+                    signs *= case.alpha / case.addend_scale  # so that their sum needs no more bits
         exact = self._exact
         if "w" in operands:
             mask(operands["w"], self._w_period, phase)

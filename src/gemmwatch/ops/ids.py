@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import fields
 from itertools import groupby
+from types import UnionType
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
@@ -25,7 +26,7 @@ MAX_CASES = 100_000  # of a file, steps included; the controller keeps about 10 
 _SHOWN_LETTERS = 300
 _LONG_RUN = 17  # equal groups from which an id says 64of8 rather than 8+8+...
 _TYPES: dict[str, Any] = {field.name: field.type for field in fields(Case)}
-_SPELLINGS = {
+SPELLINGS = {
     "float32": "fp32",
     "bfloat16": "bf16",
     "float16": "fp16",
@@ -51,9 +52,18 @@ def id_fields(case: Case) -> dict[str, str]:
         value = getattr(case, name)
         if name == "m":
             written[name] = _format_groups(case) if case.grouped else _format_dimensions(case)
+        elif name == "vector":
+            written |= {"n": name} if value else {}
         elif name in OPS[case.op].required or value != defaults[name]:
-            written[name] = str(int(value) if isinstance(value, bool) else value)
+            written[name] = _format_value(value)
     return written
+
+
+def default_fields(op: str) -> dict[str, str]:
+    """The fields that an id of this op leaves out, as they would be written."""
+    defaults = DEFAULTS | {"grad": OPS[op].grad}
+    named = (name for name in OPS[op].optional if defaults[name] is not None)
+    return {name: _format_value(defaults[name]) for name in named}
 
 
 def seed_of(case: Case) -> str:
@@ -132,8 +142,16 @@ def last_case(id: str) -> Case:
     return steps_of(parse_id(id))[-1]
 
 
+def _format_value(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    if isinstance(value, float):
+        return repr(value + 0).removesuffix(".0")  # adding 0 drops the sign of a zero
+    return str(int(value) if isinstance(value, bool) else value)
+
+
 def _format_dimensions(case: Case) -> str:
-    return "x".join(map(str, case.m)) or "vector"
+    return _format_value(case.m) or "vector"
 
 
 def _format_groups(case: Case) -> str:
@@ -164,6 +182,8 @@ def _parse_case(text: str) -> Case:
             raise CannotRun(f"{name} is given twice")
         given[name] = value
     rows = given.pop("m", None)
+    if given.get("n") == "vector" and "vector" in kind.optional:
+        given |= {"n": "1", "vector": "1"}
     grouped = bool(re.search(r"\+|of", rows or "")) if kind.grouped is None else kind.grouped
     values = {name: parse_field(name, value) for name, value in given.items()}
     if rows is not None:
@@ -173,7 +193,17 @@ def _parse_case(text: str) -> Case:
 
 def parse_field(name: str, text: str) -> Any:
     """The value of any field but m."""
-    kind, text = _TYPES[name], _SPELLINGS.get(text.removeprefix("torch."), text)
+    kind, text = _TYPES[name], SPELLINGS.get(text.removeprefix("torch."), text)
+    if isinstance(kind, UnionType):  # None is said by leaving the field out
+        kind = kind.__args__[0]
+    if name == "batch":
+        return _parse_sizes(text, f"batch should list dimensions, such as 4 or 2x8, not {text!r}")
+    if kind is str:
+        return text
+    if kind is float:
+        if not re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", text):
+            raise CannotRun(f"{name} should be a number, such as 2 or -0.5, not {text!r}")
+        return float(text)
     if kind is int:
         return _parse_count(text, f"{name} should be a whole number, not {text!r}")
     choices = {"0": False, "1": True} if kind is bool else {str(it): it for it in kind if it}
@@ -190,9 +220,12 @@ def _parse_count(text: str, problem: str) -> int:
 
 def _parse_dimensions(text: str) -> tuple[int, ...]:
     problem = f"m should list leading dimensions, such as 26 or 2x13, not {text!r}"
-    parts = [] if text == "vector" else text.split("x")
+    return () if text == "vector" else _parse_sizes(text, problem)
+
+
+def _parse_sizes(text: str, problem: str) -> tuple[int, ...]:
     # One too many is enough for the case to refuse them.
-    return tuple(_parse_count(part, problem) for part in parts[: MAX_DIMENSIONS + 1])
+    return tuple(_parse_count(part, problem) for part in text.split("x")[: MAX_DIMENSIONS + 1])
 
 
 def _parse_groups(text: str) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gemmwatch.oracle.formats import Array
+from gemmwatch.oracle.formats import Array, same_bits
 from gemmwatch.words import Word
 
 GUARD_BYTES = 1024  # a multiple of 512, so that a guarded operand keeps its alignment
@@ -30,11 +30,18 @@ class Layout(Word):
     """One row, repeated with stride 0."""
     SCALAR = "scalar"
     """One element, repeated with stride 0, as `y.sum().backward()` passes it."""
+    CHANNELS_LAST = "channels_last"
+    """The second axis is the innermost in memory."""
+    EXPANDED = "expanded"
+    """One entry of the first axis, repeated with stride 0."""
+    SPACED = "spaced"
+    """Every second entry of the first axis."""
 
 
-MATRIX_LAYOUTS = tuple(Layout)
-"""Those that differ on an operand of two axes."""
-REPEATING = (Layout.BROADCAST, Layout.SCALAR)
+BATCH_LAYOUTS = (Layout.CHANNELS_LAST, Layout.EXPANDED, Layout.SPACED)
+"""Those that add nothing on an operand of two axes."""
+MATRIX_LAYOUTS = tuple(layout for layout in Layout if layout not in BATCH_LAYOUTS)
+REPEATING = (Layout.BROADCAST, Layout.SCALAR, Layout.EXPANDED)
 
 
 @dataclass(frozen=True)
@@ -52,21 +59,25 @@ class Placed:
 
     memory: Array
     view: View | None = None
+    written: bool = False
+    """Whether the kernel stores its result in the operand."""
 
 
-def repeat_as(layout: Layout, values: Array) -> Array:
+def repeat_as(layout: Layout, values: Array, repeats_rows: bool = True) -> Array:
     """`values` as a stride-0 layout can hold them; other layouts hold anything."""
     if layout not in REPEATING or not values.size:
         return values
-    row = values.reshape(-1, values.shape[-1])[0]
-    kept = row[0] if layout is Layout.SCALAR or values.ndim == 1 else row
+    strides = view_of(layout, values.shape, repeats_rows).strides
+    kept = values[tuple(slice(None if stride else 1) for stride in strides)]
     return np.broadcast_to(kept, values.shape).copy()
 
 
 def view_of(layout: Layout, shape: tuple[int, ...], repeats_rows: bool = True) -> View:
-    """`repeats_rows` is false for a bias, whose one axis is the one to broadcast."""
+    """`repeats_rows` is false for a bias: if it has only one axis, that is the one to broadcast."""
     rank = len(shape)
-    if layout is Layout.SCALAR or (layout is Layout.BROADCAST and not repeats_rows):
+    if not rank:
+        return View((), (), int(layout in (Layout.SLICED, Layout.OFFSET)))
+    if layout is Layout.SCALAR or (layout in REPEATING and rank == 1 and not repeats_rows):
         return View(shape, (0,) * rank, 0)
     if layout is Layout.BROADCAST:
         return View(shape, (0,) * (rank - 1) + (1,), 0)
@@ -75,6 +86,8 @@ def view_of(layout: Layout, shape: tuple[int, ...], repeats_rows: bool = True) -
         order[-2:] = reversed(order[-2:])
     elif layout is Layout.PERMUTED:
         order[:2] = reversed(order[:2])
+    elif layout is Layout.CHANNELS_LAST:
+        order[1:] = order[2:] + order[1:2]
     extents = list(shape)
     if layout is Layout.PADDED:
         extents[-1] = (shape[-1] // 16 + 1) * 16
@@ -84,6 +97,10 @@ def view_of(layout: Layout, shape: tuple[int, ...], repeats_rows: bool = True) -
     for axis in reversed(order):
         strides[axis] = stride
         stride *= max(extents[axis], 1)
+    if layout is Layout.SPACED:
+        strides[0] *= 2
+    elif layout is Layout.EXPANDED and rank > 1:
+        strides[0] = 0
     return View(shape, tuple(strides), int(layout in (Layout.SLICED, Layout.OFFSET)))
 
 
@@ -117,3 +134,11 @@ def window(placed: Placed) -> Array:
     strides = [step * memory.itemsize for step in view.strides]
     offset = min(view.offset, memory.size) * memory.itemsize
     return np.ndarray(view.shape, memory.dtype, memory.view(np.uint8).data, offset, strides)
+
+
+def is_intact(placed: Placed, memory: Array) -> bool:
+    """Whether `memory` is what was uploaded, wherever the kernel may not write."""
+    if placed.written:
+        memory = memory.copy()
+        window(Placed(memory, placed.view))[...] = window(placed)
+    return same_bits(memory, placed.memory)

@@ -1,12 +1,21 @@
 """The inputs of one call, as the oracle sees them and as a backend receives them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from gemmwatch.ops.cases import Case
-from gemmwatch.ops.layouts import REPEATING, Layout, Placed, place, repeat_as, view_of
+from gemmwatch.ops.layouts import (
+    REPEATING,
+    Layout,
+    Placed,
+    allot,
+    place,
+    repeat_as,
+    view_of,
+    window,
+)
 from gemmwatch.ops.quantized_operands import fed_parts, judged_parts
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array
@@ -32,7 +41,7 @@ class ProbeKind(Word):
 
 @dataclass(frozen=True)
 class Probe:
-    """Operands by name: x is (rows, k), w is (groups, n, k), b is (n,) and dy is (rows, n)."""
+    """Operands by name, in the shapes that `operand_shapes` gives."""
 
     kind: ProbeKind
     case: Case
@@ -56,7 +65,7 @@ class Probe:
         values = {}
         for name, operand in self.operands.items():
             decoded = operand.decode() if isinstance(operand, Quantized) else operand
-            values[name] = repeat_as(self.case.layouts[name], decoded)
+            values[name] = _as_held(self.case, name, decoded)
             if self.case.spare and name in ("x", "dy") and self.case.layouts[name] not in REPEATING:
                 values[name][-self.case.spare :] = np.nan
         if isinstance(w := self.operands.get("w"), Quantized):
@@ -85,10 +94,24 @@ class Probe:
                     fed[f"{name}_global"] = Placed(np.array(operand.global_scale, np.float32))
             if not isinstance(operand, Quantized) or (name == "x" and operand.format.microscaled):
                 values = self.values[name].astype(case.dtype.info.storage, copy=False)
-                add(name, name, values.reshape(*case.shape(name)[:-1], values.shape[-1]))
+                add(name, name, values.reshape(case.shape(name)))
+        if case.out:
+            view = view_of(case.out, case.shape("y"))
+            fed["out"] = replace(allot(case.result.storage, view, guarded), written=True)
+            window(fed["out"])[...] = np.nan
         if self.global_scale is not None:
             fed["x_global"] = Placed(np.array(self.global_scale, np.float32))
         if case.grouped:
             sizes = np.array(case.m, np.int32)
             fed["ends"] = place(np.cumsum(sizes, dtype=np.int32), None, guarded)
         return fed
+
+
+def _as_held(case: Case, name: str, values: Array) -> Array:
+    """What the kernel is given of them."""
+    if name == "b" and not case.addend_scale:
+        return np.full_like(values, np.nan)
+    if (layout := case.layouts[name]) not in REPEATING:
+        return values
+    held = repeat_as(layout, values.reshape(case.shape(name)), repeats_rows=name != "b")
+    return held.reshape(values.shape)

@@ -1,5 +1,6 @@
 """Real-valued probes. Each is built to expose one way of losing precision."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,7 +25,11 @@ def exponent_range(case: Case, contract: Contract) -> tuple[int, int]:
     element = case.dtype.info
     subnormal_bits = 0 if contract.flushes else element.precision - 2
     top = largest_exponent(case) if case.quantized else element.max_exponent
-    return element.min_exponent - subnormal_bits, top
+    # A kernel may multiply an operand by alpha or beta first, and that must stay a normal number.
+    powers = [math.log2(abs(scalar)) for scalar in (case.alpha, case.addend_scale) if scalar] + [0]
+    inexact = any(power < 0 or power % 1 for power in powers)
+    bottom = element.min_exponent - (math.floor(min(powers)) if inexact else subnormal_bits)
+    return bottom, top - math.ceil(max(powers))
 
 
 def operand_limits(case: Case, contract: Contract) -> tuple[int, int, float]:
@@ -87,7 +92,8 @@ class RealProbes:
             else:
                 mask(operands[name], period, self._rng.index(period))
             if case.layouts[name] in REPEATING:
-                outputs = [output for output in outputs if output == "y"]
+                outputs = [output for output in outputs if output == "y" and case.is_layer]
+            outputs = [output for output in outputs if case.runs(output)[0] == 1]
             yield Probe(
                 ProbeKind.SPARSE, case, operands, terms=dict.fromkeys(outputs, _SPARSE_TERMS)
             )
@@ -101,14 +107,22 @@ class RealProbes:
         case, largest = self._case, self._largest
         if self._quantized:
             yield from every_scale(case, self._operands, self._flushes, self._rng)
-        for partner, shape in (("dy", (case.rows, 1)), ("w", (1, case.k))):
+        for partner, shape in (("dy", (case.x_rows, 1)), ("w", (1, case.k))):
             if "x" in self._quantized or partner in self._quantized or "x" not in self._shapes:
                 continue
             operands = self._operands(significands=True)
             exponents = self._exponents(shape)
             scaled = {"x": exponents, partner: -exponents}
+            if partner == "dy":  # each matrix of a batch has the same ones
+                scaled = {
+                    name: np.resize(each, (self._shapes[name][0], 1))
+                    for name, each in scaled.items()
+                    if name in operands
+                }
+            elif case.op == "matmul":
+                scaled["w"] = -exponents.T
             if partner == "dy" and "b" in operands:
-                scaled["b"] = self._exponents((case.n,))
+                scaled["b"] = self._exponents(self._shapes["b"])
             for name, wanted in scaled.items():
                 operand = operands.get(name)
                 if isinstance(operand, np.ndarray):
@@ -124,6 +138,8 @@ class RealProbes:
         Two more infinities lie in the last row and the last column, where a kernel that pads only
         one operand with zeros makes NaN of them.
         """
+        if not self._case.alpha:  # BLAS then reads neither operand, and other kernels do
+            return
         # A kernel may multiply by an affine code and by its bias apart, and so subtract infinities.
         infinity = np.nan if self._quantized and self._case.block_format.biased else np.inf
         for names in (("x", "b"), ("w", "dy")):
