@@ -6,6 +6,7 @@ from functools import partial
 from itertools import combinations
 
 from gemmwatch.commands.explain.factors import (
+    BATCH_RANK,
     RANK,
     Factor,
     attempt,
@@ -64,6 +65,10 @@ def _plainer(case: Case, fails: Oracle[Case]) -> Case:
         wanted = [] if factor.plain in (None, factor.value) else [factor.plain]
         if factor.name == RANK and factor.value > 2:
             wanted = list(range(2, factor.value))
+        elif factor.name == BATCH_RANK:
+            wanted = list(range(factor.value))
+        elif factor.name == "beta" and wanted and factor.value != 1:
+            wanted.append(1.0)
         elif factor.value is Grad.ALL and not case.quantizes and len(case.gradients) > 1:
             wanted += [Grad.X, Grad.W]
         plainer = (vary(case, [(factor, value)]) for value in wanted)
@@ -75,9 +80,11 @@ def _fewer_groups(case: Case, fails: Oracle[Case]) -> Case:
     if not case.grouped:
         return case
 
+    factor = Factor("groups", case.m, lambda case, groups: replace(case, m=groups))
+
     def with_groups(groups: tuple[int, ...]) -> bool | None:
         emptied = any(case.m) and not any(groups)
-        return fails(replace(case, m=groups)) if groups and not emptied else False
+        return attempt(case, factor, groups, fails) if groups and not emptied else False
 
     groups = case.m[: fewest(len(case.m), lambda count: with_groups(case.m[:count]))]
     if len(groups) <= _FEW_GROUPS:

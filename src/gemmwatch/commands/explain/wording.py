@@ -6,7 +6,7 @@ from typing import Any
 from gemmwatch.commands.explain.boundary import ChoiceRule, Condition
 from gemmwatch.commands.explain.diagnosis import Diagnosis
 from gemmwatch.commands.explain.explanation import Explanation, id_of
-from gemmwatch.commands.explain.factors import EMPTY, RANK, Empty
+from gemmwatch.commands.explain.factors import ABSENT, BATCH_RANK, EMPTY, RANK, Empty
 from gemmwatch.commands.explain.history import Span
 from gemmwatch.commands.explain.reproducing import Ending, Reproduction
 from gemmwatch.commands.explain.sizes import SizeRule
@@ -27,7 +27,13 @@ _SWITCHES = {
     "global_scale": ("no global scale", "a global scale"),
     "shuffled": ("rows sorted by group", "rows in no order"),
     "spare": ("no rows past the last group", "rows past the last group"),
+    "indexed": ("rows not picked by index", "rows picked by index"),
+    "vector": ("a 2-D w", "a 1-D w"),
+    "reduce": ("a batch that is not added up", "a batch that is added up"),
+    "inplace": ("an addend outside out", "the addend in out"),
+    "fast_accum": ("no fast accumulation", "fast accumulation"),
 }
+_PRESENT = {"beta": "an addend", "out": "out=", BATCH_RANK: "a batch"}
 
 
 def headline(found: Diagnosis) -> str:
@@ -114,6 +120,12 @@ def _choice_need(name: str, rule: ChoiceRule) -> str:
     if name == RANK:
         above = len(wrong) > 1 and min(wrong) == max(right) + 1
         return f"rank above {max(right)}" if above else f"rank {_either(wrong)}"
+    if name in _PRESENT and right == (0 if name == BATCH_RANK else ABSENT,):
+        return _PRESENT[name]
+    if name == BATCH_RANK:
+        return "no batch" if wrong == (0,) else f"{name}: {_either(wrong)}"
+    if name in ("alpha", "beta") and len(right) < len(wrong):
+        return f"{name} not {_either(right)}"
     if name == EMPTY:
         if right == (Empty.NONE,):
             return _AN_EMPTY_GROUP
@@ -125,7 +137,13 @@ def _choice_need(name: str, rule: ChoiceRule) -> str:
 
 
 def _either(values: Sequence[Any]) -> str:
-    return listed(values, "or")
+    return listed(list(map(_word, values)), "or")
+
+
+def _word(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def tried(condition: Condition, wrong: bool) -> str:
@@ -133,8 +151,7 @@ def tried(condition: Condition, wrong: bool) -> str:
     rule = condition.rule
     values, others = (rule.wrong, rule.right) if wrong else (rule.right, rule.wrong)
     if isinstance(rule, ChoiceRule) or len(values) <= _LISTED:
-        words = {False: "no", True: "yes"}
-        return ", ".join(words[v] if isinstance(v, bool) else str(v) for v in values)
+        return ", ".join(map(_word, values))
     ends = (others[0], others[-1]) if others else (condition.factor.value,)
     nearest = sorted(values, key=lambda value: min(abs(value - end) for end in ends))
     shown = {values[0], values[-1], *nearest[: _LISTED - 2]}
