@@ -36,6 +36,8 @@ class Backend:
         """Raise `Unsupported` if the build is known, before any call, to lack what `case` needs."""
         if case.ranks > 1:
             self.device.require_ranks(case.ranks)
+        for option in case.rare_options:
+            need(option in self.kernel(case).takes, f"this kernel of {case.op} has no {option}")
         self.kernel(case).require(case)
         if self.device.memory:
             machine.require_memory(case, self.device.memory, on_device=True)
@@ -72,7 +74,7 @@ class Backend:
         """Of each output."""
         found, kernel = {}, self.kernel(case)
         for output in case.outputs:
-            gradient = output if case.gradients and output != "y" else ""
+            gradient = output if case.gradients and output != case.outputs[0] else ""
             contract = kernel.contract(case, output, self.device.contract(case.dtype, gradient))
             if support := self.device.modes.get(case.mode):
                 contract = support.contract(case, contract)
@@ -88,6 +90,8 @@ class Backend:
         common = {
             "dtype": case.dtype.info.name,
             "format": format and format.name,
+            "alpha": case.alpha,
+            "beta": case.addend_scale,
             "parallel": str(case.parallel),
             "sizes": list(case.groups),
             "shape": case.shape(case.outputs[0]),
@@ -100,7 +104,9 @@ class Backend:
         return self.device.forward(mode(function) if mode else function, arguments)
 
     def backward(self, case: Case, tensors: Tensors) -> tuple[Tensor, Launch]:
-        return self.device.backward(*self._bound(case, tensors), case.gradients, tensors["dy"])
+        return self.device.backward(
+            *self._bound(case, tensors), case.gradients, tensors[case.cotangent]
+        )
 
     def _bound(self, case: Case, tensors: Tensors) -> tuple[Function, dict[str, Any]]:
         """The kernel's function in its modes, and the arguments for it."""

@@ -8,14 +8,14 @@ from importlib.util import find_spec
 import torch
 import torch.nn.functional as F
 
-from gemmwatch.backends import torch_nvfp4, torch_scaled_mm
+from gemmwatch.backends import torch_matmul, torch_nvfp4, torch_scaled_mm
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.torch_device import TorchDevice
 from gemmwatch.backends.torch_nvfp4 import GlobalScale, decode
 from gemmwatch.backends.torch_parallel import parallel_linear
 from gemmwatch.errors import summary
-from gemmwatch.ops.cases import Case, Form, Recipe
+from gemmwatch.ops.cases import Case, Entry, Form, Recipe
 from gemmwatch.ops.layouts import Layout, view_of
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
@@ -45,6 +45,16 @@ def grouped_mm(x: Tensor, w: Tensor, ends: Tensor) -> Tensor:
 def grouped_wgrad(x: Tensor, dy: Tensor, ends: Tensor) -> Tensor:
     entry = getattr(F, "grouped_mm", None) or torch._grouped_mm
     return entry(dy.t(), x, offs=ends)
+
+
+def grouped_by_columns(x: Tensor, w: Tensor, ends: Tensor) -> Tensor:
+    entry = getattr(F, "grouped_mm", None) or torch._grouped_mm
+    return entry(w, x.t(), offs=ends).t()
+
+
+def grouped_batch(x: Tensor, w: Tensor) -> Tensor:
+    entry = getattr(F, "grouped_mm", None) or torch._grouped_mm
+    return entry(x.unflatten(0, (len(w), len(x) // len(w))), w.transpose(-2, -1)).flatten(0, 1)
 
 
 def emulated_nvfp4(
@@ -97,8 +107,23 @@ def kernels(device: TorchDevice) -> list[Kernel]:
 
     return [
         Kernel(parallel_linear, lambda case: case.ranks > 1, _require_shards),
-        Kernel(linear, lambda case: case.op == "linear", _require_no_recipe),
-        grouped(grouped_wgrad, lambda case: case.form is Form.WGRAD),
+        Kernel(linear, lambda case: case.op == "linear", _require_no_recipe, takes=("n=vector",)),
+        *torch_matmul.kernels(),
+        grouped(
+            grouped_wgrad,
+            lambda case: case.form is Form.WGRAD or case.entry is Entry.WGRAD_BACKWARD,
+            takes=("entry=wgrad_backward",),
+        ),
+        grouped(
+            grouped_by_columns,
+            lambda case: case.entry is Entry.TRANSPOSED,
+            takes=("entry=transposed",),
+        ),
+        grouped(
+            grouped_batch,
+            lambda case: case.op == "grouped_mm" and case.entry is Entry.BATCHED,
+            takes=("entry=batched",),
+        ),
         grouped(grouped_mm, lambda case: case.op == "grouped_mm"),
         native(
             torch_scaled_mm.scaled_grouped_mm,
@@ -148,7 +173,8 @@ def _require_grouped(device: TorchDevice, case: Case) -> None:
         return
     need(len(case.m) <= _MOST_GROUPS, f"the grouped kernel takes at most {_MOST_GROUPS} groups")
     # A device assert would enforce this, and ruin the process.
-    ragged = Layout.TRANSPOSED in (case.x, case.dy) and any(size % 8 for size in case.m)
+    along_columns = case.entry is Entry.TRANSPOSED or Layout.TRANSPOSED in (case.x, case.dy)
+    ragged = along_columns and any(size % 8 for size in case.m)
     need(not ragged, "groups along a contiguous axis must be multiples of 8")
 
 

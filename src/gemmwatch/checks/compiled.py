@@ -8,7 +8,7 @@ from typing import Any
 from gemmwatch.backends.backend import Backend
 from gemmwatch.checks.caller import Caller
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Case, ModeName
+from gemmwatch.ops.cases import Case, Entry, ModeName
 from gemmwatch.records.record import CallPattern, Record
 
 COMPILED = (ModeName.COMPILE, ModeName.AUTOTUNE)
@@ -24,6 +24,11 @@ def other_shape(backend: Backend, case: Case) -> Case:
     """
     if not case.m:
         return case
+    if case.gathers or case.entry in (
+        Entry.BATCHED,
+        Entry.BROADCAST,
+    ):  # their groups cannot change one at a time
+        return replace(case, m=tuple(2 * size for size in case.m))
     *leading, rows = case.m
     fewer = (rows - 1) // _TILE * _TILE if rows > _TILE else 2
     if fewer < rows:
