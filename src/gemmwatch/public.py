@@ -15,6 +15,7 @@ from gemmwatch.ops.cases import (
     GroupedMM,
     GroupedNVFP4,
     Linear,
+    Matmul,
     ModeName,
     Operands,
     Parallel,
@@ -25,7 +26,7 @@ from gemmwatch.ops.cases import (
     case_of,
 )
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.layouts import BATCH_LAYOUTS, Layout
 from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.formats import Dtype, Fp8, Scales
 from gemmwatch.oracle.rng import Rng

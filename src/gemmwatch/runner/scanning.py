@@ -97,7 +97,7 @@ def _kernel(case: Case) -> str:
 
 
 def _work(case: Case) -> int:
-    return case.rows * case.n * case.k
+    return case.matrices * case.rows * case.n * case.k
 
 
 def _level(case: Case) -> int:
