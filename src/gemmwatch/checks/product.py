@@ -30,13 +30,13 @@ from gemmwatch.records.record import CallPattern, Claim, Fault, Fingerprint, Kin
 _ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add nothing
 _ROUNDS_WORTH_A_SCAN = 2  # setting one up takes as long as this many rounds of a small case
 _CONFIRMATIONS = 2  # repeats that must fail too before a failure counts as lost precision
-_RANGE_PROBES_BELOW = 1 << 22  # elements; range and NaN handling is probed on smaller cases
+_LARGE = 1 << 22  # elements; range and NaN handling is probed on smaller cases
 
 
 class GemmCheck:
     def __init__(self, caller: Caller, case: Case) -> None:
         self._caller, self._backend, self._case = caller, caller.backend, case
-        self._rng = Rng(seed_of(case))
+        self._rng = Rng(seed_of(case), repeats=True)
         self._evidence = Evidence()
         self._contracts = self._backend.contracts(case)
         """Of the outputs that are being judged."""
@@ -117,7 +117,9 @@ class GemmCheck:
         # The rounds that those three probes left, then repeats. A fault that strikes now and then
         # may need new tensors, or ones that the kernel has seen.
         enough, rounds = self._evidence.failed_calls + _ENOUGH_FAILURES, self._exact.rounds - 3
-        if rounds > _ROUNDS_WORTH_A_SCAN and self._passes_scan():
+        if self._evidence.failed_calls:
+            rounds = 0 if case.elements >= _LARGE else rounds  # its rate is not worth the time
+        elif rounds > _ROUNDS_WORTH_A_SCAN and self._passes_scan():
             rounds = 0
         for index in range(max(rounds, -(-case.calls // 2))):
             if self._evidence.failed_calls >= enough:
@@ -129,7 +131,7 @@ class GemmCheck:
 
     def _passes_scan(self) -> bool:
         """One call covers every term. It proves no fault, as partial sums may be rounded."""
-        if self._evidence.failed_calls or not is_scannable(self._case):
+        if not is_scannable(self._case):
             return False
         self._evidence.count((), [])
         return not scan(self._caller, self._case).wrong
@@ -148,7 +150,7 @@ class GemmCheck:
         probes = RealProbes(case, contracts[case.outputs[0]], self._rng)
         self._call(self._load(probes.same_sign()), way)
         self._call_each(probes.sparse(), way)
-        if case.elements >= _RANGE_PROBES_BELOW:
+        if case.elements >= _LARGE:
             return
         # An output that may flush is not judged on the subnormals that another must keep.
         alike: dict[tuple[int, int, float], dict[str, Contract]] = {}

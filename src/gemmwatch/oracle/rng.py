@@ -7,6 +7,7 @@ maths libraries. So everything here is raw words, table look-ups and IEEE arithm
 import hashlib
 import math
 from functools import cache
+from itertools import cycle
 
 import numpy as np
 
@@ -16,13 +17,18 @@ Shape = tuple[int, ...]
 
 _POOL = 1 << 16
 _CHUNK = 1 << 16  # `take` widens its indices to 8 bytes; this many stay in cache
+# Primes, so that no stride or tile meets the same values again, and a different one for each
+# operand of a probe. Copying a megabyte that the cache holds is ten times quicker than drawing.
+_PERIODS = (250007, 250013, 250027, 250031, 250037)
 _BYTE_SIGNS = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1).astype(np.float32)
 
 
 class Rng:
     """A stream of arrays that depends on `label` alone."""
 
-    def __init__(self, label: str) -> None:
+    def __init__(self, label: str, repeats: bool = False) -> None:
+        """With `repeats`, a large array of signs or real values is a shorter one many times."""
+        self._periods = cycle(_PERIODS) if repeats else None
         digest = hashlib.sha256(label.encode()).digest()
         self._stream = np.random.PCG64(int.from_bytes(digest[:16], "little"))
 
@@ -51,9 +57,9 @@ class Rng:
 
     def signs(self, shape: Shape) -> Array:
         """+1 or -1, as float32."""
-        count = math.prod(shape)
+        count = self._drawn(shape)
         rows = _BYTE_SIGNS.take(self._words(-(-count // 8), 1), axis=0)
-        return rows.reshape(-1)[:count].reshape(shape)
+        return _repeated(rows.reshape(-1)[:count], shape)
 
     def gaussian(self, dtype: Dtype, shape: Shape) -> Array:
         """Near-Gaussian values of `dtype`, as float32; none is zero or subnormal."""
@@ -64,11 +70,22 @@ class Rng:
         return self._pick(_significand_pool(dtype), shape)
 
     def _pick(self, pool: Array, shape: Shape) -> Array:
-        values = np.empty(math.prod(shape), np.float32)
+        values = np.empty(self._drawn(shape), np.float32)
         for start in range(0, values.size, _CHUNK):
             part = values[start : start + _CHUNK]
             pool.take(self._words(part.size, 2), out=part, mode="wrap")
-        return values.reshape(shape)
+        return _repeated(values, shape)
+
+    def _drawn(self, shape: Shape) -> int:
+        count = math.prod(shape)
+        return next(self._periods) if self._periods and count > 2 * _PERIODS[-1] else count
+
+
+def _repeated(values: Array, shape: Shape) -> Array:
+    count = math.prod(shape)
+    if count > len(values):
+        values = np.broadcast_to(values, (-(-count // len(values)), len(values))).flatten()[:count]
+    return values.reshape(shape)
 
 
 @cache

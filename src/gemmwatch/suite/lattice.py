@@ -27,7 +27,17 @@ _THIN = 2  # the level up to which libraries use matrix-vector kernels in any ca
 _DECODE_LEVELS = 7  # servers decode up to about 128 rows at once, with a kernel for each octave
 _FEW_GROUPS = 8
 _TILE = 128  # rows
-_STEPS = (1, 0, _ALIGNED, 1, 0, _TILE // 2, 1, 0, 2 * _ALIGNED)  # by which sizes pass a power of two
+_STEPS = (
+    1,
+    0,
+    _ALIGNED,
+    1,
+    0,
+    _TILE // 2,
+    1,
+    0,
+    2 * _ALIGNED,
+)  # by which sizes pass a power of two
 _NEAR_EXTENTS = 6  # from 2, these reach the primes that divide every second odd number
 
 
