@@ -8,6 +8,7 @@ DEFAULT = (
     "cpu_timer",
     "main_job",
     "verifier",
+    "scanning",
     "comparing",
     "slowdowns",
     "bisecting",

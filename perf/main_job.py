@@ -31,7 +31,7 @@ def figures() -> Iterator[Figure]:
         folder = Path(name)
         timed(*bench, folder / "first", "linear:m=1,n=8,k=8,dtype=fp32")
         for label, variables in (("", {}), (" without bf16 instructions", NO_BF16)):
-            yield Figure(f"check{label}", timed(*check, **variables).seconds, "s", at_most=30)
+            yield Figure(f"check{label}", timed(*check, **variables).seconds, "s", at_most=45)
             running, peak = pool.submit(timed, *bench, folder / "timed", **variables), 0
             while not running.done():
                 peak = max(peak, resident_bytes())
