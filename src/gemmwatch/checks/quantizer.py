@@ -1,17 +1,21 @@
 """Check a quantiser."""
 
+from itertools import product
+
+import numpy as np
+
 from gemmwatch.checks.caller import Caller, Loaded, Result
 from gemmwatch.checks.evidence import Evidence, changed_inputs, fault, wrong_values
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import gaussian_seed_of, seed_of
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.quantize_probes import QuantizeProbes
-from gemmwatch.oracle.blocks import Quantized, pack, quantize, unpack
+from gemmwatch.oracle.blocks import Quantized, pack, unpack
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.fingerprints import digest
-from gemmwatch.oracle.formats import Array
+from gemmwatch.oracle.formats import Array, BlockFormat
 from gemmwatch.oracle.product import Expected
-from gemmwatch.oracle.quantizer import settled_bits, verify_codes, verify_scales
+from gemmwatch.oracle.quantizer import legal_codes, legal_scales, verify
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import CallPattern, Claim, Fault, Fingerprint, Kind, Record, Status
 
@@ -52,14 +56,29 @@ class QuantizerCheck:
         return QuantizeProbes(self._case, Rng(gaussian_seed_of(self._case))).gaussian()
 
     def expected(self, probe: Probe, output: str, strict: bool = False) -> Expected:
-        """The reference's bytes, and the bits of them that every legal quantiser gives."""
-        case, values, format = self._case, probe.values["x"], self._case.block_format
-        reference = quantize(values, format, probe.global_scale)
-        scale_bits, code_bits = settled_bits(values, reference, case.dtype.info, self._contract)
+        """By the rule that the kernel comes nearest to. Of codes, the bits that it settles."""
+        values, element = probe.values["x"], self._case.dtype.info
+        got = _read(probe, self._caller.call(Loaded(self._caller.backend, probe)).arrays)
+        if isinstance(got, str):
+            return Expected(np.zeros(1), np.full(1, np.nan))
+        format, by_block = got.format, legal_scales(values, got, element, self._contract)
+        if output != "codes" and not format.microscaled:
+            legal, shape = by_block[output], self._case.shape(output)
+            middle, half = (legal.high + legal.low) / 2, (legal.high - legal.low) / 2
+            return Expected(middle.reshape(shape), half.reshape(shape))
         if output == "scales":
-            return Expected(reference.scales.ravel(), scale_bits.ravel())
-        packed = (pack(codes, format.element) for codes in (reference.codes, code_bits))
-        return Expected(*(words.ravel().view("uint8") for words in packed))
+            legal = by_block[output]
+            bits = np.where(legal.low == legal.high, np.uint8(0xFF), np.uint8(0))
+            return Expected(format.scale.encode(legal.wanted).ravel(), bits.ravel())
+        corners = product(*((legal.low, legal.high) for legal in by_block.values()))
+        first, *others = (legal_codes(values, got, element, *corner) for corner in corners)
+        settled = np.all(
+            [(each.low == first.high) & (each.high == first.low) for each in others], 0
+        )
+        every = (1 << format.element.bits) - 1
+        zero = every & ~format.element.code(-0.0)  # it may have either sign
+        bits = (settled * np.where(first.wanted == 0, zero, every)).astype(np.uint8)
+        return Expected(_octets(format.element.encode(first.wanted), format), _octets(bits, format))
 
     def _call(self, loaded: Loaded, way: CallPattern) -> Result:
         result = self._caller.call(loaded)
@@ -76,26 +95,39 @@ def _digests(result: Result) -> dict[str, str]:
     return {name: digest([array]) for name, array in result.arrays.items() if array is not None}
 
 
+def _octets(codes: Array, format: BlockFormat) -> Array:
+    return (pack(codes, format.element) if format.packed else codes).ravel().view(np.uint8)
+
+
+def _read(probe: Probe, arrays: dict[str, Array | None]) -> Quantized | str:
+    """What the kernel gave, with its rows flat; or if that has the wrong form, what it is."""
+    case, format = probe.case, probe.case.block_format
+    parts = {name: array for name in case.outputs if (array := arrays.get(name)) is not None}
+    if missing := [name for name in case.outputs if name not in parts]:
+        return f"{' and '.join(missing)} are missing"
+    parts["codes"] = unpack(parts["codes"], format.element)
+    if any(array.shape != case.shape(name) for name, array in parts.items()):
+        return " and ".join(f"{name} of shape {parts[name].shape}" for name in sorted(parts))
+    if (parts["scales"].itemsize == 1) != format.microscaled:
+        return f"scales are {parts['scales'].dtype}, wanted {format.scale.name}"
+    codes = parts.pop("codes").reshape(case.rows, case.k)
+    flat = format.scales_shape(codes.shape)
+    scales, *biases = (
+        (array.view(np.uint8) if format.microscaled else array.astype(np.float32)).reshape(flat)
+        for array in parts.values()
+    )
+    return Quantized(format, codes, scales, probe.global_scale, *biases)
+
+
 def _judge(
     contract: Contract, probe: Probe, way: CallPattern, arrays: dict[str, Array | None]
 ) -> list[Fault]:
-    case, values = probe.case, probe.values["x"]
-    packed, scales = arrays["codes"], arrays["scales"]
-    assert packed is not None and scales is not None
-    codes = unpack(packed, case.block_format.element)
-    if (codes.shape, scales.shape) != (case.shape("codes"), case.shape("scales")):
-        detail = f"codes of shape {codes.shape} and scales of shape {scales.shape}"
-        return [fault("codes", Kind.STRUCTURE, probe.kind, way, detail, claim=Claim.FORM)]
-    scales = scales.reshape(case.rows, case.k // case.block_format.block)
-    got = Quantized(case.block_format, codes.reshape(values.shape), scales, probe.global_scale)
-    element = case.dtype.info
-    tallies = {
-        "scales": verify_scales(values, got, element, contract),
-        "codes": verify_codes(values, got, element),
-    }
+    case, got = probe.case, _read(probe, arrays)
+    if isinstance(got, str):
+        return [fault("codes", Kind.STRUCTURE, probe.kind, way, got, claim=Claim.FORM)]
     kind = Kind.STRUCTURE if probe.exact else Kind.PRECISION
     return [
         wrong_values(case, name, getattr(got, name).shape, kind, probe.kind, way, tally)
-        for name, tally in tallies.items()
+        for name, tally in verify(probe.values["x"], got, case.dtype.info, contract).items()
         if tally.wrong
     ]

@@ -86,7 +86,8 @@ def small_integers(case: Case, rng: Rng) -> dict[str, Quantized | Array]:
     if not case.quantized:
         return {}
     format, shape = case.block_format, shape_of(case, "w")
-    powers = rng.below(1 if case.sums_integers else 3, format.scales_shape(shape)[-1:])
+    steps = 1 + rng.below(2, format.scales_shape(shape)[-1:])  # so that neighbours differ
+    powers = (np.cumsum(steps) + rng.index(3)) % 3
     w_global, x_global = (2.0, 4.0) if case.global_scale else (None, None)
     scales = _powers_of_two(case, "w", powers, rng)
     if format.biased:

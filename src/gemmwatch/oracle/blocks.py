@@ -87,6 +87,8 @@ def pack(codes: Array, element: CodeType) -> Array:
 
 def unpack(packed: Array, element: CodeType) -> Array:
     """The codes in packed words of any width."""
+    if not packed.ndim or packed.shape[-1] * packed.itemsize * 8 % element.bits:
+        return packed  # no row of codes is so long, and its caller judges the shape
     octets = np.ascontiguousarray(packed).reshape(-1).view(np.uint8)
     bits, mask = element.bits, np.uint8((1 << element.bits) - 1)
     if 8 % bits:
@@ -98,7 +100,7 @@ def unpack(packed: Array, element: CodeType) -> Array:
 
 
 def quantize(values: Array, format: BlockFormat, global_scale: float | None = None) -> Quantized:
-    """The reference quantiser, for finite values: each step is exact, then rounded once."""
+    """NVFP4's reference quantiser, for finite values: each step is exact, then rounded once."""
     scales = format.scale.encode(ideal_scales(values, format, global_scale))
     codes = format.element.encode(ideal_codes(values, format, steps(format, scales, global_scale)))
     return Quantized(format, codes, scales, global_scale)

@@ -1,89 +1,139 @@
-"""Verify a quantiser's scales and codes.
+"""Verify a quantiser's scales, biases and codes.
 
-Valid quantisers order their divisions differently, and some work in the input's type. So a value
-within a few roundings of a midpoint may go either way, unless the arithmetic is exact.
+All the scales of a call must follow one published rule. Valid quantisers order their divisions
+differently, and some work in the input's type. So a value within a few roundings of a midpoint may
+go either way, unless the arithmetic is exact.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from gemmwatch.oracle import blocks
-from gemmwatch.oracle.blocks import Quantized
+from gemmwatch.oracle.blocks import Quantized, in_blocks, spread
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import Array, CodeType, Dtype, ElementType
+from gemmwatch.oracle.formats import FP32, Array, BlockFormat, ElementType, IntegerType
 from gemmwatch.oracle.product import ORIGIN, Slab, Tally
+from gemmwatch.oracle.scale_rules import Extremes, Rule, rules_of
+
+
+@dataclass(frozen=True)
+class Legal:
+    """For each element of an output, the reference's value and the ends of the legal range."""
+
+    wanted: Array
+    low: Array
+    high: Array
+
+    def holds(self, got: Array) -> Array:
+        good: Array = (self.low <= got) & (got <= self.high)
+        return good
+
+    def tally(self, got: Array) -> Tally:
+        tally, (height, width) = Tally(judged=got.size), got.shape
+        slab, bad = Slab(got[None], ORIGIN, ORIGIN), ~self.holds(got)[None]
+        tally.add(slab, np.arange(height), np.arange(width), bad, self.wanted[None])
+        return tally
 
 
 def slack(element: ElementType) -> float:
     """Two roundings in the input's type (a quotient, a product) and six in fp32."""
-    return 2 * element.unit + 6 * Dtype.FP32.info.unit
+    return 2 * element.unit + 6 * FP32.unit
+
+
+def verify(
+    values: Array, got: Quantized, element: ElementType, contract: Contract
+) -> dict[str, Tally]:
+    """By output. Codes are judged under the quantiser's own scales, so a wrong one counts once."""
+    legal, given = legal_scales(values, got, element, contract), _by_block(got)
+    tallies = {name: legal[name].tally(given[name]) for name in given}
+    codes = legal_codes(values, got, element, *given.values())
+    return tallies | {"codes": codes.tally(got.format.element.decode(got.codes))}
 
 
 def legal_scales(
     values: Array, got: Quantized, element: ElementType, contract: Contract
-) -> tuple[Array, Array]:
-    """The reference's scales, and which of those in `got` are legal."""
-    scale = got.format.scale
-    assert isinstance(scale, CodeType)
-    ideal = blocks.ideal_scales(values, got.format, got.global_scale)
-    low, wanted, high = (scale.nearest(ideal * (1 + sign * slack(element))) for sign in (-1, 0, 1))
-    scales = scale.values.take(got.scales)
-    good = (low <= scales) & (scales <= high)
-    good |= (ideal == 0) & np.isfinite(scales)  # any scale decodes a block of zeros
-    if contract.floors_scales:
-        good |= (ideal < scale.smallest_normal) & (scales == scale.smallest_normal)
-    return wanted, good
+) -> dict[str, Legal]:
+    """The scales and any biases, by the rule that `got` breaks in the fewest places."""
+    given, blocks = _by_block(got), _extremes(values, got.format, got.global_scale or 1.0)
+    tried = []
+    for rule in rules_of(got.format, contract):
+        legal = dict(zip(given, _under(rule, got.format, blocks, element), strict=True))
+        broken = sum(np.count_nonzero(~legal[name].holds(given[name])) for name in given)
+        tried.append((broken, legal))
+        if not broken:
+            break
+    return min(tried, key=lambda each: each[0])[1]
 
 
-def legal_codes(values: Array, got: Quantized, element: ElementType) -> tuple[Array, Array]:
-    """The same for codes, under the quantiser's own scales, so that a wrong scale counts once."""
-    code, steps = got.format.element, blocks.steps(got.format, got.scales, got.global_scale)
-    ideal = blocks.ideal_codes(values, got.format, steps)
-    wanted, codes = code.nearest(ideal), code.values.take(got.codes)
-    good = codes == wanted
-    rows, columns = doubtful = np.nonzero(~good)
-    step = steps[rows, columns // got.format.block]
-    exact = (np.frexp(step)[0] == 0.5) & (np.frexp(got.global_scale or 1.0)[0] == 0.5)
-    margin = np.where(exact, 0, slack(element))
-    inner, outer = (code.nearest(ideal[doubtful] * (1 + sign * margin)) for sign in (-1, 1))
-    good[doubtful] = (codes[doubtful] == inner) | (codes[doubtful] == outer) | ~(step > 0)
-    return wanted, good
+def legal_codes(
+    values: Array, like: Quantized, element: ElementType, scales: Array, biases: Array | None = None
+) -> Legal:
+    """Under these scales and biases. `like` gives the format and the global scale."""
+    format, code, whole = like.format, like.format.element, like.global_scale or 1.0
+    steps = spread(scales.astype(np.float64) * whole, format, values.shape)
+    offsets = 0.0 if biases is None else spread(biases, format, values.shape).astype(np.float64)
+    # A scale that is zero or not finite says nothing of the codes.
+    usable = np.isfinite(steps) & (steps != 0)
+    steps = np.where(usable, steps, np.inf)
+    ideal = (values - offsets) / steps
+    # Ties among integers go either way: torch rounds them to even, and Metal away from zero.
+    exact = (np.frexp(steps)[0] == 0.5) & (np.frexp(whole)[0] == 0.5)
+    exact &= not isinstance(code, IntegerType)
+    margin = np.where(exact, 0, slack(element)) * np.abs(ideal)
+    if not format.microscaled:  # the codes may come from a scale and a bias before their rounding
+        smallest = element.smallest_normal * element.unit
+        margin += np.where(exact, 0, smallest * np.abs(ideal / steps))
+        if biases is not None:
+            margin += (slack(element) * _bias_size(format, steps, offsets, usable)) / np.abs(steps)
+    wanted, low, high = (code.nearest(ideal + sign * margin) for sign in (0, -1, 1))
+    return Legal(wanted, np.where(usable, low, -FP32.largest), np.where(usable, high, FP32.largest))
 
 
 def verify_scales(values: Array, got: Quantized, element: ElementType, contract: Contract) -> Tally:
-    scales = got.format.scale.values.take(got.scales)
-    return _tally(scales, *legal_scales(values, got, element, contract))
+    return verify(values, got, element, contract)["scales"]
 
 
 def verify_codes(values: Array, got: Quantized, element: ElementType) -> Tally:
-    return _tally(got.format.element.values.take(got.codes), *legal_codes(values, got, element))
+    return verify(values, got, element, Contract())["codes"]
 
 
-def settled_bits(
-    values: Array, reference: Quantized, element: ElementType, contract: Contract
-) -> tuple[Array, Array]:
-    """Masks of the bits in the reference's scales and codes that no legal quantiser changes."""
-    scale, code = reference.format.scale, reference.format.element
-    assert isinstance(scale, CodeType)
-    free_scale = np.zeros(reference.scales.shape, bool)
-    for step in (-1, 1, scale.binade - reference.scales.astype(int)):  # the last is the floor
-        other = np.clip(reference.scales.astype(int) + step, 0, len(scale.magnitudes) - 1)
-        legal = legal_scales(values, replace(reference, scales=other), element, contract)[1]
-        free_scale |= legal & (other != reference.scales)
-    free_code = free_scale.repeat(reference.format.block, axis=-1)
-    signs, sizes = reference.codes & code.sign, (reference.codes & ~code.sign).astype(int)
-    for step in (-1, 1):
-        other = np.clip(sizes + step, 0, len(code.magnitudes) - 1) | signs
-        legal = legal_codes(values, replace(reference, codes=other), element)[1]
-        free_code |= legal & (other != reference.codes)
-    code_bits = np.where(sizes == 0, code.sign - 1, 2 * int(code.sign) - 1)  # zero has either sign
-    return (~free_scale * 0xFF).astype(np.uint8), (~free_code * code_bits).astype(np.uint8)
+def _by_block(got: Quantized) -> dict[str, Array]:
+    scales = {"scales": got.format.scale.decode(got.scales)}
+    return scales if got.biases is None else scales | {"biases": got.biases}
 
 
-def _tally(got: Array, wanted: Array, good: Array) -> Tally:
-    tally = Tally(judged=got.size)
-    height, width = got.shape
-    slab = Slab(got[None], ORIGIN, ORIGIN)
-    tally.add(slab, np.arange(height), np.arange(width), ~good[None], wanted[None])
-    return tally
+def _extremes(values: Array, format: BlockFormat, global_scale: float) -> Extremes:
+    if format.biased:
+        blocks = in_blocks(values, format)
+        return Extremes(*(ends.astype(np.float64) for ends in (blocks.min(-1), blocks.max(-1))))
+    (height, width), (rows, columns) = values.shape, format.scales_shape(values.shape)
+    tall, wide = format.rows or height, format.block or width
+    sizes = np.zeros((rows * tall, columns * wide), np.float32)
+    np.abs(values, out=sizes[:height, :width])
+    amax = sizes.reshape(rows, tall, columns, wide).max(axis=(1, 3), initial=0).astype(np.float64)
+    return Extremes(-amax / global_scale, amax / global_scale)
+
+
+def _under(rule: Rule, format: BlockFormat, blocks: Extremes, element: ElementType) -> list[Legal]:
+    margin, found = slack(element), []
+    answers = [rule(format, blocks, 1 + sign * margin) for sign in (0, -1, 1)]
+    steps = answers[0][0]
+    for place, (wanted, *ends) in enumerate(zip(*answers, strict=True)):
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        if not format.microscaled:  # what is stored may be rounded to the input's type
+            size = _bias_size(format, steps, wanted, True) if place else np.abs(wanted)
+            room = element.unit * (size + element.smallest_normal) + margin * size * place
+            low, high = low - room, high + room
+        # Any scale decodes a block of zeros. So it does a block of one value, given its bias.
+        free = blocks.amax == 0 if place or not format.biased else blocks.least == blocks.greatest
+        low, high = np.where(free, -FP32.largest, low), np.where(free, FP32.largest, high)
+        found.append(Legal(wanted, low, high))
+    return found
+
+
+def _bias_size(
+    format: BlockFormat, steps: Array, biases: Array | float, usable: Array | bool
+) -> Array:
+    """What a bias's roundings are relative to: torch stores the middle code's value instead."""
+    size: Array = np.abs(biases) + np.where(usable, np.abs(steps), 0) * format.element.largest / 2
+    return size
