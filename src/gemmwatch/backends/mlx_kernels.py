@@ -8,10 +8,11 @@ import mlx.core as mx
 import numpy as np
 
 from gemmwatch.backends import mlx_limits as limits
-from gemmwatch.backends import mlx_metal
+from gemmwatch.backends import mlx_metal, mlx_quantized
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.mlx_device import Mlx
+from gemmwatch.backends.mlx_quantized import Options
 from gemmwatch.backends.mlx_tensors import evaluated
 from gemmwatch.ops.cases import Case, Form, Operands
 from gemmwatch.oracle.contract import Contract
@@ -42,33 +43,47 @@ def segmented_mm(x: Tensor, dy: Tensor, segments: Tensor) -> Tensor:
     return mx.segmented_mm(dy.T, x, segments)
 
 
-def quantized_matmul(x: Tensor, w_codes: Tensor, w_scales: Tensor, format: str) -> Tensor:
-    return mx.quantized_matmul(x, w_codes, w_scales, transpose=True, mode=format)
+def quantized_matmul(
+    x: Tensor, w_codes: Tensor, w_scales: Tensor, options: Options, w_biases: Tensor = None
+) -> Tensor:
+    return mx.quantized_matmul(x, w_codes, w_scales, biases=w_biases, transpose=True, **options)
 
 
 def qqmm(
-    x: Tensor, w_codes: Tensor, w_scales: Tensor, format: str, amaxes: Amaxes = None
+    x: Tensor, w_codes: Tensor, w_scales: Tensor, options: Options, amaxes: Amaxes = None
 ) -> Tensor:
-    return mx.qqmm(x, w_codes, w_scales, mode=format, **amaxes or {})
+    return mx.qqmm(x, w_codes, w_scales, **options, **amaxes or {})
 
 
 def gather_qmm(
-    x: Tensor, w_codes: Tensor, w_scales: Tensor, ids: Tensor, format: str, amaxes: Amaxes = None
+    x: Tensor,
+    w_codes: Tensor,
+    w_scales: Tensor,
+    ids: Tensor,
+    options: Options,
+    w_biases: Tensor = None,
+    amaxes: Amaxes = None,
 ) -> Tensor:
-    options = {"rhs_indices": ids, "mode": format, "sorted_indices": True, **(amaxes or {})}
-    return mx.gather_qmm(mx.expand_dims(x, 1), w_codes, w_scales, **options).squeeze(1)
+    options = {"rhs_indices": ids, "sorted_indices": True, **options, **(amaxes or {})}
+    rows = mx.expand_dims(x, 1)
+    return mx.gather_qmm(rows, w_codes, w_scales, biases=w_biases, **options).squeeze(1)
 
 
 def gather_qqmm(
-    x: Tensor, w_codes: Tensor, w_scales: Tensor, ids: Tensor, format: str, amaxes: Amaxes = None
+    x: Tensor,
+    w_codes: Tensor,
+    w_scales: Tensor,
+    ids: Tensor,
+    options: Options,
+    amaxes: Amaxes = None,
 ) -> Tensor:
-    options = {"rhs_indices": ids, "mode": format, "sorted_indices": True, **(amaxes or {})}
+    options = {"rhs_indices": ids, "sorted_indices": True, **options, **(amaxes or {})}
     return mx.gather_qqmm(mx.expand_dims(x, 1), w_codes, w_scales, **options).squeeze(1)
 
 
-def quantize(x: Tensor, format: str, amaxes: Amaxes = None) -> tuple[Tensor, Tensor]:
-    codes, scales = mx.quantize(x, mode=format, **amaxes or {})
-    return scales, codes
+def quantize(x: Tensor, options: Options, amaxes: Amaxes = None) -> tuple[Tensor, ...]:
+    codes, scales, *biases = mx.quantize(x, **options, **amaxes or {})
+    return scales, codes, *biases
 
 
 def amax(x_global: Tensor, largest: float) -> Any:
@@ -88,18 +103,22 @@ def amax_of_each_expert(w_global: Tensor, w_codes: Tensor, largest: float) -> An
 
 
 def kernels(device: Mlx) -> list[Kernel]:
-    def split(case: Case, output: str, usual: Contract) -> Contract:
-        parts = mlx_metal.partials(case, output, device.version, device.architecture)
-        return replace(usual, partials=parts if device.on_metal else 0)
+    def on_metal(case: Case, output: str, usual: Contract) -> Contract:
+        if case.quantized is not Operands.W or not device.on_metal:
+            return usual
+        return mlx_metal.quantized_contract(
+            case, output, usual, device.version, device.architecture
+        )
 
-    def in_fp4(case: Case, output: str, usual: Contract) -> Contract:
-        """Blackwell's FP4 units truncate, whatever the format of the result."""
+    def in_matrix_units(case: Case, output: str, usual: Contract) -> Contract:
+        """Blackwell's block-scaled units truncate, whatever the format of the result."""
         return replace(usual, truncates=True) if device.on_cuda else usual
 
     kernel = partial(
         Kernel,
         require=partial(limits.require, device),
         refusals=limits.refusals,
+        contract=on_metal,
         constants=_constants,
     )
     both = Operands.XW
@@ -108,18 +127,26 @@ def kernels(device: Mlx) -> list[Kernel]:
         kernel(segmented_mm, lambda case: case.form is Form.WGRAD),
         kernel(shuffled_gather_mm, lambda case: case.shuffled),
         kernel(gather_mm, lambda case: case.op == "grouped_mm"),
+        *mlx_quantized.kernels(kernel),
         kernel(quantize, lambda case: case.quantizes, prepare=amax),
         kernel(
             gather_qqmm, lambda case: case.grouped and case.quantized is both, prepare=amax_of_both
         ),
         kernel(gather_qmm, lambda case: case.grouped, prepare=amax_of_each_expert),
-        kernel(qqmm, lambda case: case.quantized is both, prepare=amax_of_both, contract=in_fp4),
-        kernel(quantized_matmul, lambda case: case.quantized is Operands.W, contract=split),
+        kernel(
+            qqmm,
+            lambda case: case.quantized is both,
+            prepare=amax_of_both,
+            contract=in_matrix_units,
+        ),
+        kernel(quantized_matmul, lambda case: case.quantized is Operands.W),
     ]
 
 
 def _constants(case: Case) -> dict[str, Any]:
     found: dict[str, Any] = {"largest": case.block_format.largest} if case.global_scale else {}
+    if case.quantized or case.quantizes:
+        found["options"] = mlx_quantized.options_of(case)
     if case.form is Form.WGRAD:
         ends = np.cumsum(case.m)
         found["segments"] = np.stack([ends - case.m, ends], axis=1).astype(np.uint32)

@@ -8,10 +8,11 @@ import mlx.core as mx
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import need
 from gemmwatch.backends.mlx_device import Mlx
-from gemmwatch.ops.cases import Case, Form, Operands, Recipe
-from gemmwatch.oracle.formats import Dtype
+from gemmwatch.ops.cases import Case, Entry, Form, Operands, Recipe
+from gemmwatch.oracle.formats import Dtype, Fp8
 
-_FIRST_WITH_FORMAT = {"nvfp4": (0, 29, 4)}
+_FIRST_WITH_FORMAT = {"affine": (), "mxfp4": (0, 29, 0), "mxfp8": (0, 29, 4), "nvfp4": (0, 29, 4)}
+_AFFINE_BITS, _AFFINE_GROUPS = (2, 3, 4, 5, 6, 8), (32, 64, 128)
 _LACKS_QQMM = "this MLX has no qqmm kernel for this device and number of rows"
 _LACKS_ADDMM = "this MLX has addmm only in fp32 on the CPU"
 _LACKS_GLOBAL_SCALE = "this MLX has no global scale on this device"
@@ -42,6 +43,11 @@ def require(device: Mlx, case: Case) -> None:
         format = case.block_format.name
         need(format in _FIRST_WITH_FORMAT, f"MLX has no {format.upper()}")
         _since(device, _FIRST_WITH_FORMAT[format], format.upper())
+        _since(device, (0, 29, 0), "the argument `mode`")
+        need(case.x_type is case.w_type is Fp8.E4M3, "MLX's MXFP8 has only E4M3 codes")
+        if case.block_format.biased:
+            need(case.bits in _AFFINE_BITS, "MLX has no affine codes of 7 bits")
+            need(case.group in _AFFINE_GROUPS, "MLX's affine groups hold 32, 64 or 128 codes")
         if case.global_scale:
             _since(device, (0, 31, 0), "global scales")
     if case.quantized:
@@ -77,8 +83,11 @@ def _require_cuda_kernel(device: Mlx, case: Case) -> None:
 
 
 def _require_product(device: Mlx, case: Case) -> None:
-    if device.on_metal:
-        _since(device, (0, 30, 3), "NVFP4 products on Metal")
+    if device.on_metal and case.op in ("nvfp4", "mxfp8"):
+        _since(device, (0, 30, 3), f"{case.op.upper()} products on Metal")
+    gathers = case.grouped and case.entry is Entry.PLAIN
+    if gathers and "w_scales" in case.gradients and device.on_cpu:
+        need(_gathers(case.dtype), "the gradients of scales need gather_mm, which has only fp32")
     if case.quantized is Operands.W:
         if case.global_scale:
             need(case.grouped, "quantized_matmul takes no global scale")
