@@ -7,16 +7,15 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
+from gemmwatch.backends import mlx_gather, mlx_matmul, mlx_metal, mlx_quantized
 from gemmwatch.backends import mlx_limits as limits
-from gemmwatch.backends import mlx_metal, mlx_quantized
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.mlx_device import Mlx
 from gemmwatch.backends.mlx_quantized import Options
 from gemmwatch.backends.mlx_tensors import evaluated
-from gemmwatch.ops.cases import Case, Form, Operands
+from gemmwatch.ops.cases import Case, Entry, Form, Operands
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.rng import Rng
 
 Amaxes = dict[str, Tensor] | None
 
@@ -30,13 +29,9 @@ def linear(x: Tensor, w: Tensor, b: Tensor | None = None) -> Tensor:
     return mx.matmul(x, w.T) if b is None else mx.addmm(b, x, w.T)
 
 
-def gather_mm(x: Tensor, w: Tensor, ids: Tensor, in_order: bool = True) -> Tensor:
+def gather_mm(x: Tensor, w: Tensor, ids: Tensor) -> Tensor:
     rows = mx.expand_dims(x, 1)
-    return mx.gather_mm(rows, w.swapaxes(1, 2), rhs_indices=ids, sorted_indices=in_order).squeeze(1)
-
-
-def shuffled_gather_mm(x: Tensor, w: Tensor, ids: Tensor, order: Tensor, back: Tensor) -> Tensor:
-    return gather_mm(x[order], w, ids, in_order=False)[back]
+    return mx.gather_mm(rows, w.swapaxes(1, 2), rhs_indices=ids, sorted_indices=True).squeeze(1)
 
 
 def segmented_mm(x: Tensor, dy: Tensor, segments: Tensor) -> Tensor:
@@ -121,11 +116,28 @@ def kernels(device: Mlx) -> list[Kernel]:
         contract=on_metal,
         constants=_constants,
     )
-    both = Operands.XW
+    indexed = partial(kernel, constants=mlx_gather.constants, takes=mlx_gather.OPTIONS)
+    both, is_indexed = Operands.XW, mlx_gather.is_indexed
     return [
-        kernel(linear, lambda case: case.op == "linear"),
+        kernel(linear, lambda case: case.op == "linear", takes=("n=vector",)),
+        *mlx_matmul.kernels(),
+        kernel(
+            mlx_gather.experts_on_the_left,
+            lambda case: case.entry is Entry.TRANSPOSED,
+            takes=("entry=transposed",),
+        ),
+        indexed(
+            mlx_gather.indexed_gather_mm,
+            lambda case: is_indexed(case) and not case.quantized,
+            takes=(*mlx_gather.OPTIONS, "entry=batched"),
+        ),
+        indexed(
+            mlx_gather.indexed_gather_qmm,
+            lambda case: is_indexed(case) and case.quantized is both,
+            prepare=amax_of_both,
+        ),
+        indexed(mlx_gather.indexed_gather_qmm, is_indexed, prepare=amax_of_each_expert),
         kernel(segmented_mm, lambda case: case.form is Form.WGRAD),
-        kernel(shuffled_gather_mm, lambda case: case.shuffled),
         kernel(gather_mm, lambda case: case.op == "grouped_mm"),
         *mlx_quantized.kernels(kernel),
         kernel(quantize, lambda case: case.quantizes, prepare=amax),
@@ -151,8 +163,5 @@ def _constants(case: Case) -> dict[str, Any]:
         ends = np.cumsum(case.m)
         found["segments"] = np.stack([ends - case.m, ends], axis=1).astype(np.uint32)
     elif case.grouped:
-        found["ids"] = ids = np.repeat(np.arange(len(case.m), dtype=np.uint32), case.m)
-        if case.shuffled:
-            order = np.argsort(Rng("routing").below(1 << 30, ids.shape), kind="stable")
-            found |= {"ids": ids[order], "order": order, "back": np.argsort(order)}
+        found["ids"] = np.repeat(np.arange(len(case.m), dtype=np.uint32), case.m)
     return found

@@ -34,7 +34,7 @@ def require(device: Mlx, case: Case) -> None:
     need(case.recipe is Recipe.NONE, "only TransformerEngine's linear takes a recipe")
     if device.on_cuda:
         _require_cuda_kernel(device, case)
-    if case.op == "grouped_mm" and case.form is Form.FORWARD:
+    if case.op == "grouped_mm" and case.form is not Form.WGRAD:
         need(not case.spare, "gather_mm gives every row a group")
         if case.shuffled and not (case.rows and case.n and case.k):
             _since(device, (0, 30, 4), "the indexing that shuffles an empty array")
@@ -56,7 +56,7 @@ def require(device: Mlx, case: Case) -> None:
 
 def refusals(case: Case) -> dict[str, str]:
     known = {}
-    if case.bias and case.dtype is not Dtype.FP32:
+    if case.adds and case.dtype is not Dtype.FP32:
         known["[AddMM::eval_cpu] Currently only supports float32"] = _LACKS_ADDMM
     if case.quantized is Operands.XW:
         known |= dict.fromkeys(_NO_QQMM, _LACKS_QQMM)

@@ -26,11 +26,15 @@ TERM_WEIGHT = {Operands.W: 2, Operands.XW: 4}
 GLOBAL_SCALES = {"x": 1.5, "w": 0.375}
 _FP32_GLOBAL_SCALE = float(np.float32(0.3719))
 
+# MLX's affine kernels on Metal add up to eight values of x in its own type, for the bias's term.
+# They also divide x by up to 2^12 in fp32, so that they need not shift the codes out of a word.
+_EARLY_SUM_BITS, _SHIFT_BITS = 3, 12
+
 _AMAX_SIGMAS = 3  # about the largest of a few hundred Gaussian values
 
 
 def shape_of(case: Case, name: str) -> Shape:
-    return (case.rows, case.k) if name == "x" else (len(case.groups), case.n, case.k)
+    return (case.x_rows, case.k) if name == "x" else (len(case.groups), case.n, case.k)
 
 
 def fed_parts(case: Case, name: str, operand: Quantized) -> dict[str, Array]:
@@ -71,9 +75,14 @@ def largest_exponent(case: Case) -> int:
     """Of x or dy. A kernel may sum a block before it scales it, and that must not overflow fp32."""
     format = case.block_format
     block_sum = max(format.block or case.k, 1) * format.element.largest
-    return min(
-        case.dtype.info.max_exponent, FP32.max_exponent - math.ceil(math.log2(block_sum)) - 1
-    )
+    top = case.dtype.info.max_exponent - (_EARLY_SUM_BITS if format.biased else 0)
+    return min(top, FP32.max_exponent - math.ceil(math.log2(block_sum)) - 1)
+
+
+def smallest_exponent(case: Case) -> int:
+    """Of x or dy, apart from the limit of their own type."""
+    shifted = case.quantized and case.block_format.biased
+    return FP32.min_exponent + (_SHIFT_BITS if shifted else -FP32.precision)
 
 
 def small_integers(case: Case, rng: Rng) -> dict[str, Quantized | Array]:
