@@ -157,7 +157,7 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
 
 
 def scanned(scale: Scale) -> list[Lattice]:
-    """In each pair of forms one gives the weights' gradient, and one is a contiguous forward call."""
+    """In each pair of forms one gives the gradient of w, and one is a plain forward call."""
     padded = {"x": Layout.PADDED, "w": Layout.PADDED}
     forms = [
         *({}, {"form": Form.WGRAD}),
