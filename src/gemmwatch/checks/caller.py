@@ -9,6 +9,7 @@ from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.device import Launch, Tensor, Tensors
 from gemmwatch.devices.heap import poisoned_heap
 from gemmwatch.ops.cases import Case
+from gemmwatch.ops.layouts import is_intact
 from gemmwatch.ops.probe import Probe
 from gemmwatch.oracle.fingerprints import digest
 from gemmwatch.oracle.formats import Array, same_bits
@@ -48,7 +49,7 @@ class Loaded:
         return [
             name
             for name, fed in self._fed.items()
-            if not same_bits(self._backend.device.download(self._memory[name]), fed.memory)
+            if not is_intact(fed, self._backend.device.download(self._memory[name]))
         ]
 
 

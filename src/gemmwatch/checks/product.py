@@ -9,12 +9,12 @@ from gemmwatch.checks.batches import check_batches
 from gemmwatch.checks.caller import Caller, Loaded, Result
 from gemmwatch.checks.evidence import Evidence, changed_inputs, fault, wrong_values
 from gemmwatch.checks.scan import scan
-from gemmwatch.ops.cases import SCALE_GRADIENTS, Case
-from gemmwatch.ops.exact_probes import ExactProbes
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.exact_probes import ExactProbes, has_exact_scalars
 from gemmwatch.ops.ids import gaussian_seed_of, seed_of
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.probe import Probe, ProbeKind
-from gemmwatch.ops.products import products
+from gemmwatch.ops.products import bound_of, products
 from gemmwatch.ops.real_probes import RealProbes, operand_limits
 from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.oracle.contract import Bound, Contract
@@ -31,6 +31,7 @@ _ENOUGH_FAILURES = 8  # to tell "always" from "now and then"; further rounds add
 _ROUNDS_WORTH_A_SCAN = 2  # setting one up takes as long as this many rounds of a small case
 _CONFIRMATIONS = 2  # repeats that must fail too before a failure counts as lost precision
 _LARGE = 1 << 22  # elements; range and NaN handling is probed on smaller cases
+_BEYOND_ROUNDING = 2**-5  # of a typical total: eight roundings to bf16, or one term of 1,024
 
 
 class GemmCheck:
@@ -68,7 +69,7 @@ class GemmCheck:
 
     def expected(self, probe: Probe, output: str, strict: bool = False) -> Expected:
         """What `output` may be on this probe, by the bound that the check itself applies."""
-        bound = self._bound(probe, output)
+        bound = bound_of(probe, output, self._contracts[output])
         bound = replace(bound, equal_terms=bound.equal_terms or probe.repeats)
         bound = replace(bound, contract=bound.contract.strict()) if strict else bound
         return self._expected(probe, output, None if output in probe.exact else bound)
@@ -85,11 +86,6 @@ class GemmCheck:
                 found = element.round(exact_product(product.a, product.b, product.bias)), 0
             wanted.flat[product.got], allowed.flat[product.got] = found
         return Expected(wanted, allowed)
-
-    def _bound(self, probe: Probe, output: str) -> Bound:
-        case, contract = self._case, self._contracts[output]
-        bound = Bound(case.result, contract, case.global_scale, case.has_equal_terms(output))
-        return replace(bound, rounded_terms=probe.decodes_inexactly or output in SCALE_GRADIENTS)
 
     def _load(self, probe: Probe, guarded: bool = False) -> Loaded:
         return self._caller.load(probe, guarded)
@@ -178,7 +174,8 @@ class GemmCheck:
         found = Fingerprint(loaded.digest(), outputs, varying)
         facts = Record("", Status.OK, repeatable=not varying, fingerprint=found)
         steady = "y" in first and "y" not in varying and not self._evidence.shows("y")
-        if not (steady and self._caller.derives):
+        plain = self._case.op != "matmul" and not self._case.rare_options
+        if not (steady and plain and self._caller.derives):
             return facts
         del loaded, again
         invariant, batches = check_batches(self._caller, probe, first["y"])
@@ -244,7 +241,7 @@ class GemmCheck:
 
     def _verify(self, probe: Probe, way: CallPattern, output: str, got: Array) -> Fault | None:
         """Judge the values of an output that has the right shape and dtype."""
-        case, bound = self._case, self._bound(probe, output)
+        case, bound = self._case, bound_of(probe, output, self._contracts[output])
         tally, exact = Tally(), output in probe.exact
         for product in products(case, probe.values, output, got):
             if exact:
@@ -258,6 +255,8 @@ class GemmCheck:
 
         if tally.wrong:
             short = exact and self._exact.rounds == self._narrow.rounds
+            if probe.kind is ProbeKind.EXACT and not has_exact_scalars(case):
+                short = tally.worst > _BEYOND_ROUNDING
             kind = Kind.STRUCTURE if short else Kind.PRECISION
             return wrong_values(case, output, got.shape, kind, probe.kind, way, tally)
         independent = not {*REPEATING} & {*case.layouts.values()}

@@ -7,23 +7,25 @@ from functools import partial
 import numpy as np
 
 from gemmwatch.ops.cases import Case, Recipe
-from gemmwatch.ops.exact_probes import ExactProbes, operand_shapes
+from gemmwatch.ops.exact_probes import ExactProbes, has_exact_scalars, operand_shapes
 from gemmwatch.ops.layouts import Placed, allot, view_of, window
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
-from gemmwatch.ops.tiling import Tiling, fill, folded, grown_shape, make_periodic
+from gemmwatch.ops.tiling import AXES, Tiling, fill, folded, grown_shape, make_periodic
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.oracle.rng import Rng, Shape
 
-_NEGATED = {"x": "k", "dy": "mn"}  # one factor of each sum, and never w, which may have no sign
+# One factor of each sum, and never w, which may have no sign. See `Tiling` for the letters.
+_NEGATED = {"x": "kr", "dy": "bmn"}
 # With these largest magnitudes a sum is zero, as a lost element may be, once in 30 times and not
 # once in 5. The longest sum that is left, of 115 terms, then has a deviation of 46.
 _LARGEST = {"x": 4, "w": 2}
 
 
 def is_scannable(case: Case) -> bool:
-    """Whether its outputs are plain products, all of them defined."""
-    return not (case.quantizes or case.spare or case.ranks > 1) and case.recipe is Recipe.NONE
+    """Whether its outputs are exact products, all of them defined, whose rows can repeat."""
+    irregular = case.quantizes or case.spare or case.ranks > 1 or case.gathers
+    return not irregular and case.recipe is Recipe.NONE and has_exact_scalars(case)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +83,16 @@ def _repeat(
 ) -> None:
     def shape_of(case: Case) -> Shape:
         """A probe keeps the rows of x and dy flat, whatever the library's dimensions."""
-        return case.shape(name) if by_rows else operand_shapes(case)[name]
+        return case.shape(name) if by_rows or plain else operand_shapes(case)[name]
 
     by_rows = name in _NEGATED and array.shape[:-1] == operand_shapes(tiling.small)[name][:-1]
-    if by_rows:
+    if plain := name not in tiling.case.quantized:
+        array = array.reshape(tiling.small.shape(name))
+    elif by_rows:
         array = array.reshape(*tiling.small.shape(name)[:-1], array.shape[-1])
     negated = _NEGATED.get(name, "")
-    plain = "".join(field for field in "mnk" if field not in negated)
-    make_periodic(array, tiling.stretches(shape_of, array.shape, plain), None)
+    kept = "".join(field for field in AXES if field not in negated)
+    make_periodic(array, tiling.stretches(shape_of, array.shape, kept), None)
     make_periodic(array, tiling.stretches(shape_of, array.shape, negated), negate)
 
 

@@ -23,6 +23,7 @@ from gemmwatch.oracle.rng import Shape
 # a power of two, or by any number of tiles but a multiple of it, meets another value.
 _HALVES = (11, 13, 19, 23, 29)
 _HALVES_IN_BLOCKS = (3, 5, 7)
+AXES = "brmnk"  # b is an axis of a batch, and r one of a batch that is added up
 _CHUNK = 1 << 20  # elements for a thread to copy or compare at a time
 _THREADS = min((cpu_count() or 1) // 2, 8)  # two workers share the cores; 8 fill the memory bus
 
@@ -70,28 +71,37 @@ class Tiling:
                 self._axes.append((field, [stretch], {field: getattr(case, field)}))
         if "m" in fields and (blocks["m"] == 1 or len(case.m) == 1):
             sizes["m"] = self._shorten_rows(blocks["m"], choice)
+        if case.batch and not {*REPEATING} & {*case.layouts.values()}:
+            sizes["batch"] = self._shorten_dimensions(
+                "batch", "r" if case.reduce else "b", 1, choice
+            )
         self.small = replace(case, **sizes) if self._axes else case
         self._grown = [replace(self.small, **restored) for *_, restored in self._axes]
 
     def _shorten_rows(self, block: int, choice: int) -> tuple[int, ...]:
         """Each group is a stretch of one axis, and each leading dimension an axis of its own."""
+        if not self.case.grouped:
+            return self._shorten_dimensions("m", "m", block, choice)
         m = self.case.m
         found = [_stretch(size, block, choice) for size in m]
         short = tuple(each.size if each else size for each, size in zip(found, m, strict=True))
-        if self.case.grouped:
-            starts = np.cumsum((0, *short[:-1])).tolist()
-            placed = [
-                replace(each, start=at) for each, at in zip(found, starts, strict=True) if each
-            ]
-            self._axes += [("m", placed, {"m": m})] if placed else []
-            return short
+        starts = np.cumsum((0, *short)).tolist()
+        placed = [replace(each, start=at) for each, at in zip(found, starts, strict=False) if each]
+        self._axes += [("m", placed, {"m": m})] if placed else []
+        return short
+
+    def _shorten_dimensions(self, field: str, letter: str, block: int, choice: int) -> Shape:
+        sizes: Shape = getattr(self.case, field)
+        found = [_stretch(size, block, choice) for size in sizes]
+        short = tuple(each.size if each else size for each, size in zip(found, sizes, strict=True))
         for at, each in enumerate(found):
             if each:
-                self._axes.append(("m", [each], {"m": (*short[:at], m[at], *short[at + 1 :])}))
+                restored = (*short[:at], sizes[at], *short[at + 1 :])
+                self._axes.append((letter, [each], {field: restored}))
         return short
 
     def stretches(
-        self, shape_of: Callable[[Case], Shape], actual: Shape, of: str = "mnk"
+        self, shape_of: Callable[[Case], Shape], actual: Shape, of: str = AXES
     ) -> Stretches:
         """Of a small array whose values have the shape `shape_of(self.small)`.
 

@@ -24,7 +24,7 @@ def exact_terms(element: ElementType) -> int:
 
 def verify_exact(product: Product, element: ElementType, rng: Rng, tally: Tally) -> None:
     """Tally every element that differs from the exact product, in O(n²) when none does."""
-    a, b, bias = product.a, product.b, product.bias
+    a, b = product.a, product.b
     entries, height, width = product.got.shape
     tally.judged += product.got.size
     if not product.got.size:
@@ -33,13 +33,15 @@ def verify_exact(product: Product, element: ElementType, rng: Rng, tally: Tally)
     if not direct:
         shape = (width, _VECTORS)
         weights = rng.signs(shape) * (1 + rng.below(_LARGEST_WEIGHT, shape)).astype(np.float32)
-        folded, folded_bias = b @ weights, 0 if bias is None else bias @ weights
+        folded = b @ weights
 
     step = max(_DIRECT_BELOW, _CHUNK // (entries * width))
     for start in range(0, height, step):
-        left = a[:, start : start + step]
+        left, bias = a[:, start : start + step], product.bias_at(slice(start, start + step))
         got = product.got[:, start : start + step].astype(np.float32, copy=False)
-        if not direct and _agrees(got, weights, left @ folded + folded_bias):
+        if not direct and _agrees(
+            got, weights, left @ folded + (0 if bias is None else bias @ weights)
+        ):
             continue
         wanted = exact_product(left, b, bias)
         if not np.array_equal(got, wanted):

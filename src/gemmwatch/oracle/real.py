@@ -42,7 +42,7 @@ def verify_real(
             columns = np.union1d(columns, strays[:, rows].argmax(axis=2))
         a, b, got = a[:, rows], b[:, :, columns], got[:, rows][:, :, columns]
         parts = None if parts is None else parts[:, :, columns]
-        bias = None if bias is None else bias[columns]
+        bias = product.bias_at(rows, columns)
 
     a, b, got = a.astype(np.float64), b.astype(np.float64), got.astype(np.float64)
     plain = _product(a, b, finite)

@@ -89,17 +89,23 @@ def shared_features(finding: Finding) -> str:
     written = [id_fields(case) for case in cases]
     parts = []
     sizes = {"rows": [case.rows for case in cases]}
-    sizes |= {name: [int(each[name]) for each in written] for name in "nk" if name in written[0]}
+    sizes |= {name: [getattr(case, name) for case in cases] for name in "nk" if name in written[0]}
     for name, values in sizes.items():
         low, high = min(values), max(values)
         parts.append(f"{name} {low}" if low == high else f"{name} {low}-{high}")
     parts.append("/".join(sorted({case.dtype for case in cases})))
     if not any(case.grouped for case in cases) and min(len(case.m) for case in cases) > 1:
         parts.append("rank above 2")
+    if all(case.vector for case in cases):
+        parts.append("a 1-D w")
+    if all(case.batch for case in cases):
+        parts.append("a batch")
     if all(case.grouped and 0 in case.m for case in cases):
         parts.append("an empty group")
     common = set.intersection(*(set(each.items()) for each in written))
-    parts += sorted(f"{name}={text}" for name, text in common if name not in ("dtype", *"mnk"))
+    parts += sorted(
+        f"{name}={text}" for name, text in common if name not in ("dtype", "batch", *"mnk")
+    )
     return ", ".join(parts)
 
 
