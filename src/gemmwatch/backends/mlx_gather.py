@@ -6,6 +6,7 @@ import mlx.core as mx
 import numpy as np
 
 from gemmwatch.backends.device import Function, Tensor
+from gemmwatch.backends.mlx_quantized import options_of
 from gemmwatch.ops.cases import Case, Entry, Operands
 from gemmwatch.ops.routing import routing_of
 
@@ -98,9 +99,7 @@ def constants(case: Case) -> dict[str, Any]:
     if case.entry is Entry.BATCHED:  # each expert in turn, which is the default
         found |= {"ids": None, "in_order": False}
     if case.quantized:
-        format = case.block_format
-        sized = {"bits": case.bits, "group_size": case.group} if format.biased else {}
-        found["options"] = {"mode": format.name, **sized}
+        found["options"] = options_of(case)
     if case.global_scale:
         found["largest"] = case.block_format.largest
     if case.quantized is Operands.XW:

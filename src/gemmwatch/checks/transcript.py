@@ -86,7 +86,9 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     if output in case.outputs:
         expected = check.expected(probe, output, wanted.strict)
         expect, right = _expectation(expected, source), _rule(expected)
-        if case.quantizes:  # it may give its bytes in words of any width
+        if (
+            expected.allowed.dtype.kind == "u"
+        ):  # a quantiser may give its bytes in words of any width
             got += f".astype(f'u{{{output}.itemsize}}').ravel().view('uint8')"
     nan = operands.tensor(
         np.full(case.shape(output if expect else "x"), np.nan, case.dtype.info.storage)

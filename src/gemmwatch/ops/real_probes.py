@@ -10,7 +10,12 @@ from gemmwatch.ops.exact_probes import operand_shapes
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
-from gemmwatch.ops.quantized_operands import largest_exponent, like_a_model, make_positive
+from gemmwatch.ops.quantized_operands import (
+    largest_exponent,
+    like_a_model,
+    make_positive,
+    smallest_exponent,
+)
 from gemmwatch.ops.scale_probes import every_scale
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.contract import Contract
@@ -29,7 +34,7 @@ def exponent_range(case: Case, contract: Contract) -> tuple[int, int]:
     powers = [math.log2(abs(scalar)) for scalar in (case.alpha, case.addend_scale) if scalar] + [0]
     inexact = any(power < 0 or power % 1 for power in powers)
     bottom = element.min_exponent - (math.floor(min(powers)) if inexact else subnormal_bits)
-    return bottom, top - math.ceil(max(powers))
+    return max(bottom, smallest_exponent(case)), top - math.ceil(max(powers))
 
 
 def operand_limits(case: Case, contract: Contract) -> tuple[int, int, float]:
