@@ -203,10 +203,11 @@ class Session(AbstractContextManager["Session"]):
     def measure(self, job: Job) -> Record:
         """Check the case, and scan it first or time it afterwards if that is its role."""
         if job.role is Role.SCAN and isinstance(job.subject, Case) and is_scannable(job.subject):
-            return self._scanner.measure(job, partial(self._scan, job), self._check)
+            return self._scanner.measure(job, partial(self.scan, job), self._check)
         return self._check(job)
 
-    def _scan(self, job: Job, case: Case) -> tuple[Record, Scanned | None]:
+    def scan(self, job: Job, case: Case) -> tuple[Record, Scanned | None]:
+        """The scan's one call alone, which gives no verdict."""
         self._ready(job, fresh=False)
         found = self._worker.scan(case, self._timeout_s(job))
         if self._cancelled:
