@@ -95,8 +95,8 @@ def empty_segments_take_a_row(segments):
     return mx.stack([mx.where((start == end) & (start > 0), start - 1, start), end], axis=1)
 
 
-def assumes_sorted(real, x, w, *, rhs_indices, sorted_indices):
-    return real(x, w, rhs_indices=mx.sort(rhs_indices), sorted_indices=sorted_indices)
+def assumes_sorted(real, x, w, *, rhs_indices, **options):
+    return real(x, w, rhs_indices=mx.sort(rhs_indices), **options)
 
 
 def output(place, change):
