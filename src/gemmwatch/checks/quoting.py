@@ -99,6 +99,14 @@ def unpacked(text: str, dtype: str, shape: tuple[int, ...]) -> Array:
     return np.frombuffer(lzma.decompress(base64.b64decode(text)), dtype).reshape(shape).copy()
 
 
+def repeated(values: Array, periods: list[tuple[int, int, int, int]]) -> Array:
+    """Along `axis`, the `length` entries from `start` on come `times` more often."""
+    for axis, start, length, times in periods:
+        head, tail = np.split(values, [start], axis)
+        values = np.concatenate([head, tail.take(np.tile(range(length), times), axis), tail], axis)
+    return values
+
+
 def spread(values: Array, size: int, strides: tuple[int, ...], offset: int) -> Array:
     """Into memory that is otherwise NaN."""
     memory = np.full(size * values.itemsize, 255, np.uint8).view(values.dtype)

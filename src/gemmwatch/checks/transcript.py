@@ -1,5 +1,6 @@
 """The lines of Python that repeat one call of a check: its operands, its kernel and its bound."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,14 +12,18 @@ from gemmwatch.backends.kernel import wanted_by
 from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.compiled import in_variant, other_shape
-from gemmwatch.checks.quoting import Source, spread
+from gemmwatch.checks.quoting import Source, repeated, spread
 from gemmwatch.ops.cases import Case, Recipe
-from gemmwatch.ops.layouts import Placed
+from gemmwatch.ops.exact_probes import operand_shapes
+from gemmwatch.ops.ids import seed_of
+from gemmwatch.ops.layouts import Layout, Placed, view_of, window
 from gemmwatch.ops.probe import Operand, Probe
 from gemmwatch.ops.products import products
+from gemmwatch.ops.scan_probe import ScanProbe, scan_probe
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array, same_bits
 from gemmwatch.oracle.product import Expected
+from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import CallPattern, Fault
 
 SAME = "(got == want) | np.isnan(got) & np.isnan(want)"
@@ -38,6 +43,8 @@ class Wanted:
     """Whether to take the Gaussian probe otherwise, and not an exact one."""
     periodic: bool = False
     """Whether to repeat the first values of each operand, so that a large one packs small."""
+    scanned: bool = False
+    """Whether to take the scan's probe instead, which a script builds from a small one."""
     guarded: bool = False
     strict: bool = False
     variant: CallPattern = CallPattern.FRESH
@@ -74,22 +81,22 @@ class Transcript:
 
 def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
     backend, source = in_variant(caller, wanted.variant).backend, Source()
-    device, check, output = backend.device, check_of(caller, case), wanted.output
+    device, output = backend.device, wanted.output
     probe = _probe(caller, case, wanted)
-    check.exact_probe()
-    other = check.exact_probe()  # its first exact probe may be `probe`
-    other = _periodic(other) if wanted.periodic else other
-    fed, host = probe.feed(wanted.guarded), source.quote(device.tensors.host)
+    fed, host = _feed(probe, wanted.guarded), source.quote(device.tensors.host)
     operands = _Operands(backend, case, source, fed)
     expect, right = [], SAME
     got = f"{host}({operands.memory(output or case.outputs[-1])})"
     if output in case.outputs:
-        expected = check.expected(probe, output, wanted.strict)
-        expect, right = _expectation(expected, source), _rule(expected)
-        if (
-            expected.allowed.dtype.kind == "u"
-        ):  # a quantiser may give its bytes in words of any width
+        judged = probe.small if isinstance(probe, ScanProbe) else probe
+        expected = check_of(caller, judged.case).expected(judged, output, wanted.strict)
+        periods = _periods(probe, output, expected.wanted)
+        expect, right = _expectation(expected, periods, source), _rule(expected)
+        if expected.allowed.dtype.kind == "u":  # a quantiser's bytes, in words of any width
             got += f".astype(f'u{{{output}.itemsize}}').ravel().view('uint8')"
+    elif output == "out" and (view := fed[output].view):  # the call writes all but the NaN round it
+        layout = map(str, (fed[output].memory.size, view.strides, view.offset))
+        right = f"np.isnan(got) | ({source.call(spread, f'np.zeros({view.shape})', *layout)} == 0)"
     nan = operands.tensor(
         np.full(case.shape(output if expect else "x"), np.nan, case.dtype.info.storage)
     )
@@ -104,7 +111,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
         start.append(source.call(device.tensors.join, repr(device.type)))
     if wanted.variant is CallPattern.RESHAPED:
         first = other_shape(backend, case)
-        first_fed = _periodic(check_of(caller, first).exact_probe()).feed()
+        first_fed = _feed(_periodic(check_of(caller, first).exact_probe()), guarded=False)
         earlier = _Operands(backend, first, source, first_fed)
         start += [*earlier.upload(first_fed), *earlier.call()]
     return Transcript(
@@ -113,7 +120,7 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
         start=start,
         ranks=case.ranks,
         upload=operands.upload(fed),
-        upload_other=operands.upload(other.feed(wanted.guarded)),
+        upload_other=operands.upload(_feed(_other_probe(caller, case, wanted), wanted.guarded)),
         update=operands.update(fed),
         poison=[f"{host}({nan})  # freed, so that the result may get this memory", *workspaces],
         call=operands.call(),
@@ -128,11 +135,11 @@ def transcribe(caller: Caller, case: Case, wanted: Wanted) -> Transcript:
 def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     """Whether the operands survive a round trip, and whether plain products of them are right."""
     backend, output, check = caller.backend, wanted.output, check_of(caller, case)
-    device, probe = backend.device, _probe(caller, case, wanted)
+    device, probe = backend.device, _probe(caller, case, replace(wanted, scanned=False))
     loaded = Loaded(backend, probe, guarded=True)
     found = {
         "round_trip": all(
-            same_bits(device.download(loaded.tensors[name]), _window(placed))
+            same_bits(device.download(loaded.tensors[name]), window(placed))
             for name, placed in probe.feed(guarded=True).items()
         )
     }
@@ -142,7 +149,7 @@ def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     if case.quantized and not probe.finite:  # the case's dtype may not hold its decoded values
         probe = check.gaussian_probe()
 
-    if (case.adds and not case.bias) or case.out_dtype or case.parts(output) > 1:
+    if (case.adds and not case.bias) or case.result != case.dtype.info or case.parts(output) > 1:
         return found  # one plain product cannot stand for it
 
     def upload(array: Array) -> Any:
@@ -151,6 +158,8 @@ def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     expected = check.expected(probe, output)
     got, values = np.zeros(expected.wanted.shape), (getattr(probe, "rounded", None) or probe).values
     for product in products(case, values, output, np.arange(got.size).reshape(got.shape)):
+        if not (_is_held(product.a, case) and _is_held(product.b, case)):
+            return found
         for places, a, b in zip(product.got, product.a, product.b, strict=True):
             caller.beat()
             y = backend.matmul(upload(a), upload(b))
@@ -161,7 +170,22 @@ def neighbours(caller: Caller, case: Case, wanted: Wanted) -> dict[str, bool]:
     return found | {"matmul": bool(eval(_rule(expected), scope).all())}
 
 
+def _is_held(values: Array, case: Case) -> bool:
+    """A code times its scale may need more bits than the case's dtype has."""
+    return np.array_equal(case.dtype.info.round(values), values, equal_nan=True)
+
+
+def _other_probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
+    if wanted.scanned:
+        return scan_probe(case, Rng("other"))
+    check = check_of(caller, case)
+    check.exact_probe()  # the script's own may be this first one
+    return _periodic(check.exact_probe()) if wanted.periodic else check.exact_probe()
+
+
 def _probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
+    if wanted.scanned:
+        return scan_probe(case, Rng(f"{seed_of(case)} scan"))
     failing: list[Probe] = []
 
     def observe(probe: Probe, faults: list[Fault]) -> None:
@@ -180,14 +204,15 @@ def _probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
 def _periodic(probe: Probe) -> Probe:
     """Its sums are then neither short nor exact. A recipe's operands must keep their pattern."""
 
-    def repeated(array: Array, unit: int) -> Array:
+    def cycled(array: Array, unit: int) -> Array:
         return np.resize(array.ravel()[: _PERIOD * unit], array.shape)
 
     def operand(old: Operand) -> Operand:
         if not isinstance(old, Quantized):
-            return repeated(old, 16)
-        codes = repeated(old.codes, old.format.block)
-        return replace(old, codes=codes, scales=repeated(old.scales, 1))
+            return cycled(old, 16)
+        codes = cycled(old.codes, old.format.block if old.format.packed else 16)
+        biases = None if old.biases is None else cycled(old.biases, 1)
+        return replace(old, codes=codes, scales=cycled(old.scales, 1), biases=biases)
 
     if probe.case.recipe is not Recipe.NONE or probe.global_scale:
         return probe
@@ -195,6 +220,45 @@ def _periodic(probe: Probe) -> Probe:
     return replace(
         probe, operands=operands, exact=frozenset(), terms={}, finite=False, repeats=True
     )
+
+
+Periods = list[tuple[int, int, int, int]]
+"""As `repeated` takes them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Repeated(Placed):
+    """An operand that is `small`, repeated."""
+
+    small: Array
+    periods: Periods
+
+
+def _periods(probe: Probe, key: str, small: Array) -> Periods:
+    """Later ones come first, so that none moves the start of another."""
+    if not isinstance(probe, ScanProbe):
+        return []
+    name = key.partition("_")[0]
+
+    def shape_of(case: Case) -> tuple[int, ...]:
+        shape = case.shape(name)
+        return shape if len(shape) == small.ndim else operand_shapes(case)[name]
+
+    stretches = probe.tiling.stretches(shape_of, small.shape).items()
+    return [(axis, s.start, s.period, s.repeats) for axis, parts in stretches for s in parts[::-1]]
+
+
+def _feed(probe: Probe, guarded: bool) -> dict[str, Placed]:
+    fed = probe.feed(guarded)
+    if isinstance(probe, ScanProbe):
+        for key, placed in probe.small.feed().items():
+            large, small = fed[key], window(placed)
+            if large.view and small.ndim and key.partition("_")[0] in probe.case.layouts:
+                shape, periods = large.view.shape, _periods(probe, key, small)
+                plain = large.view == view_of(Layout.CONTIGUOUS, shape)
+                where = (window(large), None) if plain else (large.memory, large.view)
+                fed[key] = _Repeated(*where, small=small, periods=periods)
+    return fed
 
 
 class _Operands:
@@ -220,13 +284,18 @@ class _Operands:
     def memory(self, name: str) -> str:
         return f"{name}_memory" if name in self._placed else name
 
-    def tensor(self, array: Array, spreading: tuple[object, ...] = ()) -> str:
+    def tensor(
+        self, array: Array, spreading: Placed | None = None, periods: Sequence[Any] = ()
+    ) -> str:
         device, source = self._backend.device, self._source
         if array.dtype == np.uint32:
             array = array.view(device.word)
         values = source.literal(array if array.dtype.kind in "iu" else array.astype(np.float32))
-        if spreading:
-            values = source.call(spread, values, *map(str, spreading))
+        if periods:
+            values = source.call(repeated, values, str(periods))
+        if spreading and (view := spreading.view):
+            layout = spreading.memory.size, view.strides, view.offset
+            values = source.call(spread, values, *map(str, layout))
         where = {"device": repr(device.type)} if device.type else {}
         return source.call(device.tensors.tensor, values, repr(array.dtype.name), **where)
 
@@ -275,18 +344,11 @@ class _Operands:
         return wanted_by(function, self._available)
 
     def _memory_of(self, placed: Placed) -> str:
-        view, window = placed.view, _window(placed)
-        if view is None or placed.memory.size <= _FEW + window.size:
+        if isinstance(placed, _Repeated):
+            return self.tensor(placed.small, placed, placed.periods)
+        if placed.memory.size <= _FEW + window(placed).size:
             return self.tensor(placed.memory)
-        return self.tensor(window, (placed.memory.size, view.strides, view.offset))
-
-
-def _window(placed: Placed) -> Array:
-    if not (view := placed.view):
-        return placed.memory
-    steps = [stride * placed.memory.itemsize for stride in view.strides]
-    bits = placed.memory.view(f"u{placed.memory.itemsize}")[view.offset :]
-    return np.lib.stride_tricks.as_strided(bits, view.shape, steps).copy().view(placed.memory.dtype)
+        return self.tensor(window(placed), placed)
 
 
 def _wrapped(function: str, mode: Mode | None, source: Source) -> str:
@@ -295,18 +357,19 @@ def _wrapped(function: str, mode: Mode | None, source: Source) -> str:
     return source.call(mode.wrap, function, **{k: repr(v) for k, v in mode.arguments.items()})
 
 
-def _expectation(expected: Expected, source: Source) -> list[str]:
+def _expectation(expected: Expected, periods: Periods, source: Source) -> list[str]:
+    allowed: Any
     allowed, why = expected.allowed, "the bits that every legal quantiser gives"
     if allowed.dtype.kind == "f":
         # Rounded up to three digits, which reads better and packs smaller.
         step = 10.0 ** (np.floor(np.log10(np.where(allowed > 0, allowed, 1))) - 2)
-        rounded = [float(f"{each:.3g}") for each in (np.ceil(allowed / step) * step).flat]
-        allowed = np.array(rounded).reshape(step.shape)
+        sizes, places = np.unique(np.ceil(allowed / step) * step, return_inverse=True)
+        allowed = np.array([float(f"{each:.3g}") for each in sizes])[places].reshape(step.shape)
         why = "for legal roundings" if allowed.any() else "these sums are exact in any order"
-    return [
-        f"want = {source.literal(expected.wanted)}",
-        f"allowed = {source.literal(allowed)}  # {why}",
-    ]
+    want = source.literal(expected.wanted)
+    if periods:  # the scan's sums are exact
+        want, allowed = source.call(repeated, want, str(periods)), 0
+    return [f"want = {want}", f"allowed = {source.literal(allowed)}  # {why}"]
 
 
 def _rule(expected: Expected) -> str:

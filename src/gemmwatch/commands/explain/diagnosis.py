@@ -27,6 +27,8 @@ _MOST_CALLS, _MOST_TRIES = 2000, 10
 FEW_CALLS = 3  # as many as one way of calling makes
 _WITNESSES = 6  # answers of the warm worker that fresh ones must repeat
 _CHEAP_ELEMENTS, _CHEAP_FLOPS = 1 << 19, 1 << 23
+_DEAR_ELEMENTS = 1 << 23  # from here on a trial may only double a case, and not quadruple it
+_CHEAP_INTENSITY = 16  # flops per element, up to which moving the elements takes longer
 _SHRINKING_SHARE, _MAPPING_SHARE = 0.5, 0.7  # of the time that is left
 
 
@@ -58,6 +60,8 @@ class Diagnosis:
     others: tuple[Other, ...]
     cut_short: bool
     """Time ran out before all was tried."""
+    scanned: bool = False
+    """The scan shows it, and stood in for the check on large cases."""
 
 
 class Search:
@@ -71,6 +75,8 @@ class Search:
     def run(self) -> Diagnosis:
         self._allow(_SHRINKING_SHARE)
         origin = self._without_needless_steps(self._initial.steps)
+        if not self._effort.calls:
+            self._runner.try_scanning(origin, self._symptom)
         start = self._without_gradients(self._as_one_case(origin))
         # Only a failure moves the search, so a first pass is sound before its rate is known.
         self._effort = replace(self._effort, fresh=False)
@@ -83,6 +89,9 @@ class Search:
         if self._needs_gradients:  # the first answer may have been luck
             start = self._without_gradients(_moved(start, roomy(start[-1], self._oracle(start))))
         minimal, wide, boundary = self._explore(start)
+        if self._runner.scans(minimal) and self._checked_afresh(minimal) is False:
+            self._runner.scanning = False  # it saw what the full check does not
+            minimal, wide, boundary = self._explore(origin)
         if not self._effort.fresh and not self._confirmed(minimal, boundary):
             self._effort = replace(self._effort, fresh=True)
             minimal, wide, boundary = self._explore(start)
@@ -92,7 +101,7 @@ class Search:
         after_backward = self._needs_gradients and bool(self._afresh(_then_forward(minimal)))
         if after_backward:
             minimal, wide = _then_forward(minimal), _then_forward(wide)
-        if not self._afresh(minimal):
+        if not self._checked_afresh(minimal):
             minimal = origin
         record = self._runner.seen(minimal, self._effort)
         if not (record and self._symptom.shown_by(record)):
@@ -111,6 +120,7 @@ class Search:
             self._needs_gradients and not after_backward,
             others,
             self._runner.cut_short,
+            self._runner.scanning,
         )
 
     def _allow(self, share: float) -> None:
@@ -119,6 +129,9 @@ class Search:
 
     def _afresh(self, steps: Steps) -> bool | None:
         return self._runner.ask(steps, self._symptom, replace(self._effort, fresh=True))
+
+    def _checked_afresh(self, steps: Steps) -> bool | None:
+        return self._runner.check(steps, self._symptom, replace(self._effort, fresh=True))
 
     def _without_needless_steps(self, steps: Steps) -> Steps:
         last = steps[-1:]
@@ -149,7 +162,9 @@ class Search:
         """For changes to the last step. They stay cheap, and within what a right build takes."""
         own, runner, output = steps[-1], self._runner, self._symptom.output
         portable = runner.is_portable(own)
-        elements, flops = max(_CHEAP_ELEMENTS, 4 * own.elements), max(_CHEAP_FLOPS, 4 * own.flops)
+        growth = 4 if own.elements < _DEAR_ELEMENTS else 2
+        elements = max(_CHEAP_ELEMENTS, growth * own.elements)
+        flops = max(_CHEAP_FLOPS, 4 * own.flops, _CHEAP_INTENSITY * own.elements)
 
         def fails(case: Case) -> bool | None:
             if case.elements > elements or case.flops > flops:
@@ -182,6 +197,8 @@ class Search:
 
     def _calibrated(self, steps: Steps) -> Effort:
         """The least effort with which the failure shows every time."""
+        if self._runner.scans(steps):  # it has shown in each of several single calls
+            return Effort()
         symptom, best = self._symptom, (0, replace(self._effort, fresh=True))
         repeated = max(self._effort.calls, 2 * REPEATED_CALLS)
         for effort in (

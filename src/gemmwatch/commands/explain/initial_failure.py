@@ -1,12 +1,14 @@
 """See the given failure in a fresh worker, before anything is made of it."""
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 
-from gemmwatch.commands.explain.shrinking import capped
-from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner
-from gemmwatch.ops.cases import REPEATED_CALLS, Pass
+from gemmwatch.commands.explain.shrinking import capped, shrink
+from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner, is_large
+from gemmwatch.ops.cases import REPEATED_CALLS, Case, Pass
+from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.records.record import Record, Status
 
 # Enough to see a fault in one call of 150, or in one process of two, 99 times in 100.
@@ -22,7 +24,7 @@ class InitialFailure:
     record: Record
     effort: Effort
     stands_in: bool = False
-    """The given case was too slow to finish, and this is a smaller one."""
+    """The given case was too slow or too large for the full check, and this is a smaller one."""
 
 
 def first_failure(runner: TrialRunner, steps: Steps) -> InitialFailure | Record:
@@ -34,10 +36,12 @@ def first_failure(runner: TrialRunner, steps: Steps) -> InitialFailure | Record:
         try:
             records = runner.run(steps, effort, seconds=_SLOW_SECONDS if hurried else None)
         except CancelledError:
-            for small in capped(steps[0]):
+            records = []
+        if hurried and (not records or records[-1].infra):  # it is too slow, or too large
+            for small in _smaller(runner, steps[0]):
                 if (record := runner.run((small,), effort)[0]).failed:
                     return InitialFailure((small,), record, effort, stands_in=True)
-            records = runner.run(steps, effort)
+        records = records or runner.run(steps, effort)
         for place, record in reversed(list(enumerate(records))):
             if record.failed:
                 *causes, case = steps[: place + 1]
@@ -53,3 +57,15 @@ def first_failure(runner: TrialRunner, steps: Steps) -> InitialFailure | Record:
         if look and time.monotonic() - started > _SLOW_SECONDS:
             break
     return records[-1]
+
+
+def _smaller(runner: TrialRunner, case: Case) -> Iterator[Case]:
+    """With its sizes cut, and then as small as it can be while it looks wrong in the scan."""
+    yield from capped(case)
+    if is_large((case,)) and (shown := runner.scan(case)):
+
+        def fails(other: Case) -> bool:
+            return is_scannable(other) and shown[0] in (runner.scan(other) or ())
+
+        if (small := shrink(case, fails)) != case:
+            yield small

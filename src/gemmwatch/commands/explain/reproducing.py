@@ -12,7 +12,7 @@ from gemmwatch.checks.compiled import COMPILED, VARIANTS
 from gemmwatch.checks.transcript import Transcript, Wanted
 from gemmwatch.commands.explain.diagnosis import FEW_CALLS, Diagnosis
 from gemmwatch.commands.explain.script import SIGNAL, WRONG, Loop, Plan, write
-from gemmwatch.commands.explain.trials import Steps, TrialRunner
+from gemmwatch.commands.explain.trials import Steps, TrialRunner, is_large
 from gemmwatch.privacy import scrub
 from gemmwatch.process import Child, signal_name
 from gemmwatch.records.record import CallPattern, Claim, Crash, Fault, Kind, Platform, Scale
@@ -93,10 +93,18 @@ def _scripts(runner: TrialRunner, platform: Platform, found: Diagnosis) -> Itera
         for steps in dict.fromkeys(subjects):
             elements = steps[-1].elements
             calls = min(max(_CALLS, effort.calls), max(_MOST_ELEMENTS // max(elements, 1), 3))
-            for periodic in (True, False) if elements > _PERIODIC_FROM else (False,):
-                transcripts = _transcripts(runner, steps, replace(wanted, periodic=periodic), found)
+            for form in _forms(wanted, steps, found):
+                transcripts = _transcripts(runner, steps, form, found)
                 yield write(replace(base, loop=loop, calls=calls), transcripts)
         subjects = subjects[:2]
+
+
+def _forms(wanted: Wanted, steps: Steps, found: Diagnosis) -> list[Wanted]:
+    """The operands that make the shortest script come first."""
+    if found.scanned and is_large(steps) and not wanted.gaussian:
+        return [replace(wanted, scanned=True)]
+    periodic = [replace(wanted, periodic=True)] if steps[-1].elements > _PERIODIC_FROM else []
+    return [*periodic, wanted]
 
 
 def _variants(fault: Fault | None, at_random: bool) -> list[tuple[Loop, Wanted]]:
@@ -138,6 +146,8 @@ def _transcripts(
 
 def _neighbours(runner: TrialRunner, found: Diagnosis) -> tuple[tuple[str, str], ...]:
     wanted = _wanted(found.symptom.fault_in(found.record))
+    if found.scanned:  # any exact probe shows it, so none is searched for
+        wanted = replace(wanted, failing="")
     try:
         right = runner.inspect("neighbours", found.minimal, wanted, found.effort)
     except WorkerDied as died:

@@ -10,7 +10,8 @@ from typing import Any
 
 from gemmwatch.checks.transcript import Wanted
 from gemmwatch.ops.cases import Case
-from gemmwatch.records.record import Record, Status
+from gemmwatch.ops.scan_probe import is_scannable
+from gemmwatch.records.record import Kind, Record, Status
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.session import Session
 from gemmwatch.runner.worker import WorkerDied
@@ -22,7 +23,16 @@ Steps = tuple[Case, ...]
 
 # With a tiny output, one exact probe can come out right by luck, as often as three times in four.
 _TINY_OUTPUT, _TINY_CALLS, _TINY_ELEMENTS = 32, 48, 1 << 14
-_REPEATED_ELEMENTS = 1 << 26  # over all the calls of one trial; a few seconds
+_REPEATED_ELEMENTS = (
+    1 << 26
+)  # over all the calls of one trial; a few seconds
+_SCANNED_FROM = 1 << 16  # elements; the full check of fewer takes as long as setting up a scan
+_AGREEING_SCANS = 3  # a fault in every second call passes for a steady one once in eight times
+
+
+def is_large(steps: Steps) -> bool:
+    """Whether the scan can stand in for the check, and save time."""
+    return len(steps) == 1 and steps[0].elements >= _SCANNED_FROM and is_scannable(steps[0])
 
 
 def is_tiny(case: Case) -> bool:
@@ -58,7 +68,10 @@ class TrialRunner:
         self.cut_short = False
         self.killed = False
         """Whether any case has ended its worker."""
+        self.scanning = False
+        """Whether `ask` takes the scan's word for a large case."""
         self._derive = True
+        self._scans: dict[tuple[Case, bool], bool | None] = {}
         self._answers: dict[tuple[Steps, Effort], Record | None] = {}
 
     def close(self) -> None:
@@ -138,11 +151,41 @@ class TrialRunner:
                 break
         return records[-1]
 
+    def scan(self, case: Case, fresh: bool = False) -> list[Symptom] | None:
+        """What one call seems to show. None if the case cannot run."""
+        record, found = self._ready(fresh).scan(Job(case), case)
+        self.trials += 1
+        self._advance(record.id)
+        if found:
+            return [Symptom(output, Kind.STRUCTURE) for output in found.wrong]
+        return [Symptom.of(record)] if record.failed else None
+
+    def try_scanning(self, steps: Steps, symptom: Symptom) -> None:
+        """From now on large cases are scanned, if every scan of this one shows the symptom."""
+        self.scanning = is_large(steps) and all(
+            symptom in (self.scan(steps[0]) or ()) for _ in range(_AGREEING_SCANS)
+        )
+
+    def scans(self, steps: Steps) -> bool:
+        return self.scanning and is_large(steps)
+
     def ask(self, steps: Steps, symptom: Symptom, effort: Effort) -> bool | None:
         """Whether the last step shows the symptom. Answers are remembered."""
+        if not self.scans(steps) or effort.calls or (steps, effort) in self._answers:
+            return self.check(steps, symptom, effort)
+        key = steps[0], effort.fresh
+        if key not in self._scans:
+            if self._is_late():
+                return None
+            shown = self.scan(*key)
+            hidden = shown is None or any(each.crash and each != symptom for each in shown)
+            self._scans[key] = None if hidden else symptom in (shown or ())
+        return self._scans[key]
+
+    def check(self, steps: Steps, symptom: Symptom, effort: Effort) -> bool | None:
+        """As `ask`, but always by the full check."""
         if (steps, effort) not in self._answers:
-            if time.monotonic() > self.deadline:
-                self.cut_short = True
+            if self._is_late():
                 return None
             self._answers[steps, effort] = self.record(steps, symptom, effort)
         record = self._answers[steps, effort]
@@ -168,6 +211,11 @@ class TrialRunner:
 
     def expect_hangs(self) -> None:
         self._session.expect_hangs()
+
+    def _is_late(self) -> bool:
+        late = time.monotonic() > self.deadline
+        self.cut_short |= late
+        return late
 
     def _ready(self, fresh: bool) -> Session:
         if not self._session.alive or (fresh and self._session.used):
