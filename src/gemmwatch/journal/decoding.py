@@ -17,6 +17,12 @@ def read_record(data: object, maybe_format_1: bool = False) -> Record:
         total = sum(timing.samples, timing.median + timing.low + timing.high + timing.tflops)
         if not (timing.samples and timing.median > 0 and total < _HUGE):
             raise ValueError("timing should hold finite times above 0")
+        figures = (timing.roofline or 0, timing.reference, *timing.rates.values())
+        if not all(0 <= figure < math.inf for figure in figures):
+            raise ValueError("timing should hold finite rates")
+    ratios = filter(None, (record.cost, *(retest.ratio for retest in record.retests)))
+    if not all(0 < each.value < _HUGE and each.low <= each.high < _HUGE for each in ratios):
+        raise ValueError("a ratio of times should be finite and above 0")
     if record.status is Status.WRONG and not record.faults:
         raise ValueError("a wrong case should have faults")
     if any(min(fault.step, fault.calls, fault.failed_calls) < 0 for fault in record.faults):

@@ -23,6 +23,7 @@ from gemmwatch.backends.names import public_switches
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal.batches import Batch, batch_lines, read_batch
 from gemmwatch.journal.decoding import read_record
+from gemmwatch.journal.timing_labels import timer_of, timing_pins
 from gemmwatch.privacy import scrub, without_login
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Key, Platform, Record, to_json
@@ -35,6 +36,7 @@ TIMER = 4  # raise it when the way of timing changes
 
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\{\s*$")  # with the byte order mark of an editor
+_TIMED = b'"timed"'  # its role; inside a string, the quotes would be escaped
 _NAMED_LINES = 3  # of one file
 
 
@@ -48,8 +50,11 @@ class Configuration:
 
     @cached_property
     def label(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.pins, sort_keys=True).encode()).hexdigest()
-        return f"judge{self.judge}-timer{self.timer}-{digest[:6]}"
+        return f"judge{self.judge}-timer{self.timer}-{_digest(self.pins)}"
+
+
+def _digest(pins: dict[str, str]) -> str:
+    return hashlib.sha256(json.dumps(pins, sort_keys=True).encode()).hexdigest()[:6]
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,12 @@ class Run:
         return SeriesPoint(
             self.machine, self.host, self.platform.package, self.build, self.setup.label
         )
+
+    @cached_property
+    def timing_label(self) -> str:
+        """The part of the configuration that can move a time. Times that share it are one line."""
+        pins = timing_pins(self.setup.pins, self.platform.backend)
+        return f"timer{timer_of(self.setup.timer, self.platform.scale)}-{_digest(pins)}"
 
     @property
     def dated(self) -> str:
@@ -134,7 +145,16 @@ class Entry:
     run: Run
     size: int
     """The bytes that the run takes in its file."""
-    load: Callable[[], list[Record | Batch]]
+    load: Callable[[bytes], list[Record | Batch]]
+    """Reads the lines that hold the given text."""
+
+    @cached_property
+    def timed(self) -> list[Record]:
+        """Those of the timed cases, without the cost of reading the sweeps."""
+        return [each for each in self.load(_TIMED) if isinstance(each, Record)]
+
+    def only_timed(self) -> "Entry":
+        return replace(self, load=lambda part: [*self.timed])
 
     @cached_property
     def records(self) -> list[Record]:
@@ -147,7 +167,7 @@ class Entry:
 
     @cached_property
     def _lines(self) -> list[Record | Batch]:
-        return self.load()
+        return self.load(b"")
 
 
 def by_point(entries: Iterable[Entry]) -> dict[SeriesPoint, Measured]:
@@ -238,10 +258,14 @@ class Journal:
         self._report(path, problem, f"the part from line {line} of " if start else "")
         return None
 
-    def _records(self, path: Path, start: int, end: int, old: bool) -> list[Record | Batch]:
+    def _records(
+        self, path: Path, start: int, end: int, old: bool, part: bytes
+    ) -> list[Record | Batch]:
         records, skipped, data = [], {}, path.read_bytes()
         lines = data[start:end].splitlines()[1:]
         for number, line in enumerate(lines, start=data.count(b"\n", 0, start) + 2):
+            if part not in line:
+                continue
             if record := self._untimed.get((old, line)):
                 records.append(record)
             elif line.strip():

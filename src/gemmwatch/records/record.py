@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from gemmwatch.ops.probe import ProbeKind
+from gemmwatch.stats.ratios import Speed
 from gemmwatch.words import Word
 
 
@@ -132,6 +133,24 @@ class Fault:
     """In a case with several, those whose shard or whose copy of the output is wrong."""
 
 
+class Bottleneck(Word):
+    """What would limit a perfect kernel on a case."""
+
+    MEMORY = "memory"
+    ARITHMETIC = "arithmetic"
+    LAUNCH = "launch"
+
+
+class Disturbance(Word):
+    """Why a time says more about the machine than about the build."""
+
+    BATTERY = "on battery power"
+    THROTTLED = "the GPU was throttled"
+    LOAD = "other programs took its cores"
+    SLOWED = "the reference kernel was slow too"
+    SCATTER = "its samples were far apart"
+
+
 @dataclass(frozen=True)
 class Timing:
     """Seconds per call: each sample is the mean of `number` calls."""
@@ -147,6 +166,44 @@ class Timing:
     gb_per_s: float
     kernels: tuple[str, ...] = ()
     """The kernels that one call launches, where a profiler names them."""
+    roofline: float | None = None
+    """The share, from 0 to 1, of the speed that this device can reach on the case."""
+    bottleneck: Bottleneck | None = None
+    rates: dict[str, float] = field(default_factory=dict)
+    """The device's rates on which the roofline rests, by name. Later runs reuse them."""
+    reference: float = 0
+    """The seconds that a fixed kernel took between the samples."""
+    disturbed: Disturbance | None = None
+    """A disturbed time is kept out of trends, and taken again by the next run."""
+
+
+@dataclass(frozen=True)
+class TimeRatio:
+    """A case's time over that of another kernel, with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, value: float, low: float, high: float) -> "TimeRatio":
+        return cls(*(float(f"{each:.4g}") for each in (value, low, high)))
+
+    def __str__(self) -> str:
+        return f"{self.value:.3g}× ({self.low:.3g} to {self.high:.3g})"
+
+
+@dataclass(frozen=True)
+class Retest:
+    """What `run` found when a time differed from its series, and it looked again."""
+
+    build: str
+    """The earlier build that the case was set against."""
+    ratio: TimeRatio
+    speed: Speed
+    """`slower` and `faster` confirm a change, and `same` refutes one."""
+    live: bool = True
+    """False if that build could not run, so that new times were set against its recorded ones."""
 
 
 @dataclass(frozen=True)
@@ -218,6 +275,10 @@ class Record:
     fingerprint: Fingerprint | None = None
     emulated: bool = False
     timing: Timing | None = None
+    retests: tuple[Retest, ...] = ()
+    """Against the previous build, and against an older one if small steps may have added up."""
+    cost: TimeRatio | None = None
+    """Under a workaround, the paired ratio to the stock kernel, even if that is wrong."""
     cliff: Cliff | None = None
     alone: bool | None = None
     """Whether a failure also showed in a fresh worker; None if that was not tried."""
@@ -248,10 +309,15 @@ class Record:
         return self.status is Status.UNSUPPORTED and self.depth is not Depth.FULL
 
     @property
+    def slowdown(self) -> Retest | None:
+        """The retest that has confirmed one, if any has."""
+        return next((each for each in self.retests if each.speed is Speed.SLOWER), None)
+
+    @property
     def intermittent(self) -> bool:
         """Whether the same case might have passed.
 
-        A fault that most calls show does not miss a whole check; the few that pass had other inputs.
+        A fault that most calls show does not miss a whole check; those that pass had other inputs.
         """
         rare = (f.kind is Kind.STRUCTURE and 2 * f.failed_calls <= f.calls for f in self.faults)
         return self.alone is False or any(rare)

@@ -104,7 +104,7 @@ def _values(records: Iterable[Record]) -> Values:
     for record in records:
         if record.role is Role.SWEEP:
             sweeps[record.op, record.sweep, record.workaround].append(record)
-        elif record.status is not Status.UNSUPPORTED:
+        elif record.role is not Role.SCAN and record.status is not Status.UNSUPPORTED:
             cases[record.op][label_of(record)].append(record)
 
     values: Values = defaultdict(dict)
