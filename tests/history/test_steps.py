@@ -5,14 +5,16 @@ import random
 import pytest
 
 from gemmwatch.history.changes import Direction
+from gemmwatch.journal.storage import Configuration
 from history.histories import add, timed
 from history.telling import (
-    OTHER_SETUP,
     cell_of,
     news_of,
     summary_of,
     told,
 )
+
+OTHER_TIMER = Configuration(1, 2, {})
 
 
 def add_times(journal, times, **changes):
@@ -57,9 +59,9 @@ def test_slow_runs_with_wide_intervals_are_put_down_to_a_busy_machine(journal):
 
 def test_times_are_not_compared_across_setups_and_a_drivers_step_says_so(journal):
     add_times(journal, [1, 1, 1])
-    add_times(journal, [2, 2, 2], setup=OTHER_SETUP)
+    add_times(journal, [2, 2, 2], setup=OTHER_TIMER)
     assert told(journal) == []
-    add_times(journal, [4, 4, 4], setup=OTHER_SETUP, platform={"driver": "590"})
+    add_times(journal, [4, 4, 4], setup=OTHER_TIMER, platform={"driver": "590"})
     assert "the driver changed too" in news_of(journal)[0].caveats[0]
 
 

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gemmwatch.devices import machine
@@ -23,6 +23,8 @@ class Hardware:
     """Such as sm100 or gfx942."""
     cuda: int = 0
     """The newest major version of CUDA that the driver runs."""
+    address: int = field(default=0, compare=False)
+    """An AMD GPU's domain, bus, device and function, packed as AMD SMI takes them."""
 
     def __str__(self) -> str:
         shown = self.architecture and self.architecture not in self.name
@@ -75,7 +77,9 @@ def _amd_devices(root: Path) -> list[Hardware]:
         if target and (root / "dev/dri" / render).exists():  # a container has only its own
             own = _gfx(target // 10000, target // 100 % 100, target % 100)
             name = _text(root / "sys/class/drm" / render / "device/product_name")
-            found.append(Hardware(name or f"AMD {own}", _override(node.name) or own))
+            address = int(values.get("domain", 0)) << 16 | int(values.get("location_id", 0))
+            architecture = _override(node.name) or own
+            found.append(Hardware(name or f"AMD {own}", architecture, address=address))
     return found
 
 

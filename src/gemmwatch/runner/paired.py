@@ -49,16 +49,17 @@ def time_paired(
     alpha: float,
     advance: Callable[[str], None] = lambda id: None,
     counterpart: Callable[[Job], Job] = lambda job: job,
+    tries: int = MOST_REPLICATES,
 ) -> PairedTimes:
     """`alpha` is that of each change. The second session takes the job's `counterpart`.
 
     Luck can make one process slower at a case for as long as it lives, so whatever is not settled
-    is timed again in new ones.
+    is timed again in new ones, up to `tries` times in all.
     """
     replicates: dict[Job, list[PairedSamples]] = {job: [] for job in jobs}
     crashes: dict[Job, TimingCrash] = {}
     remaining = list(jobs)
-    for number in range(MOST_REPLICATES):
+    for number in range(tries):
         if number and remaining:
             _restart(first, second)
         for job in list(remaining):

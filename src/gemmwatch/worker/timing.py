@@ -17,6 +17,7 @@ from gemmwatch.ops.real_probes import RealProbes
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale, Timing
 from gemmwatch.stats.stopping import TimingConfig, is_enough, median_interval
+from gemmwatch.worker.disturbance import DisturbanceMonitor
 
 CONFIGS = {
     Scale.CPU: TimingConfig(warm=0.002, sample=0.002, settled=0.04, budget=0.1),
@@ -37,6 +38,7 @@ class Timer:
         self._call = timed_call(backend, timed_probe(backend, case))
         # First, so that any trace a profiler leaves is on every case.
         self._kernels = backend.device.profile(self._call)
+        self._monitor = DisturbanceMonitor(backend.device)
         self._config = CONFIGS[backend.device.scale]
         self._number, seconds = warm_up(backend, self._call, self._config.warm, self._config.sample)
         self._shares = backend.device.scale is Scale.CPU and seconds < _QUICK_SECONDS
@@ -59,6 +61,7 @@ class Timer:
         start, number = time.perf_counter(), self._number
         self._starts.append(start)
         self._beat()
+        self._monitor.sample_reference()
         if self._shares:
             # After other work, a kernel is 5% slow for a millisecond and 1% for the next.
             self._backend.device.time(self._call, max(number, min(number + 1, _REFILLING_CALLS)))
@@ -78,6 +81,8 @@ class Timer:
             tflops=float(f"{self._case.flops / median / 1e12:.4g}"),
             gb_per_s=float(f"{self._case.bytes_moved / median / 1e9:.4g}"),
             kernels=self._kernels,
+            reference=self._monitor.reference,
+            disturbed=self._monitor.finding(median, low, high),
         )
 
 
