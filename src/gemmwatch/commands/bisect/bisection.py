@@ -1,5 +1,6 @@
 """What a bisection finds, and the walk over builds that both kinds of it share."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -12,6 +13,7 @@ from gemmwatch.privacy import without_login
 from gemmwatch.records.record import Record
 from gemmwatch.records.severity import Direction
 from gemmwatch.suite.jobs import Job
+from gemmwatch.words import count
 
 State = TypeVar("State")
 
@@ -47,6 +49,11 @@ class Bisection:
     notes: list[str] = field(default_factory=list)
     undecided: bool = False
     """Whether some case could not be compared at the two ends."""
+    _since: float = field(default_factory=time.monotonic)
+    _started: int = 0
+    """How many builds had been started at the time `_since`."""
+    _pace: float = 0
+    """The seconds that each of the latest builds took. The first compile is the slowest."""
 
     @property
     def last(self) -> int:
@@ -74,14 +81,27 @@ class Bisection:
         ends = self.builds[0], self.builds[-1]
         return [self.pool.recorded(build)[job.id] for build in ends for job in jobs]
 
-    def show_range(self, place: int, seen: Mapping[int, object], count: int) -> None:
+    def show_range(self, place: int, seen: Mapping[int, object], jobs: int) -> None:
         known = [other for other, state in seen.items() if state is not None]
         low, high = max(p for p in known if p < place), min(p for p in known if p > place)
         names = [self.builds[each].name for each in (low, high, place)]
-        cases = f" for {count:,} cases" if count > 1 else ""
+        cases = f" for {jobs:,} cases" if jobs > 1 else ""
+        between = high - low - 1
         progress.say(
-            f"{names[0]} .. {names[1]}, {high - low - 1} between: trying {names[2]}{cases}"
+            f"{names[0]} .. {names[1]}, {between} between: trying {names[2]}{cases} "
+            f"({self._remaining(between)})"
         )
+
+    def _remaining(self, between: int) -> str:
+        """What halving this range will take, the build that is about to be tried included."""
+        now, started = time.monotonic(), len(self.pool.started)
+        if started > self._started:
+            self._pace = (now - self._since) / (started - self._started)
+            self._since, self._started = now, started
+        builds = between.bit_length()
+        seconds = builds * self._pace
+        wait = f"{seconds / 60:.0f} min" if seconds >= 90 else f"{max(seconds, 1):.0f} s"
+        return f"up to {count(builds, 'build')} left, about {wait}"
 
     def add(
         self,
