@@ -82,6 +82,7 @@ def trim() -> None:
     root = cache_folder()
     wheels = {entry: _files(entry) for entry in root.glob("wheels/[!.]*")}
     others = [*root.glob("environments/[!.]*"), *root.glob("clones/[!.]*"), *root.glob("uv/[!.]*")]
+    others += root.glob("compiled/[!.]*")
     taken = _evict(wheels, limit() * _WHEEL_SHARE)
     _evict({entry: _files(entry) for entry in others}, limit() - taken)
 

@@ -113,13 +113,7 @@ def prepare(catalogue: Catalogue, build: Build) -> Environment:
     if build.python:
         return Environment(host, build, device, build.python)
     cache.limit()  # a bad one should show before the download
-    packages = (host.project, host.companions, host.extras, host.requires)
-    recipe = (packages, host.build_requires, host.build_variables)
-    sources = catalogue.index_of(build.kind), host.requires_index, user_sources()
-    origin = without_login(repr(sources))
-    python = python_of(host)
-    key = cache.digest((recipe, origin, python.build, python.prefix))
-    folder = cache.cache_folder() / "environments" / f"{host.package}-{build.name}-{key}"
+    folder = _folder(catalogue, build)
     with cache.changing(folder):
         if not (installed := _installed(folder, build)):
             installed = Installer(catalogue, build, folder).install()
@@ -133,6 +127,21 @@ def prepare(catalogue: Catalogue, build: Build) -> Environment:
                 f"the nearest build is {installed.version}"
             )
         return Environment(host, installed, device, folder / "bin" / "python", cache.hold(folder))
+
+
+def is_installed(catalogue: Catalogue, build: Build) -> bool:
+    return _installed(_folder(catalogue, build), build) is not None
+
+
+def _folder(catalogue: Catalogue, build: Build) -> Path:
+    host = catalogue.host
+    packages = (host.project, host.companions, host.extras, host.requires)
+    recipe = (packages, host.build_requires, host.build_variables)
+    sources = catalogue.index_of(build.kind), host.requires_index, user_sources()
+    origin = without_login(repr(sources))
+    python = python_of(host)
+    key = cache.digest((recipe, origin, python.build, python.prefix))
+    return cache.cache_folder() / "environments" / f"{host.package}-{build.name}-{key}"
 
 
 def _installed(folder: Path, build: Build) -> Build | None:

@@ -14,6 +14,7 @@ from gemmwatch import progress
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.cache import cache_folder, changing, digest, hold
 from gemmwatch.builds.choosing import Catalogue
+from gemmwatch.builds.compiler_cache import cached_compilers
 from gemmwatch.builds.hosts import Host
 from gemmwatch.builds.interpreters import inherited
 from gemmwatch.builds.preflight import require_programs
@@ -111,17 +112,29 @@ class Installer:
         progress.say(f"Building {self._title} from source")
         draft = self._kept / "draft"
         shutil.rmtree(draft, ignore_errors=True)
-        beside_pins = ["--no-build-isolation"] if self.catalogue.host.build_requires else []
         with self.catalogue.repository.checkout(self.build) as source:
-            options = ["--wheel", "--no-sources", "--out-dir", str(draft), *beside_pins]
-            self._uv("build", *self._options, *options, str(source))
+            # The pins' headers must have the same path at every commit, or no object is reused.
+            builder = replace(self, folder=self.folder.with_name(f"{source.name}-builder"))
+            with changing(builder.folder):
+                builder._compile(source, draft)
         made = next(draft.glob("*.whl"))
         return made.rename(self._kept / made.name)
 
+    def _compile(self, source: Path, out: Path) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._create_environment()
+        beside_pins = ["--no-build-isolation"] if self.catalogue.host.build_requires else []
+        options = ["--wheel", "--no-sources", "--out-dir", str(out), *beside_pins]
+        with cached_compilers(self._variables) as variables:
+            self._uv("build", *self._options, *options, str(source), variables=variables)
+
     def _create(self) -> None:
+        progress.say(f"Installing {self._title}")
+        self._create_environment()
+
+    def _create_environment(self) -> None:
         """A package that compiles against the pins needs them in place first."""
         host = self.catalogue.host
-        progress.say(f"Installing {self._title}")
         self._uv("venv", "--quiet", "--python", python_of(host).executable, str(self.folder))
         if host.build_requires:
             self._uv("pip", "install", *self._options, "--", *host.requires, *host.build_requires)
@@ -132,7 +145,13 @@ class Installer:
         compiling = ["--no-build-isolation", "--no-cache"] if host.build_requires else []
         self._uv("pip", "install", *self._options, *compiling, "--", *requirements, *host.requires)
 
-    def _uv(self, *arguments: str) -> None:
+    def _uv(self, *arguments: str, variables: dict[str, str] | None = None) -> None:
+        command = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
+        # In the cache, away from any project's uv settings.
+        run_program(command, self.folder.parent, variables or self._variables)
+
+    @property
+    def _variables(self) -> dict[str, str]:
         host = self.catalogue.host
         own = [self.catalogue.index_of(self.build.kind), host.requires_index]
         variables = {name: value for name, value in inherited().items() if name not in _IN_SOURCES}
@@ -143,9 +162,7 @@ class Installer:
         site = sysconfig.get_path("purelib", "venv", place)
         for name, value in host.build_variables.items():
             variables[name] = value.replace("{site-packages}", site)
-        command = [find_uv_bin(), "--color", "never", "--no-progress", *arguments]
-        # In the cache, away from any project's uv settings.
-        run_program(command, self.folder.parent, variables)
+        return variables
 
     @property
     def _options(self) -> list[str]:
