@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from gemmwatch.builds.build import Build, BuildUnavailable
 from gemmwatch.builds.choosing import Catalogue
-from gemmwatch.builds.environments import prepare
+from gemmwatch.builds.environments import Environment, prepare
 from gemmwatch.errors import CannotRun
 from gemmwatch.runner.session import Session
 
@@ -21,9 +21,14 @@ def live(
             environment = stack.enter_context(prepare(catalogue, build))
             started.append((stack.enter_context(Session(environment.target, timeout)), environment))
         for session, environment in started:
-            try:
-                platform = session.platform
-            except CannotRun as error:
-                raise BuildUnavailable(f"{environment.build.name} does not run: {error}") from error
-            environment.confirm(platform)
+            confirm_started(session, environment)
         yield [(session, environment.build) for session, environment in started]
+
+
+def confirm_started(session: Session, environment: Environment) -> None:
+    """Waits for the worker, which must run the environment's build."""
+    try:
+        platform = session.platform
+    except CannotRun as error:
+        raise BuildUnavailable(f"{environment.build.name} does not run: {error}") from error
+    environment.confirm(platform)

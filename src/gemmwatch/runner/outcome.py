@@ -45,12 +45,19 @@ class Outcome:
     """A backend for each other framework that is installed."""
     variants: Sequence[Record] = ()
     """Of cases under a workaround, beside the stock ones. They are no verdict on the build."""
+    narrowing: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By earlier build, the two ends from which `bisect` can narrow down a change since then."""
 
     @cached_property
     def findings(self) -> list[Finding]:
         return fold(
             [r for r in self.records if not is_infra_failure(r)], self.reports, self.platform
         )
+
+    @property
+    def slower(self) -> list[Record]:
+        """The cases whose slowdown a retest has confirmed."""
+        return [record for record in self.records if record.slowdown]
 
     @cached_property
     def vanished(self) -> list[Report]:
@@ -67,7 +74,11 @@ class Outcome:
     def exit_code(self, only_new: bool) -> int:
         """Raises `CannotRun` in place of a 0 that would rest on too little."""
         require_patch_reached(self.records)
-        if self.lost or any(not (only_new and finding.known) for finding in self.findings):
+        if (
+            self.lost
+            or self.slower
+            or any(not (only_new and finding.known) for finding in self.findings)
+        ):
             return 1
         require_judged(self.records)
         return 0

@@ -33,6 +33,7 @@ from gemmwatch.errors import CannotRun, Unsupported, summary
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import last_case
 from gemmwatch.records.record import Record, Timing
+from gemmwatch.worker import rates
 from gemmwatch.worker.installation import installation
 from gemmwatch.worker.measuring import allowance_for, measure, require, scan_case, traceback_of
 from gemmwatch.worker.pairing import Sampler
@@ -165,6 +166,10 @@ class RequestHandler:
 
     def _caller(self, case: Case) -> Caller:
         return caller_for(case, self._backend, self._beat, False, self._patch)
+
+    def rate(self, case: Case, name: str, *arguments: object) -> float:
+        """From the function of that name in `rates`."""
+        return float(getattr(rates, name)(self._backend, *arguments))
 
     def sample(self, slot: int, number: int, anew: bool, core: int | None) -> float:
         return self._samplers[slot].sample(number, anew, core)
