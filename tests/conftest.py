@@ -8,6 +8,8 @@ from command import Command
 # Two test processes share two cores, so no library may spin or fan out; and hundreds of workers
 # should not each compile gemmwatch anew.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+# The other test process would mark times at random, and a marked time is in no graph.
+os.environ["GEMMWATCH_KEEP_DISTURBED"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence, Sized
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -23,7 +24,16 @@ _LISTED_CASES = 12
 _SCANNED, _UNSUPPORTED, _LEFT_OUT = "scanned", "unsupported", "left out"
 
 
-def show(outcome: Outcome, rerun: Sequence[str]) -> None:
+class Note(NamedTuple):
+    """A block that a command adds to the outcome. The first of its cases is named."""
+
+    word: str
+    style: str
+    members: Sequence[Record]
+    lines: Sequence[str]
+
+
+def show(outcome: Outcome, rerun: Sequence[str], notes: Sequence[Note] = ()) -> None:
     """`rerun` holds the options with which another command reaches the same environment."""
     records = outcome.records
     patch = "".join({f", with {record.workaround}" for record in records if record.workaround})
@@ -38,6 +48,8 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
     for finding in outcome.findings:
         lines += [*_finding(finding, rerun), Text()]
     lines += [*_lost(outcome), *_interferences(records), *_cliffs(records)]
+    for word, style, members, texts in notes:
+        lines += _block(word, style, members, f"\n{_INDENT}".join(texts), members[0])
     for report in outcome.vanished:
         gone = f"{report.name} no longer shows here: {report.title}"
         lines += [Text.assemble(("GONE".ljust(len(_INDENT)), "bold green"), gone), Text()]
@@ -52,7 +64,7 @@ def show(outcome: Outcome, rerun: Sequence[str]) -> None:
 
 
 def _timings(records: list[Record]) -> list[Text]:
-    rows = [["time", "95% CI", "TFLOP/s", "GB/s", "error", "case"]]
+    rows = [["time", "95% CI", "TFLOP/s", "GB/s", "roofline", "error", "case"]]
     styles = ["bold"]
     for record in records:
         label = " with ".join(filter(None, (wording.label(record), record.workaround)))
@@ -60,12 +72,13 @@ def _timings(records: list[Record]) -> list[Text]:
         if timing := record.timing:
             spread = (timing.high - timing.low) / 2 / timing.median
             speed = [f"±{spread:.1%}", f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
+            speed.append(f"{timing.roofline:.1%} {timing.bottleneck:10}" if timing.roofline else "")
             rows.append([duration(timing.median), *speed, error, label])
             styles.append("")
         elif record.failed and not is_infra_failure(record):
-            rows.append([record.status.upper(), "", "", "", error, label])
+            rows.append([record.status.upper(), "", "", "", "", error, label])
             styles.append("red")
-    return [Text(line, style) for line, style in zip(aligned(rows, left=[5]), styles, strict=True)]
+    return [Text(line, style) for line, style in zip(aligned(rows, left=[6]), styles, strict=True)]
 
 
 def _lost(outcome: Outcome) -> list[Text]:
@@ -231,6 +244,8 @@ def _verdict(outcome: Outcome) -> Text:
         head, style = f"{wording.count(len(findings), 'finding')} ({new} new)", "bold red"
     elif outcome.lost:
         head, style = "Cases were lost", "bold red"
+    elif outcome.slower:
+        head, style = f"Slower in {wording.count(len(outcome.slower), 'case')}", "bold red"
     elif unjudged or not (statuses[Status.OK] or statuses[_SCANNED]):
         head, style = "No verdict" if unjudged else "Nothing could run", "bold yellow"
     else:
