@@ -20,6 +20,9 @@ _SPLIT_OPERANDS = (
 )
 _CUBLAS_PARTIALS = 64  # torch and MLX both leave cuBLASLt's split-K reductions on
 _M5_FAMILY = 10
+_SHORT_FP8_SUMS = (8, 9)  # the capabilities of Ada and Hopper
+_FP8_SUM_BITS = 14
+_PROMOTED_TERMS = 128  # CUTLASS adds its totals to fp32 ones after four instructions of 32 terms
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Arithmetic:
     """Of an AMD GPU, such as gfx942, or of any GPU as MLX names it."""
     version: tuple[int, ...] = ()
     """Of MLX."""
+    capability: int = 0
+    """The major compute capability of an NVIDIA GPU."""
 
     def torch_cpu(self, dtype: Dtype, gradient: str = "") -> Contract:
         modes = [self.variables.get(name, "") for name in _MATH_MODES]
@@ -75,6 +80,23 @@ class Arithmetic:
             # ROCm's fork goes through bf16 with rocBLAS, and flushes with hipBLASLt.
             return replace(contract, operand_bits=_BF16_BITS)
         return contract
+
+    def scaled(self, device: str, dtype: Dtype, fp8: bool = True, fast: bool = False) -> Contract:
+        """Of a product of codes under scales, on torch's cpu, mps or cuda, or in TE.
+
+        `fp8` is false for microscaled codes, which no unit with a short accumulator takes.
+        """
+        if device == "mps":
+            return self.torch_mps(dtype)
+        if device == "cpu":  # which decodes to fp32, and multiplies that
+            single = self.torch_cpu(Dtype.FP32)
+            return replace(single, flushes=single.flushes or dtype is Dtype.BF16)
+        # torch's switches for reduced-precision reductions do not reach its scaled products.
+        usual = Contract(truncates=True, partials=_CUBLAS_PARTIALS, own_partials=True)
+        if not (fp8 and self.capability in _SHORT_FP8_SUMS):
+            return usual
+        promoted = 0 if fast else _PROMOTED_TERMS
+        return replace(usual, accumulator_bits=_FP8_SUM_BITS, promotes_every=promoted)
 
     def mlx_cpu(self, dtype: Dtype, gradient: str = "") -> Contract:
         return Contract()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Backend:
     kernels: Sequence[Kernel]
     matmul: Function
     """The library's plainest product of two matrices, to set beside a kernel that fails."""
-    variant: CallPattern = CallPattern.FRESH
+    variant: CallPattern = field(default=CallPattern.FRESH, kw_only=True)
     """Which program a compiled case becomes: the product alone, `FUSED` or `RESHAPED`."""
 
     def kernel(self, case: Case) -> Kernel:

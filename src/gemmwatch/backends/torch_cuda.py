@@ -48,9 +48,6 @@ class TorchCuda(TorchDevice):
             name = str(amd_as_probed(Hardware(name, self._properties.gcnArchName.split(":")[0])))
         return self._describe(name, driver, flags)
 
-    def is_amd(self, *families: str) -> bool:
-        return self.architecture.startswith(families)
-
     def contract(self, dtype: Dtype, gradient: str = "") -> Contract:
         return self.arithmetic.torch_cuda(dtype, gradient)
 

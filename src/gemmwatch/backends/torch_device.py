@@ -40,8 +40,16 @@ class TorchDevice(Device):
         self._chosen = dict(self._lossy.items() - own.items())
 
     @property
+    def family(self) -> str:
+        """Whose kernels it has: cpu, cuda or mps."""
+        return self.name.removeprefix("torch-")
+
+    def is_amd(self, *families: str) -> bool:
+        return self.architecture.startswith(families)
+
+    @property
     def arithmetic(self) -> Arithmetic:
-        return Arithmetic(os.environ, self._chosen, self.architecture)
+        return Arithmetic(os.environ, self._chosen, self.architecture, capability=self.capability)
 
     def _describe(self, device: str, driver: str, flags: dict[str, str]) -> Platform:
         flags = flags | self._lossy

@@ -1,31 +1,24 @@
 """torch's kernels. Entry points are looked up at each call, so that patches apply."""
 
 from dataclasses import replace
-from functools import cache, partial
-from importlib import import_module
-from importlib.util import find_spec
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 
-from gemmwatch.backends import torch_matmul, torch_nvfp4, torch_scaled_mm
+from gemmwatch.backends import torch_matmul, torch_nvfp4, torch_quantized
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.torch_device import TorchDevice
+from gemmwatch.backends.torch_limits import MOST_GROUPS
 from gemmwatch.backends.torch_nvfp4 import GlobalScale, decode
 from gemmwatch.backends.torch_parallel import parallel_linear
-from gemmwatch.errors import summary
 from gemmwatch.ops.cases import Case, Entry, Form, Recipe
 from gemmwatch.ops.layouts import Layout, view_of
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 
 _ALIGNMENT = 16  # bytes, for the strides of a grouped operand
-_MOST_GROUPS = 1023  # the grouped kernel prepares its groups in one thread block
-_NO_GROUPED_FP4 = {
-    "nvfp4 grouped gemm is not supported without": "this torch was built without grouped FP4"
-}
-_NO_FLOAT8 = ("Float8_e4m3fn to the MPS backend", "Undefined type Float8_e4m3fn")
 _MISALIGNED = ("should be multiple of 16 bytes", "Invalid strides/sizes", "aligned to 16 bytes")
 
 
@@ -79,13 +72,6 @@ def emulated_nvfp4(
     return (y if alpha is None else GlobalScale.apply(y, alpha, None)).to(getattr(torch, dtype))
 
 
-def torchao_quantize(x: Tensor, x_global: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize
-
-    scales, codes = nvfp4_quantize(x, per_tensor_scale=x_global)
-    return scales.view(torch.uint8).reshape(*x.shape[:-1], -1), codes
-
-
 def kernels(device: TorchDevice) -> list[Kernel]:
     grouped = partial(
         Kernel,
@@ -93,11 +79,6 @@ def kernels(device: TorchDevice) -> list[Kernel]:
         refusals=_grouped_refusals,
         is_portable=_is_aligned,
     )
-
-    def is_native(case: Case) -> bool:
-        return torch_scaled_mm.is_native(case, device.capability, torch.__version__)
-
-    native = partial(Kernel, contract=lambda case, output, usual: replace(usual, truncates=True))
 
     def emulator_contract(case: Case, output: str, usual: Contract) -> Contract:
         if not (case.global_scale and case.dtype is Dtype.FP16):
@@ -125,13 +106,7 @@ def kernels(device: TorchDevice) -> list[Kernel]:
             takes=("entry=batched",),
         ),
         grouped(grouped_mm, lambda case: case.op == "grouped_mm"),
-        native(
-            torch_scaled_mm.scaled_grouped_mm,
-            lambda case: case.grouped and is_native(case),
-            refusals=lambda case: _NO_GROUPED_FP4,
-            prepare=torch_scaled_mm.swizzled_by_group,
-        ),
-        native(torch_scaled_mm.scaled_mm, is_native, prepare=torch_scaled_mm.swizzled),
+        *torch_quantized.kernels(device),
         grouped(
             emulated_nvfp4,
             lambda case: case.op == "nvfp4",
@@ -140,13 +115,6 @@ def kernels(device: TorchDevice) -> list[Kernel]:
             constants=torch_nvfp4.constants,
             prepare=torch_nvfp4.decoding,
             emulated=True,
-        ),
-        Kernel(
-            torchao_quantize,
-            lambda case: case.op == "nvfp4_quantize",
-            _require_torchao,
-            lambda case: dict.fromkeys(_NO_FLOAT8, "torchao needs float8, which this MPS lacks"),
-            lambda case, output, usual: replace(usual, floors_scales=True),
         ),
     ]
 
@@ -171,7 +139,7 @@ def _require_grouped(device: TorchDevice, case: Case) -> None:
             torch.__version__ >= (2, 9), "before 2.9, torch has grouped_mm only for bf16 on Hopper"
         )
         return
-    need(len(case.m) <= _MOST_GROUPS, f"the grouped kernel takes at most {_MOST_GROUPS} groups")
+    need(len(case.m) <= MOST_GROUPS, f"the grouped kernel takes at most {MOST_GROUPS} groups")
     # A device assert would enforce this, and ruin the process.
     along_columns = case.entry is Entry.TRANSPOSED or Layout.TRANSPOSED in (case.x, case.dy)
     ragged = along_columns and any(size % 8 for size in case.m)
@@ -182,25 +150,6 @@ def _grouped_refusals(case: Case) -> dict[str, str]:
     known = {"_grouped_mm' is not currently implemented": "this torch has no grouped_mm on MPS"}
     misaligned = () if _is_aligned(case) else _MISALIGNED
     return known | dict.fromkeys(misaligned, "grouped_mm needs rows aligned to 16 bytes")
-
-
-def _require_torchao(case: Case) -> None:
-    need(find_spec("torchao"), "torch's NVFP4 quantiser is in torchao, which is not installed")
-    plain = case.dtype is not Dtype.FP16 and case.x in (Layout.CONTIGUOUS, Layout.OFFSET)
-    need(plain, "torchao quantises only contiguous fp32 and bf16")
-    need(case.elements, "torchao does not quantise empty tensors")
-    failure = _torchao_import_failure()
-    need(not failure, f"this torchao does not import with this torch ({failure})")
-
-
-@cache
-def _torchao_import_failure() -> str:
-    """One release of torchao meets every build of torch, and uses its private names."""
-    try:
-        import_module("torchao.prototype.mx_formats.nvfp4_tensor").nvfp4_quantize  # noqa: B018
-    except Exception as error:  # a missing dtype, op or module each has its own type
-        return summary(error)
-    return ""
 
 
 def _is_aligned(case: Case) -> bool:

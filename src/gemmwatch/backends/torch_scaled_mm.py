@@ -1,4 +1,4 @@
-"""NVFP4 on the FP4 tensor cores of Blackwell, through torch's `scaled_mm` and its grouped form."""
+"""NVFP4, MXFP4 and MXFP8 on matrix units, through torch's `scaled_mm` and its grouped form."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from gemmwatch.backends.device import Tensor
+from gemmwatch.backends.torch_fp8 import as_matrix
 from gemmwatch.ops.cases import Case, Operands
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.oracle.formats import Dtype
@@ -17,7 +18,7 @@ _MOST_GROUPS = 1024  # the grouped kernel prepares its groups in one thread bloc
 
 
 def is_native(case: Case, capability: int, version: Any) -> bool:
-    """Whether torch `version` has an FP4 kernel for `case` at this major compute capability."""
+    """Whether torch `version` has an NVFP4 kernel for `case` at this major compute capability."""
     if case.grouped:
         has_kernel = (
             capability == _BLACKWELL
@@ -43,26 +44,40 @@ def swizzled(
     x_scales: Tensor,
     w_codes: Tensor,
     w_scales: Tensor,
+    x_type: str,
+    w_type: str,
+    scale_type: str,
+    swizzles: bool,
     x_global: Tensor | None = None,
     w_global: Tensor | None = None,
 ) -> dict[str, Any]:
     """The operands as a model holds them. Each list has the block scales, and a global one."""
-    x, w = (each.view(torch.uint8).reshape(-1, 4 * each.shape[-1]) for each in (x_codes, w_codes))
+    x, w = (as_matrix(each.view(torch.uint8)) for each in (x_codes, w_codes))
+    x_blocks, w_blocks = (
+        (swizzle(each) if swizzles else as_matrix(each)).view(getattr(torch, scale_type))
+        for each in (x_scales, w_scales)
+    )
     return {
-        "x": x.view(torch.float4_e2m1fn_x2),
-        "w": w.view(torch.float4_e2m1fn_x2),
-        "x_levels": [swizzle(x_scales)] + ([] if x_global is None else [x_global]),
-        "w_levels": [swizzle(w_scales)] + ([] if w_global is None else [w_global]),
+        "x": x.view(getattr(torch, x_type)),
+        "w": w.view(getattr(torch, w_type)),
+        "x_levels": [x_blocks] + ([] if x_global is None else [x_global]),
+        "w_levels": [w_blocks] + ([] if w_global is None else [w_global]),
     }
 
 
 def swizzle(scales: Tensor) -> Tensor:
     """Padded with zeros to tiles of 128 by 4, in the order that cuBLAS reads."""
-    matrix = scales.reshape(-1, scales.shape[-1])
+    matrix = as_matrix(scales)
     rows, columns = matrix.shape
     padded = F.pad(matrix, (0, -columns % 4, 0, -rows % 128))
     tiles = padded.view(-1, 4, 32, padded.shape[1] // 4, 4)
-    return tiles.permute(0, 3, 2, 1, 4).contiguous().view(-1).view(torch.float8_e4m3fn)
+    return tiles.permute(0, 3, 2, 1, 4).contiguous().view(-1)
+
+
+def block_recipe(format: str) -> list[Any]:
+    if format == "nvfp4":
+        return [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise]
+    return [F.ScalingType.BlockWise1x32]
 
 
 def scaled_mm(
@@ -70,13 +85,15 @@ def scaled_mm(
     x_levels: list[Tensor],
     w: Tensor,
     w_levels: list[Tensor],
+    format: str,
+    swizzles: bool,
     dtype: str,
     shape: tuple[int, ...],
 ) -> Tensor:
     levels, out = len(x_levels), getattr(torch, dtype)
     if hasattr(F, "scaled_mm"):  # from torch 2.10
-        recipe = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise][:levels]
-        order = [F.SwizzleType.SWIZZLE_32_4_4, F.SwizzleType.NO_SWIZZLE][:levels]
+        recipe, plain = block_recipe(format)[:levels], F.SwizzleType.NO_SWIZZLE
+        order = [F.SwizzleType.SWIZZLE_32_4_4 if swizzles else plain, plain][:levels]
         y = F.scaled_mm(
             x, w.t(), x_levels, recipe, w_levels, recipe, order, order, output_dtype=out
         )
@@ -94,27 +111,29 @@ def swizzled_by_group(
     w_codes: Tensor,
     w_scales: Tensor,
     sizes: list[int],
+    x_type: str,
+    scale_type: str,
     x_global: Tensor = 1.0,
     w_global: Tensor = 1.0,
 ) -> dict[str, Any]:
-    """Each group's scales are padded and swizzled apart. Every group must have a global scale."""
+    """Each group's scales are padded and swizzled apart. NVFP4 needs a global scale for each."""
     x_blocks = torch.cat([swizzle(part) for part in x_scales.split(sizes) if len(part)])
     w_blocks = torch.stack([swizzle(part) for part in w_scales])
-    blocks = x_scales.shape[1]
+    blocks, scale = x_scales.shape[1], getattr(torch, scale_type)
     ones = torch.ones(len(sizes), dtype=torch.float32, device=x_scales.device)
     return {
-        "x": x_codes.view(torch.uint8).view(torch.float4_e2m1fn_x2),
-        "w": w_codes.view(torch.uint8).view(torch.float4_e2m1fn_x2),
-        "x_levels": [x_blocks.view(-1, blocks + -blocks % 4), ones * x_global],
-        "w_levels": [w_blocks, ones * w_global],
+        "x": x_codes.view(torch.uint8).view(getattr(torch, x_type)),
+        "w": w_codes.view(torch.uint8).view(getattr(torch, x_type)),
+        "x_levels": [x_blocks.view(-1, blocks + -blocks % 4).view(scale), ones * x_global],
+        "w_levels": [w_blocks.view(scale), ones * w_global],
     }
 
 
 def scaled_grouped_mm(
-    x: Tensor, x_levels: list[Tensor], w: Tensor, w_levels: list[Tensor], ends: Tensor
+    x: Tensor, x_levels: list[Tensor], w: Tensor, w_levels: list[Tensor], ends: Tensor, format: str
 ) -> Tensor:
-    recipe = [F.ScalingType.BlockWise1x16, F.ScalingType.TensorWise]
-    order = F.SwizzleType.SWIZZLE_32_4_4
+    recipe, order = block_recipe(format), F.SwizzleType.SWIZZLE_32_4_4
+    x_scales, w_scales = x_levels[: len(recipe)], w_levels[: len(recipe)]
     return F.scaled_grouped_mm(
-        x, w.transpose(-2, -1), x_levels, recipe, w_levels, recipe, order, order, offs=ends
+        x, w.transpose(-2, -1), x_scales, recipe, w_scales, recipe, order, order, offs=ends
     )

@@ -24,10 +24,8 @@ def other_shape(backend: Backend, case: Case) -> Case:
     """
     if not case.m:
         return case
-    if case.gathers or case.entry in (
-        Entry.BATCHED,
-        Entry.BROADCAST,
-    ):  # their groups cannot change one at a time
+    if case.gathers or case.entry in (Entry.BATCHED, Entry.BROADCAST):
+        # Their groups cannot change one at a time.
         return replace(case, m=tuple(2 * size for size in case.m))
     *leading, rows = case.m
     fewer = (rows - 1) // _TILE * _TILE if rows > _TILE else 2
