@@ -40,11 +40,22 @@ class Gpu:
     name: str
     properties: SimpleNamespace
     instructions: dict
-    """By the name of a dtype, a block format, or a lossy mode that the user may turn on."""
+    """By the name of a dtype, a block format, or a lossy mode that the user may turn on.
+
+    An 8-bit format has a row for each pair of types, such as ("fp8", E5M2, E4M3).
+    """
 
     def __str__(self):
         return self.name
 
+
+def _of_each_pair(prefix, make, names):
+    """A row for each two types of 8-bit codes, which `names` gives as the ISA does."""
+    return {(prefix, a, b): make(names[a], names[b]) for a in names for b in names}
+
+
+_OCP = {torch.float8_e4m3fn: "e4m3", torch.float8_e5m2: "e5m2"}
+_FNUZ = {torch.float8_e4m3fnuz: "fp8", torch.float8_e5m2fnuz: "bf8"}
 
 H100 = Gpu(
     "H100",
@@ -55,6 +66,7 @@ H100 = Gpu(
         "bf16": WGMMA("Hopper", "m64n8k16.f32.bf16.bf16"),
         "fp16": WGMMA("Hopper", "m64n8k16.f32.f16.f16"),
         "fp16 totals": WGMMA("Hopper", "m64n8k16.f16.f16.f16"),
+        **_of_each_pair("fp8", lambda a, b: WGMMA("Hopper", f"m64n8k32.f32.{a}.{b}"), _OCP),
     },
 )
 B200 = Gpu(
@@ -68,6 +80,21 @@ B200 = Gpu(
         "fp16 totals": TCGen05MMA("Blackwell", "m64n8k16.kind::f16.f16.f16.f16"),
         "nvfp4": TCGen05MMABlockScale(
             "Blackwell", "m128n8k64.kind::mxf4nvf4.block16.f32.e2m1.e2m1.ue4m3"
+        ),
+        "mxfp4": TCGen05MMABlockScale(
+            "Blackwell", "m128n8k64.kind::mxf4.block32.f32.e2m1.e2m1.ue8m0"
+        ),
+        **_of_each_pair(
+            "fp8",
+            lambda a, b: TCGen05MMA("Blackwell", f"m64n8k32.kind::f8f6f4.f32.{a}.{b}"),
+            _OCP,
+        ),
+        **_of_each_pair(
+            "mxfp8",
+            lambda a, b: TCGen05MMABlockScale(
+                "Blackwell", f"m128n8k32.kind::mxf8f6f4.block32.f32.{a}.{b}.ue8m0"
+            ),
+            _OCP,
         ),
     },
 )
@@ -88,6 +115,7 @@ MI300 = Gpu(
         "tf32": MFMA("CDNA3", "f32_16x16x8_xf32"),
         "bf16": MFMA("CDNA3", "f32_16x16x16_bf16"),
         "fp16": MFMA("CDNA3", "f32_16x16x16_f16"),
+        **_of_each_pair("fp8", lambda a, b: MFMA("CDNA3", f"f32_16x16x32_{a}_{b}"), _FNUZ),
     },
 )
 GPUS = [H100, B200, MI250, MI300]
@@ -123,4 +151,5 @@ def multiply_blocks(instruction, a, b):
 
 
 def _padded(matrix, step):
-    return F.pad(matrix.detach(), (0, -matrix.shape[1] % step)).contiguous()
+    bits = matrix.detach().view(torch.uint8) if matrix.itemsize == 1 else matrix.detach()
+    return F.pad(bits, (0, -matrix.shape[1] % step)).contiguous().view(matrix.dtype)

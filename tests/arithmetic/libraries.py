@@ -3,6 +3,7 @@
 import math
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -11,12 +12,14 @@ import torch
 from arithmetic.gpus import MI250, Gpu, multiply, multiply_blocks
 from arithmetic.slices import product_cost
 from backends import te_double
+from backends.te_fp8_double import MX, Fp8Double
 from backends.te_release import Release
 from gemmwatch.backends import torch_kernels
 from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.torch_cuda import TorchCuda
 from gemmwatch.oracle.formats import Dtype
 from mutation.damage import with_mantissa
+from mutation.eight_bit import planting as eight_bit
 from mutation.mutant import EVERY_PRODUCT, grouped_mm, linear
 from mutation.sites import Site
 from mutation.torch_patches import Product, installed
@@ -47,6 +50,18 @@ class Blas:
     def blocks(self, format, a, b):
         """a·bᵀ in fp32, of two pairs of codes and scales."""
         return self._once(lambda unit, *x: multiply_blocks(unit, x[:2], x[2:]), format, *a, *b)
+
+    def eight_bit(self, a, b, a_scales, b_scales, fast):
+        """a·bᵀ in fp32, of FP8 codes that each have their scale.
+
+        Unless `fast`, the unit's totals are scaled and added in fp32 after each 128 terms.
+        """
+        total, step = torch.zeros(len(a), len(b)), a.shape[1] if fast else 128
+        for at in range(0, a.shape[1], step):
+            part = a[:, at : at + step], b[:, at : at + step]
+            sums = self._once(multiply, ("fp8", a.dtype, b.dtype), *part)
+            total += sums * a_scales[:, at, None].float() * b_scales[:, at].float()
+        return total
 
     def _row(self, dtype):
         return self.lossy if (dtype, self.lossy) in _REPLACED else dtype
@@ -127,7 +142,7 @@ class _TorchBackend(Backend):
 
     def kernel(self, case):
         found = super().kernel(case)
-        if not case.quantized or found.emulated:
+        if not (case.quantized and case.block_format.microscaled) or found.emulated:
             return found
         return replace(found, function=self._block_scaled, prepare=None)
 
@@ -140,6 +155,8 @@ class _TorchBackend(Backend):
         format,
         dtype,
         shape,
+        x_type,
+        w_type,
         x_global=1,
         w_global=1,
         ends=None,
@@ -150,11 +167,20 @@ class _TorchBackend(Backend):
         )
         rows, n = len(x[0]), shape[-1]
         total = torch.zeros(rows, n)
+        if format == "mxfp8":
+            format = format, getattr(torch, x_type), getattr(torch, w_type)
         for group, at in enumerate([slice(0, rows)] if ends is None else _groups(ends)):
             if at.stop > at.start:
                 weights = [each[group * n : (group + 1) * n] for each in w]
                 total[at] = self.blas.blocks(format, [each[at] for each in x], weights)
         return (total * (x_global * w_global)).to(getattr(torch, dtype)).view(shape)
+
+
+def _on_units(blas, call):
+    """Integer units are exact, and int8 weights go through no matrix unit."""
+    if call.entry not in ("fp8", "grouped") or not call.m * call.n * call.k:
+        return call.right()
+    return blas.eight_bit(call.x, call.w, call.x_scales, call.w_scales, call.fast).to(call.dtype)
 
 
 @contextmanager
@@ -164,12 +190,13 @@ def torch_on(blas, mutant=None):
         te_double.pretend(monkeypatch, blas.gpu.properties)
         for kernel in [mutant] if mutant else _RIGHT:
             patches.enter_context(installed(_on_model(kernel, blas)))
+        patches.enter_context(eight_bit.installed(partial(_on_units, blas)))
         device = TorchCuda()  # which reads CUDA's switches before it moves to the CPU
         device.type, device.synchronize = "cpu", lambda: None
         yield _TorchBackend(device, torch_kernels.kernels(device), torch_kernels.matmul, blas)
 
 
-class _Double(te_double.Double):
+class _Double(Fp8Double):
     def __init__(self, blas, mutant):
         super().__init__(Release.installed(), blas.gpu.properties)
         self.blas, self.mutant = blas, mutant
@@ -187,6 +214,15 @@ class _Double(te_double.Double):
         if not self.mutant.fires(site):
             return super().product(output, a, b, recipe, bias)
         return self.mutant.kernel(Modelled(site, a, b.t(), bias, None, {"x": a}, None, self.blas))
+
+    def multiplied(self, a, b, fast):
+        if a.block != MX:
+            return self.blas.eight_bit(a.codes, b.codes, a.by_code(), b.by_code(), fast)
+        pairs = (
+            [each.codes.view(torch.uint8), (each.scales.log2() + 127).to(torch.uint8)]
+            for each in (a, b)
+        )
+        return self.blas.blocks(("mxfp8", a.codes.dtype, b.codes.dtype), *pairs)
 
     def _scaled(self, a, b):
         """ROCm's fork decodes to bf16 on a GPU that has no FP4 instruction."""

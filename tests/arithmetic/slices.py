@@ -36,13 +36,17 @@ def kinds(backend):
     """The cases that a backend supports, by what selects an instruction and a contract."""
     found = defaultdict(list)
     for case in sweeps():
+        if case.op in ("int8", "affine"):  # exact, or decoded to a dtype that has its own cases
+            continue
         try:
             backend.require(case)
         except Unsupported:
             continue
         emulated = backend.kernel(case).emulated
         grouped = case.grouped and not emulated  # the emulator is one kernel for both
-        found[case.op, case.recipe, case.dtype, grouped, emulated].append(case)
+        found[
+            case.op, case.recipe, case.scales, case.fast_accum, case.dtype, grouped, emulated
+        ].append(case)
     return found
 
 

@@ -4,22 +4,36 @@ Each imports what it needs: importing TransformerEngine raises where it cannot r
 points are looked up at each call, so that patches apply.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
+from gemmwatch.backends import te_fp8
 from gemmwatch.backends import te_limits as limits
 from gemmwatch.backends.device import Function, Mode, Tensor
 from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.te_device import TransformerEngine
+from gemmwatch.backends.te_fp8 import gemm_options
 from gemmwatch.backends.torch_kernels import matmul
 from gemmwatch.backends.torch_parallel import gathered, spread_over_ranks
 from gemmwatch.ops.cases import Case, Recipe
 from gemmwatch.oracle.contract import Contract
 
 __all__ = ["kernels", "matmul"]
+
+# NVFP4's three switches are always given, since their defaults come from the environment.
+_SWITCHES = ("disable_rht", "disable_stochastic_rounding", "disable_2d_quantization")
+_RECIPES: dict[Recipe, tuple[str, dict[str, bool]]] = {
+    Recipe.NVFP4: ("NVFP4BlockScaling", dict.fromkeys(_SWITCHES, True)),
+    Recipe.NVFP4_DEFAULT: ("NVFP4BlockScaling", dict.fromkeys(_SWITCHES, False)),
+    Recipe.FP8: ("Float8CurrentScaling", {}),
+    Recipe.FP8_DELAYED: ("DelayedScaling", {}),
+    Recipe.FP8_BLOCK: ("Float8BlockScaling", {}),
+    Recipe.MXFP8: ("MXFP8BlockScaling", {}),
+}
 
 
 def linear_layer(w: Tensor, b: Tensor | None = None) -> dict[str, Any]:
@@ -77,14 +91,11 @@ def grouped_linear(x: Tensor, layer: Any, sizes: list[int]) -> Tensor:
     return layer(x, sizes)
 
 
-def under_recipe(function: Function, plain: bool) -> Function:
-    """All three switches are given, since their defaults come from the environment."""
+def under_recipe(function: Function, kind: str, options: dict[str, bool]) -> Function:
+    import transformer_engine.common.recipe as recipes
     import transformer_engine.pytorch as te
-    from transformer_engine.common.recipe import NVFP4BlockScaling
 
-    recipe = NVFP4BlockScaling(
-        disable_rht=plain, disable_stochastic_rounding=plain, disable_2d_quantization=plain
-    )
+    recipe = getattr(recipes, kind)(**options)
 
     def call(**arguments: Any) -> Tensor:
         if hasattr(te, "autocast"):  # from 2.9
@@ -132,13 +143,10 @@ def gemm_operands(
     x_global: Tensor = 1.0,
     w_global: Tensor = 1.0,
 ) -> dict[str, Any]:
-    """`general_gemm` needs a workspace until 2.9, the last version to offer one here."""
-    import transformer_engine.pytorch.module.base as base
-
     return {
         "x": nvfp4_tensor(x_codes, x_scales, x_global, dtype),
         "w": nvfp4_tensor(w_codes, w_scales, w_global, dtype),
-        "options": {"workspace": base.get_workspace()} if hasattr(base, "get_workspace") else {},
+        "options": gemm_options(),
     }
 
 
@@ -154,27 +162,61 @@ def kernels(device: TransformerEngine) -> list[Kernel]:
     def in_fp4(case: Case, output: str, usual: Contract) -> Contract:
         return replace(device.contract(case.dtype, may_be_tf32=False), truncates=True)
 
+    def in_fp8(case: Case, output: str, usual: Contract) -> Contract:
+        """Recipes with a scale for each tensor leave the forward pass in the fast accumulator."""
+        fast = case.fast_accum or (output == "y" and case.recipe in limits.BY_TENSOR)
+        short = limits.format_of(case) != "mxfp8"
+        return (
+            usual if output == "db" else device.arithmetic.scaled("cuda", case.dtype, short, fast)
+        )
+
+    def by_recipe(case: Case) -> Mode | None:
+        if case.recipe is Recipe.NONE:
+            return None
+        kind, options = _RECIPES[case.recipe]
+        return Mode(under_recipe, {"kind": kind, "options": options})
+
+    def takes(format: str) -> Callable[[Case], bool]:
+        return lambda case: case.op == "linear" and limits.format_of(case).endswith(format)
+
     kernel = partial(
         Kernel,
         require=partial(limits.require, device),
         refusals=limits.refusals,
         is_portable=limits.is_aligned,
+        mode=by_recipe,
     )
     fp4 = partial(kernel, contract=in_fp4, emulated=device.is_amd("gfx9"))  # which expands to bf16
     fp4 = partial(fp4, workspaces=device.fp4_workspaces)
-    recipe = partial(
-        fp4, mode=lambda case: Mode(under_recipe, {"plain": case.recipe is Recipe.NVFP4})
-    )
+    fp8 = partial(kernel, contract=in_fp8, constants=_fp8_constants)
+
+    def layers(kind: "partial[Kernel]", accepts: Callable[[Case], bool]) -> list[Kernel]:
+        return [
+            kind(parallel_linear, lambda c: accepts(c) and c.ranks > 1, prepare=parallel_layer),
+            kind(linear, accepts, prepare=linear_layer),
+        ]
+
     return [
-        recipe(
-            parallel_linear,
-            lambda case: case.ranks > 1 and case.recipe is not Recipe.NONE,
-            prepare=parallel_layer,
-        ),
-        kernel(parallel_linear, lambda case: case.ranks > 1, prepare=parallel_layer),
-        recipe(linear, lambda case: case.recipe is not Recipe.NONE, prepare=linear_layer),
-        kernel(linear, lambda case: case.op == "linear", prepare=linear_layer),
+        *layers(fp4, takes("fp4")),
+        *layers(fp8, takes("fp8")),
+        *layers(kernel, takes("")),
         kernel(grouped_linear, lambda case: case.op == "grouped_mm", prepare=grouped_layer),
         fp4(gemm, lambda case: case.op == "nvfp4", prepare=gemm_operands),
         kernel(quantize, lambda case: case.op == "nvfp4_quantize", prepare=nvfp4_quantizer),
+        fp8(gemm, lambda case: case.op in ("fp8", "mxfp8"), prepare=te_fp8.fp8_gemm_operands),
+        kernel(
+            te_fp8.fp8_quantize,
+            lambda case: case.op in ("fp8_quantize", "mxfp8_quantize"),
+            constants=_fp8_constants,
+            prepare=te_fp8.fp8_quantizer,
+        ),
     ]
+
+
+def _fp8_constants(case: Case) -> dict[str, Any]:
+    found: dict[str, Any] = {"fast_accum": case.fast_accum}
+    for operand in "x" if case.quantizes else case.quantized:
+        format = case.format_of(operand)
+        found[f"{operand}_type"] = format.element.name
+        found[f"{operand}_block"] = format.rows, format.block
+    return found

@@ -5,28 +5,39 @@ import re
 
 from gemmwatch.backends.kernel import need
 from gemmwatch.backends.te_device import TransformerEngine
-from gemmwatch.ops.cases import Case, Form, Operands, Recipe
+from gemmwatch.ops.cases import OPS, Case, Form, ModeName, Operands, Recipe
 from gemmwatch.ops.layouts import Layout
-from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype
+from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype, Fp8, Scales
 
 _BLOCK = BLOCK_FORMATS["nvfp4"].block
 _NO_ALGORITHM = ("Unable to find suitable cuBLAS GEMM", "Unable to find any suitable algorithms")
 _MOST_GROUPS = 4096
 _FP4_STEP = 32  # cuBLAS wants rows of 16 bytes, and a byte holds two codes
 _ALIGNMENT = 16  # bytes
+BY_TENSOR = (Recipe.FP8, Recipe.FP8_DELAYED)
+_HOPPER = 9
 
-# Each makes another quantiser of the one under test. Beside it is the value that does not.
-_VARIANTS = {
-    "NVTE_BACKWARD_OVERRIDE": None,
-    "NVTE_NVFP4_4OVER6": "none",
-    "NVTE_NVFP4_ROW_SCALED_ACTIVATION": "0",
-    "NVTE_USE_FAST_MATH": "0",
+# By format, the variables that change its quantiser, each with the value that does not.
+_VARIANTS: dict[str, dict[str, str | None]] = {
+    "nvfp4": {
+        "NVTE_NVFP4_4OVER6": "none",
+        "NVTE_NVFP4_ROW_SCALED_ACTIVATION": "0",
+        "NVTE_USE_FAST_MATH": "0",
+    },
+    "fp8": {"NVTE_FP8_CURRENT_SCALING_POWER_2_SCALES": "0"},
 }
 
 
 def require(device: TransformerEngine, case: Case) -> None:
-    if _uses_nvfp4(case):
-        _require_nvfp4(device, case)
+    if format := format_of(case):
+        (_require_nvfp4 if format == "nvfp4" else _require_fp8)(device, case)
+        for name, neutral in {"NVTE_BACKWARD_OVERRIDE": None, **_VARIANTS.get(format, {})}.items():
+            need(os.environ.get(name, neutral) == neutral, f"{name} changes the recipe; unset it")
+    stateful = case.recipe in (Recipe.FP8_DELAYED, Recipe.NVFP4_DEFAULT)
+    need(
+        not (stateful and case.mode is ModeName.GRAPH),
+        "a plain graph cannot hold this recipe's state",
+    )
     even = case.share.n * case.share.k * case.ranks == case.n * case.k
     need(even, "TransformerEngine splits a layer evenly over its ranks")
     _require_form(case.share)
@@ -37,14 +48,20 @@ def refusals(case: Case) -> dict[str, str]:
     return {} if is_aligned(case) else dict.fromkeys(_NO_ALGORITHM, meaning)
 
 
+def format_of(case: Case) -> str:
+    """The format that a case is quantised to, inside a layer or beforehand; else empty."""
+    if case.recipe is not Recipe.NONE:
+        return case.recipe.partition("_")[0]
+    row = OPS[case.op].format
+    return row.name if row else ""
+
+
 def _uses_nvfp4(case: Case) -> bool:
-    return case.recipe is not Recipe.NONE or bool(case.quantized) or case.quantizes
+    return format_of(case) == "nvfp4"
 
 
 def _require_nvfp4(device: TransformerEngine, case: Case) -> None:
-    need(*_nvfp4_support())
-    for name, neutral in _VARIANTS.items():
-        need(os.environ.get(name, neutral) == neutral, f"{name} changes the recipe; unset it")
+    need(*_support("nvfp4", "TransformerEngine has NVFP4 from 2.8"))
     triton = device.is_amd("gfx") and os.environ.get("NVTE_GEMM_BACKEND", "").lower() == "triton"
     need(case.quantizes or not triton, "NVTE_GEMM_BACKEND chooses Triton, which has no NVFP4 GEMM")
     fnuz = case.op != "linear" and device.is_amd("gfx94")
@@ -53,6 +70,43 @@ def _require_nvfp4(device: TransformerEngine, case: Case) -> None:
         # A device error would enforce this, and ruin the process.
         release = tuple(map(int, re.findall(r"\d+", device.version)[:2]))
         need(release >= (2, 20), "before 2.20, stochastic rounding needs compute capability 10")
+
+
+def _require_fp8(device: TransformerEngine, case: Case) -> None:
+    format, share = format_of(case), case.share
+    blocks = case.recipe is Recipe.FP8_BLOCK or case.scales in (Scales.BLOCK, Scales.TILE)
+    feature = "fp8_block_scaling" if blocks else format
+    need(*_support(feature, "this TransformerEngine is too old for the format"))
+    step = 32 if format == "mxfp8" else 16
+    sizes = (share.rows, share.k) if case.quantizes else (share.rows, share.n, share.k)
+    whole = all(size and size % step == 0 for size in sizes)
+    need(
+        whole, f"TransformerEngine's {format.upper()} is run on sizes that are multiples of {step}"
+    )
+    need(
+        Layout.OFFSET not in (case.x, case.dy), "its quantisers need addresses aligned to 16 bytes"
+    )
+    fnuz = device.is_amd("gfx94")
+    if case.recipe is not Recipe.NONE:
+        need(not fnuz, "no probe is known to survive the scales that gfx942 gives FNUZ codes")
+        return
+    need(case.scales is not Scales.ROW, "TransformerEngine has no FP8 scales by row")
+    types = {case.x_type} if case.quantizes else {case.x_type, case.w_type}
+    own = {Fp8.E4M3_FNUZ, Fp8.E5M2_FNUZ} if fnuz else {Fp8.E4M3, Fp8.E5M2}
+    need(types <= own, "an MI300 has FNUZ codes, and no other GPU has")
+    if not case.quantizes:
+        _require_codes(case)
+        need(types - {Fp8.E5M2, Fp8.E5M2_FNUZ}, "its GEMM takes no two E5M2 operands")
+        need(case.scales is not Scales.TILE, "its GEMM takes no two operands in 128x128 blocks")
+        hopper = device.capability == _HOPPER
+        need(not blocks or hopper, "only Hopper takes scales by block that are no powers of two")
+
+
+def _require_codes(case: Case) -> None:
+    need(case.quantized is Operands.XW, "TransformerEngine's GEMM quantises both operands")
+    need(not case.grouped, "TransformerEngine's GEMM on given codes is run without groups")
+    plain = case.x is case.w is Layout.CONTIGUOUS
+    need(plain, "TransformerEngine's quantised tensors are contiguous")
 
 
 def _require_form(case: Case) -> None:
@@ -66,10 +120,10 @@ def _require_form(case: Case) -> None:
         )
         offset = case.x is Layout.OFFSET or (case.dy is Layout.OFFSET)
         need(not offset, "TransformerEngine's NVFP4 needs addresses aligned to 16 bytes")
-    if case.quantizes:
-        need(case.global_scale, "TransformerEngine's quantiser is run with its global scale")
-    elif _uses_nvfp4(case):
-        _require_fp4_product(case)
+        if case.quantizes:
+            need(case.global_scale, "TransformerEngine's quantiser is run with its global scale")
+        else:
+            _require_fp4_product(case)
 
 
 def is_aligned(case: Case) -> bool:
@@ -77,6 +131,8 @@ def is_aligned(case: Case) -> bool:
     if case.quantizes:
         return True
     case = case.share
+    if case.recipe is Recipe.FP8_BLOCK or case.scales is Scales.BLOCK:
+        return not (case.rows % 128 or case.n % 128 or case.k % 128)
     step = _ALIGNMENT // case.dtype.info.itemsize
     # TransformerEngine copies x and dy unless they are contiguous, as one sliced row is.
     shifted = {Layout.OFFSET, Layout.SLICED} if case.rows == 1 else {Layout.OFFSET}
@@ -101,10 +157,7 @@ def _require_layer(case: Case) -> None:
 
 def _require_fp4_product(case: Case) -> None:
     if case.quantized:
-        need(case.quantized is Operands.XW, "TransformerEngine's GEMM quantises both operands")
-        need(not case.grouped, "TransformerEngine's GEMM on given codes is run without groups")
-        plain = case.x is case.w is Layout.CONTIGUOUS
-        need(plain, "TransformerEngine's quantised tensors are contiguous")
+        _require_codes(case)
     elif case.recipe is Recipe.NVFP4_DEFAULT:
         need(case.dtype is Dtype.BF16, "the default recipe's Hadamard transform takes only bf16")
     need(case.dtype is not Dtype.FP16, "TransformerEngine's FP4 GEMM has no fp16 output")
@@ -116,16 +169,14 @@ def _require_fp4_product(case: Case) -> None:
     )
 
 
-def _nvfp4_support() -> tuple[bool, str]:
-    """Whether this version has NVFP4 on this device, and if not, why."""
+def _support(feature: str, absent: str) -> tuple[bool, str]:
+    """Whether this version has a format on this device, and if not, why."""
     import transformer_engine.pytorch as te
 
-    if hasattr(te, "is_nvfp4_available"):  # from 2.9
-        available, reason = te.is_nvfp4_available(return_reason=True)
+    if ask := getattr(te, f"is_{feature}_available", None):  # from 2.9
+        available, reason = ask(return_reason=True)
         return available, reason
     import transformer_engine.pytorch.fp8 as fp8
 
-    if hasattr(fp8, "check_nvfp4_support"):
-        available, reason = fp8.check_nvfp4_support()
-        return available, reason
-    return False, "TransformerEngine has NVFP4 from 2.8"
+    available, reason = getattr(fp8, f"check_{feature}_support", lambda: (False, absent))()
+    return available, reason

@@ -1,4 +1,4 @@
-"""Check a `linear` that quantises to NVFP4 inside, and whose backward pass may be random."""
+"""Check a `linear` that quantises inside, and whose backward pass may be random."""
 
 from dataclasses import replace
 from itertools import islice
