@@ -132,7 +132,7 @@ def _judged(
     start = time.monotonic()
     with _opened(kernel, thorough) as (declared, suite):
         size = _scale(scale, declared)
-        jobs = _planned(suite, size) if given is None else _given(suite, given)
+        jobs = _planned(suite, size, bool(budget)) if given is None else _given(suite, given)
         judge, records, failed_at = Judge(declared, size), list[Record](), math.inf
         left = (budget or math.inf) - (time.monotonic() - start)
         for job in within(jobs, left):
@@ -159,12 +159,12 @@ def _scale(name: str | None, declared: DeclaredKernels) -> Scale:
     return Scale(name) if name else declared.backend.device.scale
 
 
-def _planned(suite: KernelSuite, scale: Scale) -> list[Job]:
+def _planned(suite: KernelSuite, scale: Scale, slow: bool = False) -> list[Job]:
     """Making thousands of objects would have the collector walk the whole framework, many times."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return most_telling_first(suite.unrecorded(scale), suite.domains[0].limits)
+        return most_telling_first(suite.unrecorded(scale), slow)
     finally:
         if collecting:
             gc.enable()

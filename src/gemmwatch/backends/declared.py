@@ -9,10 +9,10 @@ import numpy as np
 
 from gemmwatch.backends.allowances import allowing
 from gemmwatch.backends.backend import Backend
-from gemmwatch.backends.declaring import Declaration, declarations_of
+from gemmwatch.backends.declaring import Declaration, declarations_of, told_fields
 from gemmwatch.backends.device import Function, Tensor
 from gemmwatch.backends.frameworks import framework_of
-from gemmwatch.backends.importing import imported
+from gemmwatch.backends.importing import from_home, imported
 from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.backends.parameters import by_name, parameters_of
@@ -31,6 +31,7 @@ _UNSEEN = (
     "m",
     "n",
     "k",
+    "batch",
     "calls",
     "time",
     *LAYOUT_FIELDS,
@@ -107,7 +108,7 @@ class DeclaredKernels:
     def _mismatch(self, declaration: Declaration, case: Case) -> str:
         """A function must get all that it needs, and take each operand of the case."""
         fed = _operands(case)
-        available = {*fed, *_constants(case), "dtype", "format", "sizes"}
+        available = {*fed, *_constants(case), "dtype", "format", "sizes", "beta"}
         taken, needed = {*declaration.parameters.names}, declaration.parameters.required
         if declaration.prepare:
             first = parameters_of(declaration.prepare, (), ())
@@ -139,7 +140,7 @@ class DeclaredKernels:
             _adapted(self._declared[place], self._tensor_type),
             lambda case: self._route(case)[0] == place,
             require,
-            contract=lambda case, output, usual: allowing(allowed, usual, case.dtype),
+            contract=lambda case, output, usual: allowing(allowed, usual, case),
             constants=_constants,
             prepare=declaration.prepare,
             declines=(NotImplementedError,),
@@ -149,16 +150,18 @@ class DeclaredKernels:
 
 def _constants(case: Case) -> dict[str, Any]:
     """The sizes, and the options that a kernel can be told of."""
-    unseen = (*_UNSEEN, "dtype", "bias", "grad", "mode", "parallel", "ranks", "recipe")
-    options = {name: getattr(case, name) for name in case.fields if name not in unseen}
+    options = {name: getattr(case, name) for name in told_fields(OPS[case.op])}
     plain = {name: str(v) if isinstance(v, str) else v for name, v in options.items()}
+    plain.pop("beta", None)  # the backend gives it as a number even where the case has none
     return {"m": case.rows, "n": case.n, "k": case.k} | plain
 
 
 def _operands(case: Case) -> list[str]:
     """The names of the tensors that a case of this form feeds to its kernel."""
     n, rng = _WHOLE_BLOCKS if "n" in case.fields else 0, Rng("names")
-    small = replace(case, m=(2,) * min(len(case.m), 2), n=n, k=_WHOLE_BLOCKS)
+    small = replace(
+        case, m=(2,) * min(len(case.m), 2), n=n, k=_WHOLE_BLOCKS, batch=(2,) * len(case.batch)
+    )
     if case.quantizes:
         return list(QuantizeProbes(small, rng).gaussian().feed())
     return list(ExactProbes(small, Dtype.BF16.info, rng).next().feed())
@@ -180,7 +183,7 @@ def _adapted(declared: _Declared, tensor_type: type) -> Function:
 
     def as_source(quoted_call: Callable[..., str]) -> str:
         assert declared.origin
-        function = quoted_call(imported, *map(repr, declared.origin))
+        function = quoted_call(imported, *(repr(from_home(each)) for each in declared.origin))
         return quoted_call(
             by_name, function, repr(parameters.positional), repr(parameters.keywords)
         )

@@ -22,7 +22,9 @@ Range = tuple[int | None, int | None]
 _ATTRIBUTE = "gemmwatch_declarations"
 _SIZES = ("m", "n", "k")
 _UNSEEN = ("calls", "time")  # fields that say how a case is run, which no kernel can tell
-_FIXED = ("ranks", "parallel", "recipe", "shuffled")  # these need a library's own kernel
+# These need a library's own kernel, or arguments that only such a kernel is given.
+_FIXED = ("ranks", "parallel", "recipe", "shuffled", "indexed", "top_k", "rows_per_index", "vector")
+_ANY = "any"
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def kernel(op: Any = "linear", **limits: Any) -> Any:
         where: A predicate for any other limit. Its parameters name fields, as in `lambda m, k:`.
         allow: Allowances beyond summing in fp32 and rounding once, such as "tf32" or "split_k".
         prepare: Makes further arguments from the operands, as a dictionary, outside the timed call.
-        **fields: One value or a list for any other field of the op, such as `quantized="xw"`.
+        **fields: One value, a list or "any", for any other field of the op, such as `bits=4`.
 
     Raises:
         CannotRun: If the limits are malformed, or the function's signature does not fit the op.
@@ -105,6 +107,12 @@ def kernel(op: Any = "linear", **limits: Any) -> Any:
 def declarations_of(function: Function) -> tuple[Declaration, ...]:
     """A bare function is a forward `linear`."""
     return getattr(function, _ATTRIBUTE, None) or (_declaration(function, "linear", {}),)
+
+
+def told_fields(op: Op) -> list[str]:
+    """The options that a function gets as arguments, if it has parameters of their names."""
+    hidden = (*_SIZES, *_UNSEEN, *_FIXED, *LAYOUT_FIELDS, "dtype", "bias", "grad", "mode", "out")
+    return [name for name in op.required + op.optional if name not in (*hidden, "batch")]
 
 
 def _declaration(function: Function, op: str, given: Mapping[str, Any]) -> Declaration:
@@ -139,7 +147,11 @@ def _declared(
     prepare: Any = None,
     **fields: Any,
 ) -> Declaration:
-    own = [each for each in op.required + op.optional if each not in (*_SIZES, *_UNSEEN, *_FIXED)]
+    own = [
+        each
+        for each in op.required + op.optional
+        if each not in (*_SIZES, *_UNSEEN, *_FIXED, "batch")
+    ]
     if strays := [each for each in fields if each not in own]:
         keywords = list(inspect.signature(_declared).parameters)[3:-1]
         raise unknown("limit", strays[0], dict.fromkeys([*keywords, *own]))
@@ -159,13 +171,14 @@ def _declared(
     fields = (
         _layouts(op, contiguous, layouts) | ({} if dtypes is None else {"dtype": dtypes}) | fields
     )
+    free = [*axes, *(field for field, given in fields.items() if str(given) == _ANY)]
     choices = _implied(op, taken, needed, bias, grad) | {
-        field: _values(field, values) for field, values in fields.items()
+        field: _values(field, values) for field, values in fields.items() if field not in free
     }
     dimensions = tuple(_listed(ndim))
     if not (dimensions and all(each in range(1, MAX_DIMENSIONS + 2) for each in dimensions)):
         raise CannotRun(f"ndim should be a number such as 2, or a list of them, not {ndim!r}")
-    choices = {field: values for field, values in choices.items() if field not in axes}
+    choices = {field: values for field, values in choices.items() if field not in free}
     limits = Limits(op.name, axes, choices, grouped, dimensions)
     predicate = _predicate(where, name, op)
     return Declaration(
@@ -195,16 +208,18 @@ def _implied(
     def with_and_without(*names: str) -> tuple[bool, ...]:
         return (True,) if needed & {*names} else (False, True) if taken & {*names} else (False,)
 
-    if bias and not ("bias" in op.optional and "b" in taken):
+    if bias and not ({"bias", "beta"} & {*op.optional} and "b" in taken):
         raise CannotRun("bias=True needs an op with a bias, and a parameter b or bias")
-    free = {*LAYOUT_FIELDS, *_UNSEEN, *taken}
+    free = {*LAYOUT_FIELDS, *_UNSEEN, *taken & {*told_fields(op), "out"}}
     found = {name: (DEFAULTS[name],) for name in op.optional if name not in free}
-    shown = {
+    shown: dict[str, tuple[Any, ...]] = {
         "bias": (False,) if bias is False else with_and_without("b"),
         "global_scale": with_and_without("x_global", "w_global"),
         "quantized": tuple(Operands.XW if x else Operands.W for x in with_and_without("x_codes")),
         "grad": tuple(Grad) if grad is True else (*_values("grad", grad or Grad.NONE), Grad.NONE),
     }
+    if "beta" not in taken:
+        shown["beta"] = tuple(1.0 if adds else None for adds in shown["bias"])
     fields = op.required + op.optional
     return found | {name: (*dict.fromkeys(shown[name]),) for name in shown if name in fields}
 
@@ -214,6 +229,7 @@ def _axes(op: Op, grouped: bool, multiple_of: Any, ranges: Any) -> dict[str, Siz
         if not isinstance(value, Mapping):
             raise CannotRun(f"{keyword} should be a dictionary by size, not {value!r}")
     sizes = [name for name in _SIZES if name in op.required] + (["groups"] if grouped else [])
+    sizes += ["batch"] if "batch" in op.optional else []
     counts = [n for n in op.optional if type(DEFAULTS[n]) is int and n not in (*_UNSEEN, *_FIXED)]
     found = {}
     for name in dict.fromkeys([*sizes, *multiple_of, *ranges]):

@@ -1,10 +1,9 @@
 """Find a user's kernel from FILE.py:NAME or MODULE:NAME."""
 
+import os
 import sys
 import traceback
-from functools import reduce
-from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -23,7 +22,7 @@ def load_kernel(source: str, name: str, folder: str) -> Function:
         cause = error if isinstance(error, CannotRun) else summary(error)
         raise CannotRun(f"{source} cannot be imported: {where}{cause}") from error
     try:
-        found: Function = reduce(getattr, name.split("."), module)  # type: ignore[assignment]
+        found: Function = attrgetter(name)(module)
     except AttributeError:
         own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
         raise CannotRun(f"{source}: {unknown('kernel', name, own)}") from None
@@ -31,6 +30,8 @@ def load_kernel(source: str, name: str, folder: str) -> Function:
 
 
 def module_at(source: str, folder: str) -> ModuleType:
+    from importlib import import_module, util  # here, since a repro script quotes this function
+
     # Last on the path, so that a checkout of a package does not hide the installed build.
     sys.path.append(folder)
     if not source.endswith(".py"):
@@ -38,9 +39,9 @@ def module_at(source: str, folder: str) -> ModuleType:
     parts = Path(source).relative_to(folder).with_suffix("").parts
     name = ".".join(parts) if parts[1:] else f"kernel_in_{parts[0]}"
     if name not in sys.modules:
-        spec = spec_from_file_location(name, source)
+        spec = util.spec_from_file_location(name, source)
         assert spec and spec.loader
-        sys.modules[name] = module_from_spec(spec)
+        sys.modules[name] = util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
     return sys.modules[name]
 
@@ -52,4 +53,11 @@ def imported(source: str, name: str, folder: str) -> Function:
     sys.modules["gemmwatch"] = MagicMock(
         kernel=lambda op=None, **limits: op if callable(op) else lambda function: function
     )
-    return reduce(getattr, name.split("."), module_at(source, folder))  # type: ignore[return-value]
+    found: Function = attrgetter(name)(module_at(*map(os.path.expanduser, (source, folder))))
+    return found
+
+
+def from_home(path: str) -> str:
+    """A script may be published, and the home folder holds the user's name."""
+    home = Path.home()
+    return f"~/{Path(path).relative_to(home)}" if Path(path).is_relative_to(home) else path

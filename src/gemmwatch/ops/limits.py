@@ -10,6 +10,9 @@ from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import DEFAULTS, MAX_ROWS, Case, Grad
 from gemmwatch.ops.ids import id_fields
 
+Dimensions = tuple[int, ...]
+
+_FILLER = (2, 3)  # the axes of a batch that a case has to be given
 LAYOUT_FIELDS = tuple(name for name, value in DEFAULTS.items() if value is DEFAULTS["x"])
 _BLOCKS = tuple(1 << power for power in range(9))  # no format has a block above 256
 
@@ -46,8 +49,10 @@ class SizeLimit:
 class Limits:
     op: str
     axes: Mapping[str, SizeLimit]
-    """For m, n, k, `groups`, and any other field that is a size. m counts the rows of all leading
-    dimensions, or in a grouped case those of each group that is not empty."""
+    """For m, n, k, `groups`, each axis of a `batch`, and any other field that is a size.
+
+    m counts the rows of all leading dimensions, or those of each group that is not empty.
+    """
     choices: Mapping[str, tuple[Any, ...]]
     """By field. One that is neither here nor in `axes` may have any value."""
     grouped: bool = False
@@ -60,7 +65,9 @@ class Limits:
             return f"the op must be {self.op}"
         if case.grouped != self.grouped:
             return "m must list groups" if self.grouped else "m must not list groups"
-        if not self.grouped and len(case.m) + 1 not in self.ndim:
+        if len(case.m) > 1 and "batch" in self.axes:
+            return "m must have one dimension, and the others be a batch"
+        if not self.grouped and len(case.batch + case.m) + 1 not in self.ndim:
             return f"x must have {_either(self.ndim)} dimensions"
         for name, axis in self.axes.items():
             if not all(size in axis.sizes for size in _sizes(case, name)):
@@ -81,15 +88,20 @@ class Limits:
             if fields[name] not in values:
                 turn, place = divmod(turn, len(values))
                 fields[name] = values[place]
-        if fields.get("bias") is False:
+        if fields.get("bias") is False or (fields.get("beta", 1), fields.get("alpha")) == (None, 1):
             fields["b"] = DEFAULTS["b"]
         if fields.get("grad") is Grad.NONE:
             fields["time"] = DEFAULTS["time"]
             fields["dy"] = fields["dy"] if "y" not in case.outputs else DEFAULTS["dy"]
         m = fields["m"]
-        fields["m"] = self._groups(m) if self.grouped else self._dimensions(m, turn)
+        if self.grouped:
+            fields["m"] = self._groups(m)
+        elif "batch" in self.axes:
+            fields["batch"], fields["m"] = self._batched(fields["batch"], m, turn)
+        else:
+            fields["m"] = self._dimensions(m, self._ndim(len(m) + 1, turn))
         for name, limit in self._sizes(fields).items():
-            if name not in ("m", "groups"):
+            if name not in ("m", "groups", "batch"):
                 fields[name] = limit.fit(fields[name])
         return Case(op=self.op, grouped=self.grouped, **fields)
 
@@ -114,18 +126,26 @@ class Limits:
                     raise CannotRun(f"{self.op} needs {name} to be a multiple of {block}")
         return found
 
-    def _groups(self, m: tuple[int, ...]) -> tuple[int, ...]:
+    def _groups(self, m: Dimensions) -> Dimensions:
         axis, count = self.axes["m"], self.axes["groups"].fit(len(m))
         m = (m * -(-count // len(m)))[:count]
         if not any(m):
             m = (*m[1:], axis.fit(0))
         return tuple(size and axis.fit(size) for size in m)
 
-    def _dimensions(self, m: tuple[int, ...], turn: int) -> tuple[int, ...]:
+    def _ndim(self, given: int, turn: int) -> int:
+        return given if given in self.ndim else self.ndim[turn % len(self.ndim)]
+
+    def _batched(
+        self, batch: Dimensions, m: Dimensions, turn: int
+    ) -> tuple[Dimensions, Dimensions]:
+        ndim = self._ndim(len(batch + m) + 1, turn)
+        sizes = (*batch, *m[:-1], *_FILLER * ndim)[: max(ndim - 2, 0)]
+        return tuple(map(self.axes["batch"].fit, sizes)), self._dimensions(m[-1:], min(ndim, 2))
+
+    def _dimensions(self, m: Dimensions, ndim: int) -> Dimensions:
         given = math.prod(m)
-        rows, ndim = self.axes["m"].fit(given), len(m) + 1
-        if ndim not in self.ndim:
-            ndim = self.ndim[turn % len(self.ndim)]
+        rows = self.axes["m"].fit(given)
         if (rows, ndim) == (given, len(m) + 1):
             return m
         outer = []
@@ -151,6 +171,8 @@ class Domain:
 def _sizes(case: Case, name: str) -> tuple[int, ...]:
     if name == "m":
         return (*filter(None, case.m), max(case.m)) if case.grouped else (case.rows,)
+    if name == "batch":
+        return case.batch
     return (len(case.m) if name == "groups" else getattr(case, name),)
 
 

@@ -7,11 +7,12 @@ from threading import Lock
 
 from gemmwatch import progress
 from gemmwatch.devices import machine
-from gemmwatch.records.record import Key, Record, Role
+from gemmwatch.records.record import Depth, Key, Record, Role, Status
 from gemmwatch.runner.allowances import with_allowances
 from gemmwatch.runner.rounds import time_in_rounds
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.ordering import most_telling_first, within
 
 _WORTH_A_WORKER = 200  # cases
 
@@ -40,10 +41,31 @@ def measure_all(
         finally:
             if uneventful:
                 keep(*uneventful)
-    if platform.kernels and jobs:
-        allowance = partial(session.allowance, workaround=jobs[0].workaround)
-        return {each.key: each for each in with_allowances(list(records.values()), allowance)}
-    return records
+    return _with_hints(session, jobs, records)
+
+
+def measure_within(session: Session, jobs: Sequence[Job], seconds: float) -> dict[Key, Record]:
+    """Measure the most telling jobs that there is time for. The others are left out."""
+    reason = f"the budget of {seconds:g} s did not reach them"
+    left = (
+        job.stamp(Record(job.id, Status.UNSUPPORTED, depth=Depth.NONE, reason=reason))
+        for job in jobs
+    )
+    records = {record.key: record for record in left}
+    with progress.track("within the budget", None) as advance:
+        for job in within(most_telling_first(jobs, slow=True), seconds):
+            records[job.key] = session.measure(job)
+            advance(job.id)
+    return _with_hints(session, jobs, records)
+
+
+def _with_hints(
+    session: Session, jobs: Sequence[Job], records: dict[Key, Record]
+) -> dict[Key, Record]:
+    if not (jobs and session.platform.kernels):
+        return records
+    allowance = partial(session.allowance, workaround=jobs[0].workaround)
+    return {each.key: each for each in with_allowances(list(records.values()), allowance)}
 
 
 def check_on_each(sessions: Sequence[Session], jobs: Sequence[Job]) -> list[dict[Key, Record]]:

@@ -10,12 +10,13 @@ from itertools import combinations, product
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import DEFAULTS, Case, GroupedMM, Linear
+from gemmwatch.ops.cases import DEFAULTS, OPS, Case, GroupedMM, Linear
 from gemmwatch.ops.limits import LAYOUT_FIELDS, Domain, Limits, SizeLimit
 from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale
+from gemmwatch.suite.features import LAYOUTS
 from gemmwatch.suite.lattice import BUDGETS, LONGEST, Axis, Budget, Lattice
 
 Shape = tuple[tuple[int, ...] | int, int, int]
@@ -26,7 +27,7 @@ _EVERY_ROW = 33  # decode kernels are specialised on each m up to 32
 _OCTAVES = tuple(1 << power for power in range(5, 12))
 _BANDS = ((1, 16), (17, 128), (129, 320))  # within a tile, a few tiles, and past the largest tile
 _FEW = 6  # groups of a shape that has only rows; cases of a value that the suite's cases lack
-_LEAST_CHECKED = 32  # full checks, if a predicate leaves the suite's own cases too few
+_LEAST_CHECKED = 200  # full checks, where the suite has few cases of the kernel's form
 _QUICK_LEVELS = 2  # a lattice's cost is that of its largest tensors, so this leaves a quarter
 _GROWTH = 4  # a case that the limits have made so many times larger is only scanned
 
@@ -59,8 +60,10 @@ class Sweep:
             for case in found:
                 alike[(*(getattr(case, n) for n in case.fields if n != "dtype"),)].append(case)
             found = [cases[turn % len(cases)] for turn, cases in enumerate(alike.values())]
-        if len(found) < _LEAST_CHECKED:
-            found += sorted(self._shaped, key=lambda case: case.elements)[:_LEAST_CHECKED]
+        if (lacking := _LEAST_CHECKED - len(found)) > 0:
+            by_size = sorted(self._shaped, key=lambda case: case.elements)
+            small = [case for case in by_size if case.elements < self.SMALL_ELEMENTS]
+            found += small[:: len(small) // lacking + 1] or by_size[:_FEW]
         return list(dict.fromkeys(found))
 
     @cached_property
@@ -72,7 +75,9 @@ class Sweep:
             case
             for case in dict.fromkeys(rest + self._shaped)
             if case not in checked
-            and budget.fits(case.rows, case.n, case.k, len(case.groups))
+            and budget.fits(
+                case.matrices * case.rows, case.n, case.k, case.matrices * len(case.groups)
+            )
             and (case.elements < self.SMALL_ELEMENTS or is_scannable(case))
         ]
         return sorted(found, key=lambda case: case.rows * max(case.n, 1) * case.k)
@@ -154,7 +159,12 @@ class Sweep:
 
     def _at(self, form: Case, shape: Shape, turn: int) -> list[Case]:
         m, n, k = shape
-        sizes = {"m": _spread(form, m) if isinstance(m, int) else m, "n": n, "k": k}
+        sizes: dict[str, object] = {
+            "m": _spread(form, m) if isinstance(m, int) else m,
+            "n": n,
+            "k": k,
+        }
+        sizes["batch"] = tuple(min(size, 2) for size in form.batch)
         plain = {name: DEFAULTS[name] for name in LAYOUT_FIELDS} if turn % 2 else {}
         changes = {name: value for name, value in (sizes | plain).items() if name in form.fields}
         return _fit(self.domain.limits, form, turn, **changes)
@@ -179,12 +189,15 @@ def _images(
 ) -> list[tuple[Case, Case]]:
     own = [case for case in cases if (case.op, case.grouped) == (limits.op, limits.grouped)]
     found = [(old, new) for turn, old in enumerate(own) for new in _fit(limits, old, turn)]
-    for name, values in limits.choices.items() if every_value else ():
+    free = {"dtype": tuple(Dtype)} | {
+        name: LAYOUTS for name in LAYOUT_FIELDS if name in OPS[limits.op].optional
+    }
+    for name, values in (free | dict(limits.choices)).items() if every_value else ():
         seen = {getattr(new, name) for _, new in found}
         some = found[:: len(found) // _FEW + 1]
         for value in (value for value in values if value not in seen):
             found += [
-                (old, new) for old, case in some for new in _fit(limits, case, **{name: value})
+                (old, new) for old, case in some for new in _fit(limits, case, 0, **{name: value})
             ]
     return found
 

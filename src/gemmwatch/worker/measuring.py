@@ -2,8 +2,10 @@
 
 import os
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from gemmwatch.backends.allowances import ALLOWANCES
 from gemmwatch.backends.backend import Backend
@@ -12,14 +14,19 @@ from gemmwatch.checks.caller import Caller
 from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.scan import Scanned, scan
 from gemmwatch.devices import machine
-from gemmwatch.errors import TooLarge, Unsupported, summary
+from gemmwatch.errors import CannotRun, TooLarge, Unsupported, summary
 from gemmwatch.ops.cases import Case, steps_of
-from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.ids import format_id, last_case, parse_id
 from gemmwatch.records.record import Crash, Depth, Record, Status
+from gemmwatch.records.severity import Severity, severity
 from gemmwatch.worker.patching import Patch
 from gemmwatch.worker.pipe import SHOWN_FRAMES
 from gemmwatch.worker.rank_group import RankFailed
 from gemmwatch.worker.ranked_caller import caller_for
+
+# Enough elements to show a bias in the rounding, and four times the partial sums that split_k has
+# if each is of 32 terms.
+_TELLING_SIZES: dict[str, Any] = {"m": (32,), "n": 32, "k": 8192}
 
 
 def measure(
@@ -93,9 +100,22 @@ def traceback_of(error: BaseException) -> str:
 def allowance_for(
     kernels: DeclaredKernels, ids: Sequence[str], beat: Callable[[], None]
 ) -> str | None:
-    """The mildest allowance with which all these cases would be right."""
+    """The mildest allowance with which all these cases would be right.
+
+    Small cases hide what an allowance does not cover, so a longer one must keep to it too.
+    """
+    last, longer = last_case(ids[-1]), []
+    sizes = {name: size for name, size in _TELLING_SIZES.items() if name in last.fields}
+    for domain in (each for each in kernels.domains if not each.limits.refusal(last)):
+        with suppress(CannotRun):
+            longer.append(format_id(domain.limits.fit(last, **sizes, calls=0)))
+
+    def verdicts(backend: Backend, ids: Sequence[str]) -> Iterator[Severity]:
+        return (severity(measure(backend, id, 0, beat, False)[0]) for id in ids)
+
     for name in ALLOWANCES:
         backend = kernels.allowing(name)
-        if all(measure(backend, id, 0, beat, False)[0].status is Status.OK for id in ids):
+        right = all(each is Severity.RIGHT for each in verdicts(backend, ids))
+        if right and Severity.IMPRECISE not in verdicts(backend, longer):
             return name
     return None

@@ -21,7 +21,7 @@ import numpy as np
 
 from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.declared import DeclaredKernels
-from gemmwatch.backends.importing import load_kernel
+from gemmwatch.backends.importing import from_home, load_kernel
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.checks.caller import Caller
@@ -43,6 +43,7 @@ from gemmwatch.worker.ranked_caller import caller_for
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
+_REUSED_ELEMENTS = 1 << 23  # in fp32, the 32 MiB up to which malloc reuses memory by itself
 
 
 def serve(requests_fd: int, replies_fd: int, start: Start) -> None:
@@ -132,6 +133,8 @@ class RequestHandler:
 
     def check(self, id: str, calls: int, derive: bool) -> tuple[Record, bool]:
         self._samplers.clear()
+        if last_case(id).elements >= _REUSED_ELEMENTS:
+            keep_heap()
         record, unfit = measure(self._backend, id, calls, self._beat, derive, self._patch)
         if record.stderr:  # the controller reads it together with what the library has printed
             print(record.stderr, file=sys.stderr, flush=True)
@@ -157,9 +160,13 @@ class RequestHandler:
         found = transcribe(self._caller(case), case, wanted)
         if not self._patch.path:
             return found
-        folder, path = str(self._patch.path.parent), str(self._patch.path)
-        start = [f"sys.path.append({folder!r})", f"patch = runpy.run_path({path!r})", *found.start]
-        return replace(found, imports=found.imports | {"import runpy"}, start=start)
+        start = [
+            f"patch = os.path.expanduser({from_home(str(self._patch.path))!r})  # the workaround",
+            "sys.path.append(os.path.dirname(patch))",
+            "patched = runpy.run_path(patch)",
+        ]
+        imports = found.imports | {"import os", "import runpy"}
+        return replace(found, imports=imports, start=start + found.start)
 
     def neighbours(self, case: Case, wanted: Wanted) -> dict[str, bool]:
         return neighbours(self._caller(case), case, wanted)
