@@ -8,7 +8,7 @@ from itertools import takewhile
 from gemmwatch import progress
 from gemmwatch.ops.cases import Case, ModeName, Subject
 from gemmwatch.records.record import Role, Scale
-from gemmwatch.runner.lanes import measure_all
+from gemmwatch.runner.lanes import measure_all, measure_within
 from gemmwatch.runner.outcome import Outcome, with_first_product
 from gemmwatch.runner.session import Session
 from gemmwatch.suite.jobs import Job
@@ -25,6 +25,8 @@ class Selection:
     seed: int = 0
     scale: Scale | None = None
     """In place of the device's."""
+    budget: float | None = None
+    """Seconds for the most telling of the jobs, in place of all of them."""
 
     def jobs(self, suite: Suite, scale: Scale) -> list[Job]:
         scale, named = self.scale or scale, suite.jobs(self.given)
@@ -51,7 +53,8 @@ def _in_modes(jobs: Iterable[Job], suite: Suite) -> Iterator[Job]:
 def check(session: Session, suite: Suite, selection: Selection) -> Outcome:
     start, reports, platform = time.monotonic(), suite.reports, session.platform
     jobs = selection.jobs(suite, platform.scale)
-    found = measure_all(session, jobs)
+    budget = selection.budget
+    found = measure_within(session, jobs, budget) if budget else measure_all(session, jobs)
     records = [found[job.key] for job in jobs]
     if selection.fuzz_seconds:
         progress.say(f"Fuzzing for {selection.fuzz_seconds:g} s with --seed {selection.seed}")
