@@ -1,5 +1,6 @@
 """`gemmwatch trace`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -7,24 +8,26 @@ import typer
 
 from gemmwatch.cli import options
 
+Program = Annotated[
+    list[str],
+    typer.Argument(metavar="-- COMMAND...", help="The program, such as: python script.py"),
+]
+
 
 def trace(
-    command: Annotated[
-        list[str],
-        typer.Argument(metavar="-- COMMAND...", help="The program, such as: python script.py"),
-    ],
+    command: Program,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The case file.")] = Path("cases.txt"),
 ) -> None:
-    """Record a PyTorch program's linear and grouped_mm calls, for --cases.
+    """Record a PyTorch or MLX program's matrix products, for --cases.
 
     The program runs as it would alone, and its exit code is this command's.
     """
     from gemmwatch.commands.trace.output import CaseFile
-    from gemmwatch.commands.trace.program import end_as, run_traced
     from gemmwatch.commands.trace.trace import trace_of
+    from gemmwatch.programs.program import end_as, run_watched
 
     options.require_outputs([out])
     file = CaseFile(out)
-    code = run_traced(command, lambda events: file.update(trace_of(events)))
+    code, _ = run_watched(command, os.environ, lambda events: file.update(trace_of(events)))
     file.close()
     end_as(code)

@@ -54,20 +54,25 @@ def test_every_form_of_call_is_stated_or_owned_up_to_and_no_result_moves(gemmwat
         "linear:m=3,n=14,k=8,dtype=fp32,bias=1,grad=none",
         "linear:m=4,n=15,k=8,dtype=fp32,bias=1",
         "linear:m=4,n=17,k=8,dtype=fp32,bias=1  # not exact: the bias gets no gradient",
+        "matmul:m=6,n=48,k=16,dtype=fp32,grad=none,w=transposed",
+        "matmul:m=3,n=3,k=8,dtype=fp32,batch=4,grad=none,w=transposed",
+        "matmul:m=3,n=8,k=3,dtype=fp32,batch=4,grad=none,out=contiguous",
+        "matmul:m=6,n=16,k=16,dtype=fp32,beta=1,addend=n,grad=none,w=transposed",
+        "matmul:m=6,n=16,k=32,dtype=fp32,beta=1,addend=n,grad=none,w=transposed",
         "linear:m=2,n=19,k=8,dtype=fp32,grad=none",
         "grouped_mm:m=3+0+7,n=16,k=8,dtype=fp32,spare=2",
         "grouped_mm:m=3+0+7,n=24,k=8,dtype=fp32,grad=none,w=transposed",
         "grouped_mm:m=3+0+7,n=32,k=8,dtype=fp32,form=wgrad",
+        "grouped_mm:m=4+4+4,n=8,k=8,dtype=fp32,entry=batched,grad=none,w=transposed",
     ]
-    left_out = [line[2:] for line in lines(gemmwatch) if line.startswith("# left out")]
-    assert left_out == [
-        "left out: the layers inside _transformer_encoder_layer_fwd, a fused kernel",
-        "left out: linear in torch.float64, with a weight of (13, 8)",
-        "left out: grouped_mm of a 3-D by a 3-D operand, without offsets",
+    assert [line for line in lines(gemmwatch) if "left out" in line] == [
+        "# left out: linear in float64"
     ]
-    assert all(line in traced.err for line in [*left_out, "x has strides (56, 1)"])
+    coverage = "traced; not seen: products with a fused activation, linear in float64"
+    assert all(text in traced.err for text in (coverage, "left out: linear in float64", "(56, 1)"))
     checked, found = gemmwatch.json("check", "--cases", "cases.txt")
-    assert checked.code == 0 and [case["status"] for case in found["cases"]] == ["ok"] * 16
+    assert checked.code == 0 and [case["status"] for case in found["cases"]] == ["ok"] * 22
+    assert coverage in checked.out
 
 
 def test_a_program_sees_its_own_input_path_arguments_and_sitecustomize(gemmwatch):
@@ -87,7 +92,7 @@ def test_a_program_sees_its_own_input_path_arguments_and_sitecustomize(gemmwatch
     )
     assert (traced.returncode, traced.stdout) == (7, plain.stdout) and "typed mine" in plain.stdout
     assert traced.stderr.startswith("gemmwatch trace: no calls were seen")
-    assert "No traced process imported torch" in traced.stderr
+    assert "No watched process imported torch" in traced.stderr
 
 
 def test_a_module_and_its_forked_and_spawned_children_are_traced(gemmwatch):

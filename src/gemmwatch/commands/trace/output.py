@@ -8,13 +8,11 @@ from gemmwatch.commands.trace.trace import Trace
 from gemmwatch.errors import CannotRun
 from gemmwatch.files import replace_text
 from gemmwatch.ops.ids import format_id
-from gemmwatch.output.wording import count
 from gemmwatch.ownership import Signature, may_replace, signed
+from gemmwatch.programs.program import NOTHING_IMPORTED
+from gemmwatch.suite.case_files import COVERAGE
+from gemmwatch.words import count
 
-_SCOPE = (
-    "never traced: matmul, addmm, bmm, einsum, convolutions, torch.func, "
-    "and calls that a quantised weight or a dispatch mode takes over"
-)
 _LISTED_CASES = 5
 
 
@@ -31,7 +29,7 @@ class CaseFile:
     def update(self, trace: Trace) -> None:
         """An earlier trace stays until there is something to put in its place."""
         self.trace, text = trace, as_text(trace)
-        if (trace.cases or trace.left_out) and text != self._written:
+        if not trace.is_empty and text != self._written:
             try:
                 if may_replace(self._target, Signature.TRACE):
                     replace_text(self._target, text)
@@ -51,7 +49,8 @@ class CaseFile:
 
 def as_text(trace: Trace) -> str:
     where = f" on {' and '.join(trace.devices)}" if trace.devices else ""
-    lines = [f"# torch {' and '.join(trace.versions)}{where}", f"# {_SCOPE}"]
+    lines = [f"# {' and '.join(trace.libraries)}{where}"]
+    lines.append(f"{COVERAGE}{trace.coverage.sentence('traced')}")
     lines += [f"# left out: {' '.join(what.split())}" for what in trace.left_out]
     for case, how in trace.cases.items():
         lines.append(f"{format_id(case)}  # not exact: {how}" if how else format_id(case))
@@ -59,13 +58,8 @@ def as_text(trace: Trace) -> str:
 
 
 def _summary(trace: Trace, path: Path) -> list[str]:
-    if not (trace.cases or trace.left_out):
-        why = (
-            f"Only linear and grouped_mm count; {_SCOPE}."
-            if trace.versions
-            else "No traced process imported torch. Python's -I, -E and -S turn tracing off, "
-            "and so does a launcher that replaces PYTHONPATH."
-        )
+    if trace.is_empty:
+        why = "The program made no matrix product." if trace.libraries else NOTHING_IMPORTED
         fate = "is left as it was" if path.exists() else "is not written"
         return [f"gemmwatch trace: no calls were seen, so {path} {fate}. {why}"]
     lines = [f"gemmwatch trace: {count(len(trace.cases), 'case')} in {path}"]
@@ -74,7 +68,7 @@ def _summary(trace: Trace, path: Path) -> list[str]:
     if rest := inexact[_LISTED_CASES:]:
         lines.append(f"  not exact: {count(len(rest), 'more case')}, marked in the file")
     lines += [f"  left out: {what}" for what in trace.left_out]
-    lines.append(f"  {_SCOPE}")
+    lines.append(f"  {trace.coverage.sentence('traced')}")
     if trace.cases:
         lines.append(f"  next: {shlex.join(['gemmwatch', 'check', '--cases', str(path)])}")
     return lines

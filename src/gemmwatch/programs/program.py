@@ -1,4 +1,4 @@
-"""Run a program under the tracer, as its user would run it without."""
+"""Run a program with the hooks in it, as its user would run it without."""
 
 import json
 import os
@@ -7,55 +7,66 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NoReturn
 
-from gemmwatch.commands.trace import log
-from gemmwatch.commands.trace.trace import Event
 from gemmwatch.errors import CannotRun
+from gemmwatch.hooks import imports
+from gemmwatch.programs.calls import Event
 
-_STARTUP = Path(__file__).resolve().parent / "startup"
+NOTHING_IMPORTED = (
+    "No watched process imported torch or MLX. Python's -I, -E and -S turn the hooks off, "
+    "and so does a launcher that replaces PYTHONPATH."
+)
+_STARTUP = Path(imports.__file__).resolve().parent / "startup"
 _POLL_SECONDS = 0.2
 _FORWARDED = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _GRACE_SECONDS = 2
 
 
-def run_traced(command: Sequence[str], update: Callable[[list[Event]], None]) -> int:
-    """The program's return code. `update` gets all events so far, whenever there are new ones."""
-    with tempfile.TemporaryDirectory(prefix="gemmwatch-trace-") as folder:
+def run_watched(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    update: Callable[[list[Event]], None] = lambda events: None,
+) -> tuple[int, list[Event]]:
+    """Its return code and its log. `update` gets all events so far, whenever there are new ones."""
+    with tempfile.TemporaryDirectory(prefix="gemmwatch-") as folder:
         path = Path(folder, "log").absolute()
         path.touch()
-        search = os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")]))
-        variables = os.environ | {"PYTHONPATH": search, log.VARIABLE: str(path)}
+        search = os.pathsep.join(filter(None, [str(_STARTUP), variables.get("PYTHONPATH")]))
+        variables = {**variables, "PYTHONPATH": search, imports.LOG_VARIABLE: str(path)}
         try:
             program = subprocess.Popen(command, env=variables, close_fds=False)
         except OSError as error:
             hint = f"; try: python {command[0]}" if command[0].endswith(".py") else ""
             raise CannotRun(f"cannot run {command[0]}: {error.strerror}{hint}") from error
-        events: dict[bytes, Event] = {}
+        events: dict[object, Event] = {}
         with _passing_signals(program), path.open("rb") as file:
             while program.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     program.wait(_POLL_SECONDS)
-                known = len(events)
-                events.update(_new_events(file))
-                if len(events) > known:
+                if new := read_events(file):
+                    events |= new
                     update(list(events.values()))
-    return program.returncode
+    return program.returncode, list(events.values())
 
 
-def _new_events(file: IO[bytes]) -> Iterator[tuple[bytes, Event]]:
+def read_events(file: IO[bytes]) -> dict[object, Event]:
+    """The new ones, each once. A process's totals replace its earlier ones."""
+    events: dict[object, Event] = {}
     for line in iter(file.readline, b""):
         if not line.endswith(b"\n"):  # it is being written
             file.seek(-len(line), os.SEEK_CUR)
-            return
+            break
         try:
-            yield line, json.loads(line)
+            event = json.loads(line)
         except ValueError:
-            yield b"", {"note": "calls whose record was cut short, as on a full disk"}
+            line, event = b"", {"unseen": "calls whose record was cut short, as on a full disk"}
+        events[event.get("process", line)] = event
+    return events
 
 
 @contextmanager

@@ -2,9 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
-from gemmwatch.commands.trace.log import ALIGNMENT
+import numpy as np
+
+from gemmwatch.hooks.library import ALIGNMENT
 from gemmwatch.ops.layouts import Layout, view_of
+from gemmwatch.oracle.formats import Dtype
 
 
 @dataclass(frozen=True)
@@ -15,18 +19,34 @@ class Strided:
     misaligned: int
     """Bytes past an aligned address."""
 
+    @classmethod
+    def of(cls, described: list[Any]) -> "Strided":
+        dtype, shape, strides, misaligned = described
+        return cls(dtype, tuple(shape), tuple(strides), misaligned)
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        """The type in which it is read. Floats of 8 bits or fewer are read as their codes."""
+        if self.dtype == "bfloat16":
+            return Dtype.BF16.info.storage
+        return np.dtype("uint8" if self.dtype.startswith(("float8", "float4")) else self.dtype)
+
+    @property
+    def is_dense(self) -> bool:
+        return layout_of("", self)[0] is Layout.CONTIGUOUS
+
     def transposed(self) -> "Strided":
         shape, strides = ((*axes[:-2], axes[-1], axes[-2]) for axes in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
 
-def layout_of(name: str, tensor: Strided, itemsize: int) -> tuple[Layout, str]:
+def layout_of(name: str, tensor: Strided) -> tuple[Layout, str]:
     """The nearest layout of the operand `name`, and how the tensor differs from it, if it does."""
     if not math.prod(tensor.shape):
         return Layout.CONTIGUOUS, ""
     # An axis of one element is never stepped along, so its stride means nothing.
     axes = [axis for axis, size in enumerate(tensor.shape) if size > 1]
-    aligned_otherwise = None
+    aligned_otherwise, itemsize = None, tensor.storage.itemsize
     for layout in Layout:
         if layout is Layout.SCALAR and name != "dy":
             continue

@@ -1,0 +1,79 @@
+"""Find the blocks of a real-valued product that deserve a close look, in one pass over it.
+
+Each row of the result is cut into blocks, and each block is summed with fixed weights. That sum is
+one element of another product, whose right operand is folded by the same weights, so it has that
+element's bound. This only points: the verdict comes from comparing the block's own elements.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gemmwatch.oracle.contract import Bound, Contract
+from gemmwatch.oracle.formats import Array
+from gemmwatch.oracle.rng import Rng
+
+BLOCK = 32  # in bf16, one element then shows if it is off by 5% of a typical one
+_CHUNK = 1 << 16  # elements that are widened at a time, so that they stay in cache
+
+# Their magnitudes differ, so that two errors of one size cannot cancel. Integer sums stay exact.
+_WEIGHTS = (BLOCK + np.arange(BLOCK) * 13 % BLOCK) * Rng("checksums").signs((BLOCK,)).astype(float)
+
+# The block's roundings are independent, and each is at most half an ULP. Twice their root sum of
+# squares is at least 3.5 standard deviations, and usually 5.
+_SPREAD = 2
+
+
+def excess(
+    a: Array, sizes: Array, b: Array, got: Array, addend: Array | None, bound: Bound
+) -> Array:
+    """By how many times each block's sum is further off than rounding explains.
+
+    `a` is in float64, and `sizes` holds its magnitudes. The answer is NaN where an operand is not
+    finite, and infinite where only the result is not.
+    """
+    folded = _folded(b)
+    wanted, mass = a @ folded, sizes @ np.abs(folded)
+    spread = None
+    if addend is not None:
+        wanted += _folded(addend)
+        spread = _norms(addend)
+    error = np.abs(_folded(got) - wanted)
+    # Allowances assume the worst signs, and with them a checksum would point at nothing.
+    strict = replace(bound, contract=Contract(), rounded_terms=False)
+    ratio: Array = error / strict.allowed(_norms(got), mass, spread, a.shape[2])
+    ratio[error == 0] = 0
+    ratio[np.isnan(ratio)] = np.inf
+    ratio[~np.isfinite(wanted)] = np.nan
+    return ratio
+
+
+def _norms(values: Array) -> Array:
+    found: Array = _SPREAD * np.sqrt(_folded(values, squared=True))
+    return found
+
+
+def _folded(values: Array, squared: bool = False) -> Array:
+    """The weighted sum of each block of each row, in float64."""
+    entries, height, width = values.shape
+    if spare := -width % BLOCK:
+        whole = _folded(values[..., : width + spare - BLOCK], squared)
+        tail = values[..., width + spare - BLOCK :].astype(np.float64)
+        weights = _WEIGHTS[: BLOCK - spare, None]
+        return np.concatenate([whole, tail**2 @ weights**2 if squared else tail @ weights], axis=2)
+    weights = _WEIGHTS**2 if squared else _WEIGHTS
+    found = np.empty((entries, height, width // BLOCK))
+    by_columns = values.strides[1] < values.strides[2]
+    lines = values.swapaxes(1, 2) if by_columns else values
+    step = max(_CHUNK // max(entries * lines.shape[2] * BLOCK, 1), 1) * BLOCK
+    for start in range(0, lines.shape[1] if found.size else 0, step):
+        wide = lines[:, start : start + step].astype(np.float64, order="C")
+        if squared:
+            wide *= wide
+        if by_columns:
+            sums = weights @ wide.reshape(entries, -1, BLOCK, height)
+            found[..., start // BLOCK : (start + step) // BLOCK] = sums.swapaxes(1, 2)
+        else:
+            sums = wide.reshape(-1, BLOCK) @ weights
+            found[:, start : start + step] = sums.reshape(entries, -1, width // BLOCK)
+    return found

@@ -1,0 +1,208 @@
+"""Judge the claims of one call, reading its tensors a tile at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product as combinations
+
+import numpy as np
+
+from gemmwatch.auditing import checksums
+from gemmwatch.auditing.checksums import BLOCK
+from gemmwatch.auditing.claims import Claim
+from gemmwatch.auditing.comparison import RMS_NEEDS, compare, needs_rms
+from gemmwatch.auditing.remote import Remote
+from gemmwatch.auditing.stacks import Plain, Values, read
+from gemmwatch.oracle.contract import Bound
+from gemmwatch.oracle.formats import Array
+from gemmwatch.oracle.product import ORIGIN, Example, Product
+from gemmwatch.oracle.rng import Rng
+
+_TILE = 1 << 20  # elements of the right operand and the result in one read: 4 MB of fp32
+_LEFT = 1 << 23  # elements of the left operand that are held in float64, twice
+_TALLEST = 4096  # rows of a tile, so that it is still some blocks wide
+_WINDOW_ROWS = 16
+_FOLLOWED = 2  # blocks of a tile, the furthest off, whose elements are compared
+
+# Most later calls get one window, as a fault that strikes now and then usually ruins all. One in
+# four gets a tile, and so does any call that is so small that the exchange costs as much.
+_TILE_PERIOD, _SMALL_CALL, _SAMPLED_ROWS = 4, 1 << 17, 256
+
+_SIDE = 96  # up to which the oracle compares every row and column
+_EXTENT = 1 << 32  # multiply-adds, to find out how far a fault reaches; about a second
+_EXTENT_WINDOWS = 1024
+
+
+@dataclass
+class Wrong:
+    """Rows are those of the result with its leading dimensions as one."""
+
+    example: Example
+    excess: str
+    claim: Claim
+    """The one entry that the example is in."""
+    at: tuple[int, int]
+    """The example's row and column in that claim."""
+    elements: int = 0
+    compared: int = 0
+    rows: set[int] = field(default_factory=set)
+    columns: set[int] = field(default_factory=set)
+
+
+class Verification:
+    """It stops at the first window that is wrong."""
+
+    def __init__(self, remote: Remote, bound: Bound, rng: Rng) -> None:
+        self._remote, self._bound, self._rng = remote, bound, rng
+        self.judged = 0
+        self.wrong: Wrong | None = None
+        self.non_finite = ""
+        """The first tensor that was seen to hold NaN or infinity through no fault of the kernel."""
+
+    def whole(self, claims: Sequence[Claim]) -> None:
+        """Every element is in a checksum, and a window of each claim is compared closely."""
+        for claim in claims:
+            entries, m, n, k = claim.sizes
+            height = min(m, _TALLEST, max(_LEFT // max(k, 1), 1))
+            width = max(_TILE // (k + height) // BLOCK, 1) * BLOCK
+            depth = max(_TILE // ((k + m) * n + m * k), 1)
+            bands = list(combinations(_cut(entries, depth), _cut(m, height)))
+            columns = _cut(n, width)
+            close = self._rng.index(len(bands)), self._rng.index(len(columns))
+            for index, band in enumerate(bands):
+                self._band(claim, band, columns, close[1] if index == close[0] else None)
+                if self.wrong:
+                    return
+
+    def sample(self, claims: Sequence[Claim]) -> None:
+        if not claims:
+            return
+        claim = claims[self._rng.index(len(claims))]
+        entries, m, n, k = claim.sizes
+        if entries * ((k + m) * n + m * k) <= _SMALL_CALL:
+            self.whole([claim])
+            return
+        entry = self._span(entries, 1)
+        if self._rng.index(_TILE_PERIOD):
+            height, width = self._window_shape(claim)
+            self._compare(claim, entry, self._span(m, height), self._span(n, width))
+        else:
+            width = max(_TILE // (k + min(m, _SAMPLED_ROWS)) // BLOCK, 1) * BLOCK
+            self._band(claim, (entry, self._span(m, _SAMPLED_ROWS)), [self._span(n, width)], 0)
+
+    def measure_extent(self) -> Wrong:
+        """Compare every element of the wrong entry, or of as much round the example as is quick."""
+        first = self.wrong
+        assert first
+        claim, (_, m, n, k) = first.claim, first.claim.sizes
+        height = min(m, _SIDE)
+        width = max(_SIDE, self._window_shape(claim)[1])
+        most = min(max(_EXTENT // (height * width * max(k, 1)), 1), _EXTENT_WINDOWS)
+
+        def distance(window: tuple[slice, slice]) -> tuple[float, float]:
+            rows, columns = window
+            return abs(rows.start + height / 2 - first.at[0]), abs(columns.start - first.at[1])
+
+        self.wrong = whole = replace(first, elements=0, rows=set(), columns=set())
+        self.judged = 0
+        for window in sorted(combinations(_cut(m, height), _cut(n, width)), key=distance)[:most]:
+            self._compare(claim, slice(0, 1), *window)
+        whole.compared = self.judged
+        return whole if whole.elements >= first.elements else first
+
+    def _band(
+        self, claim: Claim, band: tuple[slice, slice], tiles: list[slice], close: int | None
+    ) -> None:
+        """Tiles side by side, which share their left operand."""
+        a = sizes = None
+        height, width = self._window_shape(claim)
+        for index, columns in enumerate(tiles):
+            tile = claim.part(*band, columns)
+            entries, m, n, _ = tile.sizes
+            if entries == 1 and max(m, n) <= _SIDE:
+                self._compare(claim, *band, columns)
+                places = []
+            else:
+                values = self._read(tile, a)[0]
+                if sizes is None:
+                    a, sizes = values.a, np.abs(values.a)
+                places = self._suspects(values, sizes)
+                if index == close:
+                    entry, row, column = map(self._rng.index, (entries, m, n))
+                    places.append((entry, row, column))
+            for entry, row, column in places:
+                top = _start(band[1].start + row, height, claim.sizes[1])
+                left = _start(columns.start + column, width, claim.sizes[2])
+                at = band[0].start + entry
+                self._compare(
+                    claim, slice(at, at + 1), slice(top, top + height), slice(left, left + width)
+                )
+                if self.wrong:
+                    break
+            if self.wrong:
+                return
+
+    def _suspects(self, tile: Product, sizes: Array) -> list[tuple[int, int, int]]:
+        """The blocks that are furthest off, and one whose operands are not finite."""
+        excess = checksums.excess(tile.a, sizes, tile.b, tile.got, tile.bias, self._bound)
+        self.judged += tile.got.size * int(np.count_nonzero(excess == excess)) // excess.size
+        off = np.flatnonzero(excess > 1)
+        found = [*off[np.argsort(-excess.flat[off])[:_FOLLOWED]]]
+        found += [] if self.non_finite else [*np.flatnonzero(np.isnan(excess))[:1]]
+        places = (np.unravel_index(index, excess.shape) for index in found)
+        return [(int(entry), int(row), int(block) * BLOCK) for entry, row, block in places]
+
+    def _window_shape(self, claim: Claim) -> tuple[int, int]:
+        _, m, _, k = claim.sizes
+        height = min(m, _WINDOW_ROWS)
+        return height, max(BLOCK, -(-RMS_NEEDS // height) if needs_rms(self._bound, k) else 0)
+
+    def _span(self, size: int, length: int) -> slice:
+        """Each index is about as likely as another to be in it, and those at the ends more."""
+        start = _start(self._rng.index(size + length - 1) - length + 1, length, size)
+        return slice(start, start + length)
+
+    def _read(self, claim: Claim, a: Array | None = None) -> tuple[Product, Values]:
+        """And its right operand as it was read. `a` is the left one, if an earlier read gave it."""
+        stacks = [claim.b, claim.got, *([claim.addend] if claim.addend else [])]
+        found = read(self._remote, stacks if a is not None else [*stacks, claim.a])
+        if a is None:
+            a = found[-1].values.astype(np.float64)
+            a *= self._bound.alpha
+        bias = self._bound.beta * found[2].values.astype(np.float64) if claim.addend else None
+        return Product(found[1].values, ORIGIN, ORIGIN, a, found[0].values, bias), found[0]
+
+    def _compare(self, claim: Claim, entries: slice, rows: slice, columns: slice) -> None:
+        window, right = self._read(claim.part(entries, rows, columns))
+        b, got = window.b.astype(np.float64), window.got.astype(np.float64)
+        window = replace(window, b=b, got=got, reach=right.reach() if right.reach else None)
+        found = compare(window, self._bound, self._rng)
+        tally, entry, top, left = found.tally, entries.start, rows.start, columns.start
+        self.judged += tally.judged
+        if found.non_finite and not self.non_finite:
+            stack = getattr(claim, "addend" if found.non_finite == "bias" else found.non_finite)
+            self.non_finite = stack.source.name
+        if not (example := tally.example):
+            return
+        source, box = claim.got.source, claim.got.box
+        assert isinstance(source, Plain)
+
+        def rows_of(rows: list[int]) -> list[int]:
+            in_source = np.array(rows) + top + box[1].start
+            return list(source.rows_in_tensor(box[0][entry], in_source).tolist())
+
+        at = example.row + top, example.column + left
+        example = replace(example, row=rows_of([example.row])[0], column=box[2][at[1]])
+        alone = claim.part(slice(entry, entry + 1))
+        self.wrong = self.wrong or Wrong(example, found.excess, alone, at, compared=tally.judged)
+        self.wrong.elements += tally.wrong
+        self.wrong.rows.update(rows_of([*tally.rows]))
+        self.wrong.columns.update(box[2][left + column] for column in tally.columns)
+
+
+def _cut(size: int, length: int) -> list[slice]:
+    return [slice(start, start + length) for start in range(0, size, length)]
+
+
+def _start(wanted: int, length: int, size: int) -> int:
+    """Of a span that stays within an axis."""
+    return max(min(wanted, size - length), 0)

@@ -1,0 +1,1 @@
+"""`gemmwatch audit`."""

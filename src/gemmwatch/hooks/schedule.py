@@ -1,0 +1,47 @@
+"""Which later calls to judge, so that judging takes a fixed share of the time to the end."""
+
+from __future__ import annotations
+
+import math
+import random
+
+SHARE = 0.04  # of the program's time; the hooks and the first calls take the rest of a tenth
+
+# A small program ends before its share buys enough samples, so it gets this much more. Each call
+# may spend the part of what is left that would last for the horizon and twice the calls so far.
+_EXTRA_SECONDS = 2.0
+_HORIZON = 2000
+
+_LONGEST_GAP = 4096  # calls, in case they become slower than those that set the gap
+_MEMORY = 0.95  # of the running means, which then span about 20 samples
+
+
+class Schedule:
+    def __init__(self, now: float) -> None:
+        self._random = random.Random()  # the program's own generator must not move
+        self._extra = _EXTRA_SECONDS
+        self._since, self._at_call = now, 0
+        self._seconds = self._calls = self._cost = self._samples = 0.0
+
+    def skip(self, seconds: float) -> None:
+        """This time went into a first call, and is not the program's."""
+        self._since += seconds
+
+    def next_call(self, call: int, start: float, end: float, small: bool) -> int:
+        """Given when the sample of this call began and ended, the number of the next to sample.
+
+        Gaps are geometric, so each call is as likely as another, whatever the period of a fault.
+        """
+        self._seconds = _MEMORY * self._seconds + max(start - self._since, 0)
+        self._calls = _MEMORY * self._calls + max(call - self._at_call, 1)
+        self._cost = _MEMORY * self._cost + end - start
+        self._samples = _MEMORY * self._samples + 1
+        self._since, self._at_call = end, call
+        for_each_call = SHARE * self._seconds / self._calls
+        if small:
+            self._extra = max(self._extra - (end - start), 0)
+            for_each_call += self._extra / (_HORIZON + 2 * call)
+        chance = max(for_each_call * self._samples / self._cost, 1 / _LONGEST_GAP)
+        if chance >= 1:
+            return call + 1
+        return call + 1 + int(math.log(1 - self._random.random()) / math.log1p(-chance))
