@@ -44,7 +44,7 @@ def fp8(**fields: Any) -> Case:
 
 
 def cases(scale: Scale) -> list[Case]:
-    rows = [*shapes(), *long_sums(), *repeats()]
+    rows = [*shapes(), *long_sums(), *long_axes(), *repeats()]
     if scale is Scale.CPU:
         return [fp8(**row) for row in (*rows, *ragged())] + quantizers()
     rows += [*blocks(), *experts(), *many_tiles()]
@@ -108,6 +108,12 @@ def long_sums() -> Iterator[Row]:
         for dtype, fast in ((Dtype.FP32, False), (Dtype.BF16, False), (Dtype.BF16, True)):
             options = {"dtype": dtype, "scales": scales, "fast_accum": fast}
             yield {"m": (4,), "n": 16, "k": 8208, **options}
+
+
+def long_axes() -> Iterator[Row]:
+    """These lie beyond the CPU's lattice."""
+    for m, n, k in ((65539, 16, 16), (1, 65552, 16), (64, 64, 8208)):
+        yield {"m": (m,), "n": n, "k": k, "dtype": Dtype.BF16, "scales": Scales.ROW}
 
 
 def repeats() -> Iterator[Row]:

@@ -47,7 +47,8 @@ def of_codes() -> Iterator[Case]:
     for m, n, k in ((1, 24, 64), (1, 1, 7), (64, 64, 64), (0, 8, 8), (3, 0, 8), (3, 8, 0)):
         yield both(m=(m,), n=n, k=k)
     yield both(m=(2,), n=2, k=LONGEST_SUM)
-    yield both(m=(17,), n=8, k=4104)
+    for m, n, k in ((17, 8, 4104), (65539, 8, 8), (17, 32776, 8)):
+        yield both(m=(m,), n=n, k=k)
     yield both(m=(24,), n=16, k=64, calls=REPEATED_CALLS)
     for dtype, scales in zip(Dtype, (Scales.TENSOR, Scales.ROW, Scales.ROW), strict=True):
         yield both(m=(19,), n=24, k=136, dtype=dtype, scales=scales)
@@ -65,6 +66,7 @@ def of_weights() -> Iterator[Case]:
         yield weights(**row)
     for dtype in Dtype:
         yield weights(m=(2,), n=32, k=8224, dtype=dtype)
+        yield weights(m=(5,), n=32, k=48, dtype=dtype, x=Layout.PADDED)
         # Further rows would start at unaligned addresses, at which torch's bf16 kernel crashes.
         m, n = (1, 1) if dtype is Dtype.BF16 else (6, 7)
         yield weights(m=(m,), n=n, k=45, dtype=dtype)

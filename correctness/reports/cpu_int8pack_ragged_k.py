@@ -9,7 +9,7 @@ from gemmwatch import Case, Dtype, Layout, Operands, Report
 
 
 def trigger(case: Case) -> bool:
-    misplaced = case.k % 16 != 0 or case.x is Layout.OFFSET
+    misplaced = case.k % 16 != 0 or case.x in (Layout.OFFSET, Layout.SLICED)
     return case.quantized is Operands.W and case.dtype is Dtype.BF16 and misplaced
 
 

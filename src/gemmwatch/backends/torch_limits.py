@@ -15,6 +15,8 @@ from gemmwatch.oracle.formats import INT8, INT32, Dtype, Fp8, Scales
 MOST_GROUPS = 1023  # a grouped kernel prepares its groups in one thread block
 _HOPPER, _BLACKWELL = 9, 10
 _ALIGNED = {Layout.CONTIGUOUS, Layout.PADDED}
+_ROW_MAJOR = {*_ALIGNED, Layout.OFFSET, Layout.SLICED}
+_CONTIGUOUS = "torch's packed kernels take contiguous operands"
 _OCP, _FNUZ = {Fp8.E4M3, Fp8.E5M2}, {Fp8.E4M3_FNUZ, Fp8.E5M2_FNUZ}
 _NO_ALGORITHM = ("CUBLAS_STATUS_NOT_SUPPORTED", "HIPBLAS_STATUS_NOT_SUPPORTED")
 _NO_FP8 = "FP8 needs compute capability 8.9, or an MI300 or a later GPU of AMD's"
@@ -37,7 +39,8 @@ def refusals(case: Case) -> dict[str, str]:
     """The BLAS library alone knows which ragged or strided operands it has a kernel for."""
     if is_plain(case):
         return _ABSENT
-    return _ABSENT | dict.fromkeys(_NO_ALGORITHM, "the BLAS library has no kernel for these rows")
+    declined = dict.fromkeys(_NO_ALGORITHM, "the BLAS library has no kernel for these rows")
+    return _ABSENT | declined | {"expect A to be contiguous": _CONTIGUOUS}
 
 
 def is_plain(case: Case) -> bool:
@@ -146,9 +149,9 @@ def _require_weights(device: TorchDevice, case: Case) -> None:
     _require_forward(case, Operands.W)
     need(not case.grouped, "torch has no grouped product of integer weights")
     # A GPU loads several elements of x at once, and an unaligned address would ruin the process.
-    shifted = case.x is Layout.OFFSET and device.family == "cpu"
-    contiguous = (case.x is Layout.CONTIGUOUS or shifted) and case.w is Layout.CONTIGUOUS
-    need(contiguous, "torch's packed kernels take contiguous operands")
+    rows = _ROW_MAJOR if device.family == "cpu" else {Layout.CONTIGUOUS}
+    contiguous = case.x in rows and case.w is Layout.CONTIGUOUS
+    need(contiguous, _CONTIGUOUS)
     need(case.flops or device.family == "cpu", "torch's packed kernels launch no empty grid")
 
 
