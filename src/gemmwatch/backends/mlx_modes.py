@@ -1,12 +1,14 @@
 """MLX's one mode, mx.compile. Repro scripts quote the wrapper."""
 
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import mlx.core as mx
 
-from gemmwatch.backends.device import Function, Mode, ModeSupport, Tensor
+from gemmwatch.backends.device import Function, Mode, ModeSupport, Tensor, Tensors
 from gemmwatch.backends.kernel import need
+from gemmwatch.backends.mlx_tensors import vjp
 from gemmwatch.ops.cases import Case, ModeName
 from gemmwatch.records.record import CallPattern
 
@@ -19,8 +21,16 @@ def compiled(function: Function, pointwise: bool) -> Function:
         y = function(**arguments)
         return -y * 1 if pointwise else y  # MLX generates a kernel only for two ops or more
 
-    optimized: Function = mx.compile(program)
-    return (lambda **arguments: -optimized(**arguments)) if pointwise else optimized
+    forward, backward = mx.compile(program), mx.compile(partial(vjp, program))
+
+    def call(**arguments: Any) -> Tensor:
+        return -forward(**arguments) if pointwise else forward(**arguments)
+
+    def gradients(arguments: Tensors, names: Sequence[str], dy: Tensor) -> Any:
+        return backward(arguments, names, -dy if pointwise else dy)
+
+    vars(call)["vjp"] = gradients
+    return call
 
 
 def _require_compiler(case: Case) -> None:

@@ -1,6 +1,7 @@
 """How a repro script handles MLX's arrays. It quotes these functions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -37,6 +38,15 @@ def assign(memory: Tensor, values: Tensor) -> None:
     old[...] = new
 
 
+def vjp(kernel: Function, arguments: Tensors, names: Sequence[str], dy: Tensor) -> list[Tensor]:
+    """The y inside is lazy, and no gradient needs it, so this runs no forward kernel."""
+
+    def layer(*values: Tensor) -> Tensor:
+        return kernel(**{**arguments, **dict(zip(names, values, strict=True))})
+
+    return list(mx.vjp(layer, [arguments[name] for name in names], [dy])[1])
+
+
 def backward(
     kernel: Function,
     arguments: Tensors,
@@ -44,9 +54,6 @@ def backward(
     dy: Tensor,
     finish: Function = evaluated,
 ) -> tuple[Tensor, Launch]:
-    def layer(*values: Tensor) -> Tensor:
-        return kernel(**{**arguments, **dict(zip(names, values, strict=True))})
-
-    # The y inside vjp is lazy, and no gradient needs it, so the call runs no forward kernel.
-    primals = [arguments[name] for name in names]
-    return evaluated(layer(*primals)), lambda: finish(mx.vjp(layer, primals, [dy])[1])
+    """A compiled kernel brings its own `vjp`, since MLX does not compile inside that."""
+    gradients = getattr(kernel, "vjp", partial(vjp, kernel))
+    return evaluated(kernel(**arguments)), lambda: finish(gradients(arguments, names, dy))
