@@ -65,6 +65,7 @@ def quantizers() -> list[Case]:
     rows = [row | sizes.get(row["scales"], {"m": (2, 8), "k": 48}) for row in rows]
     rows += [row | {"m": (144,), "k": 144, "x_type": Fp8.E4M3} for row in rows if row["k"] > 48][:3]
     rows.append(rows[0] | {"scales": Scales.TENSOR, "x_type": Fp8.E4M3_FNUZ})
+    rows.append(rows[0] | {"scales": Scales.TENSOR, "m": (272,), "k": 80})
     return [case_of("fp8_quantize", **row) for row in rows]
 
 

@@ -24,6 +24,7 @@ from gemmwatch import (
 )
 
 STORED = [layout for layout in LAYOUTS if layout is not Layout.BROADCAST]
+EMPTY = ((0, 8, 32), (3, 0, 32), (3, 8, 0))
 LONGEST_SUM = (1 << 17) - 8  # of products of -128 that int32 holds, in whole steps of 8
 
 both = partial(case_of, "int8", quantized=Operands.XW, dtype=Dtype.FP32)
@@ -44,7 +45,7 @@ def of_codes() -> Iterator[Case]:
         for m, n, k in (((2, 3), 1 + 13 * place, 39 - 6 * place), ((17 + place,), 72, 40)):
             yield both(m=m, n=n, k=k, x=layout)
             yield both(m=m, n=n, k=k, w=layout)
-    for m, n, k in ((1, 24, 64), (1, 1, 7), (64, 64, 64), (0, 8, 8), (3, 0, 8), (3, 8, 0)):
+    for m, n, k in ((1, 24, 64), (1, 1, 7), (5, 9, 131), (64, 64, 64), *EMPTY):
         yield both(m=(m,), n=n, k=k)
     yield both(m=(2,), n=2, k=LONGEST_SUM)
     for m, n, k in ((17, 8, 4104), (65539, 8, 8), (17, 32776, 8)):
@@ -72,7 +73,7 @@ def of_weights() -> Iterator[Case]:
         yield weights(m=(m,), n=n, k=45, dtype=dtype)
     yield weights(m=(4,), n=32, k=64, dtype=Dtype.FP16, scales=Scales.TENSOR, x=Layout.OFFSET)
     yield weights(m=(5,), n=32, k=64, dtype=Dtype.BF16, calls=REPEATED_CALLS)
-    for m, n, k in ((0, 8, 32), (3, 0, 32), (3, 8, 0)):
+    for m, n, k in EMPTY:
         yield weights(m=(m,), n=n, k=k, dtype=Dtype.FP32)
 
 

@@ -20,7 +20,7 @@ def other_shape(backend: Backend, case: Case) -> Case:
     """The case for which a function with changing shapes is compiled.
 
     Fewer rows, in whole tiles, show a size or a remainder that the compiler has taken for granted.
-    Compilers specialise on one row, so there are at least two.
+    Compilers specialise on one row, and take sizes that are equal at first for one size.
     """
     if not case.m:
         return case
@@ -28,11 +28,12 @@ def other_shape(backend: Backend, case: Case) -> Case:
         # Their groups cannot change one at a time.
         return replace(case, m=tuple(2 * size for size in case.m))
     *leading, rows = case.m
-    fewer = (rows - 1) // _TILE * _TILE if rows > _TILE else 2
-    if fewer < rows:
-        with suppress(Unsupported):
-            backend.require(other := replace(case, m=(*leading, fewer)))
-            return other
+    whole = (rows - 1) // _TILE * _TILE
+    for fewer in (whole, whole - _TILE // 2, 2, 3):
+        if 1 < fewer < rows and fewer not in (case.n, case.k, *leading):
+            with suppress(Unsupported):
+                backend.require(other := replace(case, m=(*leading, fewer)))
+                return other
     return replace(case, m=(*leading, rows + _TILE))
 
 
