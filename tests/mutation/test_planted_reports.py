@@ -13,6 +13,7 @@ if "rank" not in sys.argv:  # a mutant takes no DTensor
 """
 
 THIN = """
+del scanned
 whole = cases
 def cases(scale):
     found = whole(scale)
