@@ -120,4 +120,4 @@ def test_a_slow_kernel_gets_the_smaller_frontiers_whole():
 
     jobs = [job for job in Suite(ROOT, ("linear",)).scanned(Scale.CPU) if "bf16" in job.id]
     assert left_out(1e-10) == []
-    assert left_out(1.5e-9) == [job for job in jobs if job.subject.flops >= 2 << 25]
+    assert left_out(2e-9) == [job for job in jobs if job.subject.flops >= 2 << 25]
