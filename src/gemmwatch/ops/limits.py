@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import DEFAULTS, MAX_ROWS, Case, Grad
+from gemmwatch.ops.cases import DEFAULTS, MAX_ROWS, Case, Grad, Pass
 from gemmwatch.ops.ids import id_fields
 
 Dimensions = tuple[int, ...]
@@ -108,9 +108,9 @@ class Limits:
     def as_given(self, case: Case) -> Case:
         """An id asks for every gradient unless it says otherwise, and means those that exist."""
         grads = self.choices.get("grad", (Grad.ALL,))
-        if case.op != self.op or "grad" in id_fields(case) or case.grad in grads:
+        if "grad" in id_fields(case) or case.grad in grads:
             return case
-        return replace(case, grad=grads[0]) if case.gradients and case.time == "forward" else case
+        return replace(case, grad=grads[0]) if case.time is Pass.FORWARD else case
 
     def sizes_of(self, case: Case) -> dict[str, SizeLimit]:
         """`axes`, with the multiples that the op itself needs when it has this case's options."""

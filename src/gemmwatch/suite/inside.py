@@ -259,7 +259,7 @@ def _extremes(axes: Sequence[SizeLimit], budget: Budget) -> Iterator[Shape]:
         for level in reversed(range(LONGEST.bit_length())):
             sizes = [_near(axis, 1 << level if at in grown else 2) for at, axis in enumerate(axes)]
             if budget.fits(*sizes):
-                m, n, k = (_near(axis, size + 1) for axis, size in zip(axes, sizes, strict=True))
+                m, n, k = (_near(axes[at], size + (at in grown)) for at, size in enumerate(sizes))
                 yield m, n, k
                 break
 

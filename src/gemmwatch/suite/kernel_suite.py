@@ -90,13 +90,9 @@ class KernelSuite(Suite):
         return self._case_as_given(subject)
 
     def _case_as_given(self, case: Case) -> Case:
-        meant = [domain.limits.as_given(case) for domain in self.domains] if case.gradients else []
-        inside = (
-            new
-            for new, each in zip(meant, self.domains, strict=False)
-            if not each.limits.refusal(new)
-        )
-        return next(inside, case)
+        own = [each.limits for each in self.domains if each.limits.op == case.op and case.gradients]
+        meant = [(limits, limits.as_given(case)) for limits in own]
+        return min(meant, key=lambda pair: bool(pair[0].refusal(pair[1])))[1] if meant else case
 
     def _like(self, jobs: Sequence[Job], scale: Scale, role: Role) -> list[Job]:
         cases = [job.subject for job in jobs if isinstance(job.subject, Case)]
