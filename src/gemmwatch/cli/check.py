@@ -36,6 +36,12 @@ def check(
     fuzz: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="Go on with random cases.")
     ] = 0,
+    budget: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0.1, help="Only the most telling cases that fit in it."
+        ),
+    ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Of --fuzz.")] = None,
     listing: Annotated[
         bool, typer.Option("--list", help="Print the ids that would run, and run nothing.")
@@ -63,7 +69,7 @@ def check(
     if scale is not None and scale not in scales:
         raise unknown("scale", scale, scales)
     given = options.subjects(cases, case_files, op)
-    selection = Selection(given, production, huge, fuzz, seed, scales.get(scale or ""))
+    selection = Selection(given, production, huge, fuzz, seed, scales.get(scale or ""), budget)
     suite = options.suite(op, workaround)
     suite = replace(suite, modes=modes_named(mode)) if mode else suite
 
@@ -72,11 +78,8 @@ def check(
             raise CannotRun("--list runs nothing, so it takes no --fuzz, --json or --junit")
         if kernel or (host and options.catalogue(host).host.specs):  # its limits are in its file
             with choice.open(timeout) as opened:
-                inside, scale = (
-                    opened.session.suite_for_kernels(suite),
-                    opened.session.platform.scale,
-                )
-                jobs = selection.jobs(inside, scale)
+                session = opened.session
+                jobs = selection.jobs(session.suite_for_kernels(suite), session.platform.scale)
         else:
             jobs = selection.jobs(suite, Scale.CPU)
         ids = (job.id for job in jobs)
