@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 from gemmwatch.api.findings import Findings
 from gemmwatch.api.judging import CaseId, assert_correct, cases, check
+from gemmwatch.auditing.block import audit
 from gemmwatch.backends.declaring import kernel
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import (

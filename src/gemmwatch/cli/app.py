@@ -8,6 +8,7 @@ import time
 
 import typer
 
+from gemmwatch.cli.audit import audit
 from gemmwatch.cli.bisect import bisect
 from gemmwatch.cli.builds import builds
 from gemmwatch.cli.check import check
@@ -29,7 +30,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (check, explain, workarounds, trace, run, status, publish, builds, compare, bisect):
+for command in (
+    check,
+    explain,
+    workarounds,
+    audit,
+    trace,
+    run,
+    status,
+    publish,
+    builds,
+    compare,
+    bisect,
+):
     app.command()(command)
 app.add_typer(drift, name="drift")
 

@@ -9,6 +9,7 @@ import typer
 
 from gemmwatch.cli import options, target
 from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.words import printable
 
 
 def check(
@@ -60,6 +61,7 @@ def check(
     from gemmwatch.commands.check.selection import Selection, check
     from gemmwatch.output import terminal
     from gemmwatch.records.record import Scale
+    from gemmwatch.suite.case_files import read_coverage
     from gemmwatch.suite.loading import modes_named
 
     choice = target.TargetOptions(backend, host, build, python, kernel)
@@ -94,4 +96,7 @@ def check(
     if junit:
         files.write_junit(outcome, junit, only_new)
     terminal.show(outcome, opened.rerun + suite.options)
+    for path in case_files or ():
+        if coverage := read_coverage(path):
+            typer.echo(f"In the program that {path} was traced from, {printable(coverage)}.")
     raise typer.Exit(outcome.exit_code(only_new))
