@@ -11,9 +11,18 @@ from gemmwatch.history.series import series_of
 from gemmwatch.history.steps import detect
 from gemmwatch.history.verdicts import strips_of
 from gemmwatch.output.history import change_text
-from gemmwatch.records.record import Kind, Record, Role, Status
+from gemmwatch.records.record import Crash, Kind, Record, Role, Status
 from history.histories import SWEPT, A, B, C, add, night, right, wrong
-from history.telling import OTHER_SETUP, REPORT, add_pattern, cell_of, news_of, only_series, told
+from history.telling import (
+    OTHER_SETUP,
+    REPORT,
+    add_pattern,
+    cell_of,
+    news_of,
+    only_series,
+    summary_of,
+    told,
+)
 
 
 def strips(journal):
@@ -33,11 +42,11 @@ def test_a_break_in_many_cases_is_one_change_with_its_smallest_case(journal):
     )
     assert text.link == "https://github.com/example/library/compare/v1.9...v1.10"
     assert text.commands == (
-        f"gemmwatch bisect 1.9 1.10 {A} --host mlx --machine lab",
         f"gemmwatch bisect git:v1.9 git:v1.10 {A} --host mlx --machine lab",
+        f"gemmwatch explain {A} --host mlx --build 1.10 --out bug",
     )
     assert (cell_of(journal).findings, cell_of(journal).cases) == (
-        "1 new finding",
+        "1 unreported finding",
         "3 wrong of 4 cases",
     )
 
@@ -83,10 +92,87 @@ def test_a_case_that_stops_running_is_not_fixed(journal):
     assert (told(journal), strips(journal)) == ([("lost", "1.0 → 1.1")], [["wrong", "unsupported"]])
 
 
-def test_lost_precision_turning_to_garbage_is_a_break_but_not_the_reverse(journal):
-    for build, kind in (("1.0", Kind.STRUCTURE), ("1.1", Kind.PRECISION), ("1.2", Kind.STRUCTURE)):
-        add(journal, build, wrong(kind=kind))
-    assert told(journal) == [("broken", "1.1 → 1.2")]
+@pytest.mark.parametrize(
+    ("builds", "bisected"),
+    [(("1.0.1", "1.0.2"), False), (("1.0.1", "1.0.3"), True), ((night(0), night(1)), False)],
+)
+def test_two_builds_are_bisected_only_if_another_may_lie_between(journal, builds, bisected):
+    add(journal, builds[0], right())
+    add(journal, builds[1], wrong())
+    assert news_of(journal)[0].commands[0].startswith(f"gemmwatch bisect {builds[0]}") == bisected
+
+
+def test_lost_precision_turning_to_garbage_is_a_break_that_fixes_nothing(journal):
+    add(journal, "1.0", wrong(kind=Kind.PRECISION))
+    add(journal, "1.1", wrong())
+    assert told(journal) == [("broken", "1.0 → 1.1")]
+
+
+def titled(journal, reports=()):
+    return [(text.label, text.title, text.cases) for text in news_of(journal, reports)]
+
+
+def test_a_fault_that_replaces_another_arrives_as_the_other_is_fixed(journal):
+    coarse = {id: wrong(id, kind=Kind.PRECISION) for id in (A, C)}
+    add(journal, "1.0", wrong(A), wrong(B), Record(C, Status.UNSUPPORTED))
+    add(journal, "1.1", coarse[A], right(B), Record(C, Status.UNSUPPORTED))
+    add(journal, "1.2", coarse[A], right(B), coarse[C])
+    assert titled(journal) == [
+        ("spread", "y has wrong precision", "1 more case"),
+        ("arrived", "y has wrong precision", "1 case"),
+        ("fixed", "y has wrong structure", "2 cases"),
+    ]
+    assert news_of(journal)[-1].example == B
+
+
+@pytest.mark.parametrize(
+    ("crash", "labels"), [(Crash.RAISED, ["arrived", "fixed"]), (Crash.DIED, [])]
+)
+def test_garbage_replaces_an_exception_but_may_be_the_same_fault_as_a_death(journal, crash, labels):
+    add(journal, "1.0", Record(A, Status.CRASHED, crash=crash, reason="no"))
+    add(journal, "1.1", wrong())
+    assert [label for label, _ in told(journal)] == labels
+
+
+def test_a_known_fault_is_not_fixed_by_a_second_fault_in_its_case(journal):
+    add(journal, "1.0", wrong())
+    add(journal, "1.1", replace(wrong(), faults=wrong().faults + wrong(output="dx").faults))
+    assert [label for label, *_ in titled(journal, [REPORT])] == ["arrived"]
+
+
+def test_a_changes_example_meets_no_other_reports_trigger(journal):
+    wide = replace(REPORT, name="wide", title="all is wrong", trigger=lambda case: True)
+    add(journal, "1.0", wrong(A), wrong(B))
+    add(journal, "1.1", right(A), right(B))
+    narrow = replace(REPORT, outputs=(), crashes=("killed",))
+    assert [text.example for text in news_of(journal, [wide, narrow])] == [B]
+
+
+def test_a_fault_that_nearly_every_call_showed_is_fixed_by_passing(journal):
+    add_pattern(journal, "x...", wrong(failed_calls=14, calls=15))
+    assert (cell_of(journal).verdict, told(journal)) == ("right", [("fixed", "1.0 → 1.1")])
+
+
+def test_garbage_is_named_first_and_a_crash_on_an_empty_tensor_last(journal):
+    def crashed(id, reason):
+        return Record(id, Status.CRASHED, reason=reason)
+
+    empty = crashed("linear:m=0,n=8,k=8,dtype=fp32", "empty")
+    add(journal, "1.0", machine="a")
+    add(journal, "1.0", empty, machine="b")
+    add(journal, "1.0", empty, crashed(A, "full"), wrong(B, kind=Kind.PRECISION), wrong(C))
+    summaries = [summarise(series, FindingIndex(())) for series in series_of(journal.entries())]
+    worst, *_ = ranked = main_summaries(summaries)
+    assert [summary.series.machine for summary in ranked] == ["test", "b", "a"]
+    assert [each.ids for each in worst.shown] == [(C,), (A,), (B,), (empty.id,)]
+    assert worst.cells["linear"].verdict == "wrong"
+
+
+def test_an_op_has_a_cell_only_if_some_build_could_run_it(journal):
+    lost, never = "nvfp4_quantize:m=4,k=32,dtype=fp32", "grouped_mm:m=1+1,n=8,k=8,dtype=fp32"
+    add(journal, "1.0", right(lost), Record(never, Status.UNSUPPORTED))
+    add(journal, "1.1", Record(lost, Status.UNSUPPORTED), Record(never, Status.UNSUPPORTED))
+    assert list(summary_of(journal).cells) == ["linear", "nvfp4_quantize"]
 
 
 def test_a_break_that_was_mended_is_news_only_as_a_fix(journal):
@@ -130,7 +216,7 @@ def test_a_case_that_joins_an_intermittent_finding_is_no_break_but_a_flood_of_th
         )
     assert told(journal) == [("intermittent", "1.1 … 1.2")]
     add(journal, "1.3", *map(wrong, ids))
-    assert ("broken", "1.2 → 1.3") in told(journal)
+    assert ("spread", "1.2 → 1.3") in told(journal)
 
 
 def test_each_case_of_an_episode_can_be_told_though_it_ends_on_a_partial_build(journal):
@@ -199,7 +285,7 @@ def test_a_known_symptom_after_its_fix_is_new(journal):
     add(journal, "1.0", wrong())
     assert cell_of(journal, [REPORT]).findings == "1 known finding"
     add(journal, "1.5", wrong())
-    assert cell_of(journal, [REPORT]).findings == "1 new finding"
+    assert cell_of(journal, [REPORT]).findings == "1 unreported finding"
 
 
 def test_a_failed_case_that_this_version_cannot_parse_still_counts(journal):

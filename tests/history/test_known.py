@@ -24,7 +24,7 @@ from history.telling import REPORT, add_pattern, only_series
         (".x", "affected", "1.1"),
         ("xx..", "fixed since", "1.2"),
         ("x.x.", "affected", "1.2"),
-        ("", "not tested", None),
+        ("", "not measured", None),
     ],
 )
 def test_a_reports_standing(journal, pattern, exposure, build):
@@ -50,13 +50,27 @@ def test_a_report_that_goes_with_a_new_driver_says_so(journal):
     assert (standing.exposure, standing.confounders) == ("fixed since", ("driver",))
 
 
-@pytest.mark.parametrize(("output", "exposure"), [("y", "affected"), ("dx", "not tested")])
-def test_another_library_is_affected_only_by_the_reports_own_symptom(journal, output, exposure):
+@pytest.mark.parametrize(("output", "exposure"), [("y", "same symptom"), ("dx", "fails otherwise")])
+def test_another_library_is_never_affected_but_may_show_the_symptom(journal, output, exposure):
     add(journal, "1.0", samples.wrong(A, output), platform={"backend": "torch-cpu"})
     assert (
         report_standings(only_series(journal), FindingIndex([REPORT]), [])["known#1"].exposure
         == exposure
     )
+
+
+def test_a_report_whose_cases_cannot_run_says_so(journal):
+    add(journal, "1.0", Record(A, Status.UNSUPPORTED))
+    standing = report_standings(only_series(journal), FindingIndex([REPORT]), [])[REPORT.name]
+    assert standing.exposure == "cannot run"
+
+
+def test_a_report_is_fixed_where_a_lesser_fault_takes_its_place(journal):
+    add(journal, "1.0", wrong())
+    add(journal, "1.1", wrong(kind=Kind.PRECISION))
+    series, index = only_series(journal), FindingIndex([REPORT])
+    standing = report_standings(series, index, history_of(series, index, detect).changes)["known#1"]
+    assert (standing.exposure, standing.snapshot.build) == ("fixed since", "1.1")
 
 
 def test_a_workaround_is_needed_until_the_cases_it_cured_pass_without_it(journal):

@@ -1,7 +1,8 @@
 """A change between two builds, in however many cases it showed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from gemmwatch.history.finding_keys import FindingKey
 from gemmwatch.history.series import Snapshot, differences
@@ -37,6 +38,10 @@ class Change:
     """After a fix, how many of the finding's cases still fail or were not measured again."""
     rare: bool = False
     """After a break, whether each failure might have been a pass."""
+    earlier: int = 0
+    """After a break, how many of the finding's cases had failed on the build before."""
+    masked: bool = False
+    """After a break, whether all of its cases had crashed or given garbage on the build before."""
 
     @property
     def of_speed(self) -> bool:
@@ -76,12 +81,23 @@ _UNDOES = {
 
 def standing(changes: Sequence[Change]) -> list[Change]:
     """The changes, less the cases in which a later change has undone them."""
-    undone: set[tuple[str, Direction]] = set()
+    undone: set[tuple[str, Direction, FindingKey | None]] = set()
     kept = []
-    for change in newest_first(changes):
-        if moves := tuple(m for m in change.moves if (m.id, change.direction) not in undone):
-            kept.append(replace(change, moves=moves))
-        if change.sure:
-            opposites = _UNDOES.get(change.direction, ())
-            undone.update((move.id, other) for move in change.moves for other in opposites)
+    for _, group in groupby(newest_first(changes), lambda change: change.after):
+        together = list(group)
+        for change in together:
+            keys = ((change.direction, None), (change.direction, change.finding))
+            moves = [m for m in change.moves if not any((m.id, *key) in undone for key in keys)]
+            if moves:
+                kept.append(replace(change, moves=tuple(moves)))
+        undone.update(key for change in together if change.sure for key in _undone_by(change))
     return kept
+
+
+def _undone_by(change: Change) -> Iterator[tuple[str, Direction, FindingKey | None]]:
+    """A fix after which the case still fails undoes only its own finding."""
+    for move in change.moves:
+        record = change.after.stock(move.id)
+        partly = change.direction is Direction.FIXED and record and record.failed
+        for direction in _UNDOES.get(change.direction, ()):
+            yield move.id, direction, change.finding if partly else None

@@ -1,16 +1,16 @@
 """Findings that keep their name from one build to the next."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.history.series import Snapshot
-from gemmwatch.ops.cases import steps_of
+from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.records.record import Record, Status
+from gemmwatch.records.record import Fault, Record, Status
 from gemmwatch.records.symptom import Symptom
-from gemmwatch.suite.findings import Finding, fold, size
+from gemmwatch.suite.findings import Finding, failures, fold, size
 from gemmwatch.suite.reports import Report
 
 _REASON_LETTERS = 160
@@ -31,6 +31,7 @@ class FindingIndex:
         self.reports = reports
         self._folded: dict[tuple[str, ...], dict[object, tuple[FindingKey, ...]]] = {}
         self._by_snapshot: dict[Snapshot, dict[str, tuple[FindingKey, ...]]] = {}
+        self._expected: dict[Snapshot, list[Report]] = {}
 
     def of(self, snapshot: Snapshot) -> dict[str, tuple[FindingKey, ...]]:
         """The findings of each case that failed on the stock kernels, by its id."""
@@ -45,6 +46,38 @@ class FindingIndex:
                 found.setdefault(key, []).append(snapshot.records[id, ""])
         return found
 
+    def expected(self, snapshot: Snapshot) -> list[Report]:
+        if snapshot not in self._expected:
+            platform = snapshot.run.platform
+            self._expected[snapshot] = [r for r in self.reports if r.expected_on(platform)]
+        return self._expected[snapshot]
+
+    def symptoms(self, finding: FindingKey, record: Record) -> list[Symptom]:
+        """How one of a failed record's findings shows in it."""
+        if not finding.report or record.status is Status.CRASHED:
+            return [Symptom.of(record)]
+        report = next(each for each in self.reports if each.name == finding.report)
+        shown = (failure.shown for failure in failures(record) if failure.fits(report))
+        return [Symptom(each.output, each.kind) for each in shown if isinstance(each, Fault)]
+
+    def example_rank(self, finding: FindingKey, id: str, *builds: Snapshot) -> tuple[object, ...]:
+        """The least is the case that best shows this finding, and no other, on these builds.
+
+        A case within another report's trigger may show that fault instead when it is run again.
+        """
+        records = [record for snapshot in builds if (record := snapshot.stock(id))]
+        if not all(map(is_readable, records)):
+            return (True,)
+        others = {
+            report.name
+            for snapshot in builds
+            for report in self.expected(snapshot)
+            if report.name != finding.report and any(map(report.triggers, _steps(id)))
+        }
+        shown = {key for snapshot in builds for key in self.of(snapshot).get(id, ())}
+        unreliable, empty, *rest = max(map(size, records))
+        return False, unreliable, empty, len(shown), len(others), *rest
+
     def _fold(self, snapshot: Snapshot) -> dict[str, tuple[FindingKey, ...]]:
         failed = {
             _signature(record): record
@@ -53,8 +86,7 @@ class FindingIndex:
         }
         if not failed:
             return {}
-        platform = snapshot.run.platform
-        expected = [report for report in self.reports if report.expected_on(platform)]
+        platform, expected = snapshot.run.platform, self.expected(snapshot)
         folded = self._folded.setdefault(tuple(report.name for report in expected), {})
         fresh = [record for signature, record in failed.items() if signature not in folded]
         for record in fresh:
@@ -69,21 +101,22 @@ class FindingIndex:
         return {record.id: folded[signature] for signature, record in failed.items()}
 
 
-def smallest_first(records: Iterable[Record]) -> list[Record]:
-    return sorted(records, key=lambda record: size(record) if is_readable(record) else (2,))
-
-
 def is_readable(record: Record) -> bool:
     """A newer or an older suite may have written ids that this one cannot parse."""
-    return _steps(record.id) > max((fault.step for fault in record.faults), default=0)
+    return len(_steps(record.id)) > max((fault.step for fault in record.faults), default=0)
+
+
+def is_empty(id: str) -> bool:
+    """Whether an operand has no elements."""
+    return any(0 in case.shape(name) for case in _steps(id)[-1:] for name in case.layouts)
 
 
 @cache
-def _steps(id: str) -> int:
+def _steps(id: str) -> tuple[Case, ...]:
     try:
-        return len(steps_of(parse_id(id)))
+        return tuple(steps_of(parse_id(id)))
     except CannotRun:
-        return 0
+        return ()
 
 
 def _signature(record: Record) -> object:

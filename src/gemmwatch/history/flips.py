@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from gemmwatch.history.changes import Change, Move, confounders, gather
-from gemmwatch.history.finding_keys import FindingIndex, FindingKey, smallest_first
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.series import Snapshot
 from gemmwatch.history.spells import spells
 from gemmwatch.history.verdicts import Strips
-from gemmwatch.records.severity import Direction, describe, direction, is_broken
+from gemmwatch.records.record import Crash, Record, Status
+from gemmwatch.records.severity import Direction, describe, direction, is_broken, severity
 
 SETTLED = 5
 """The builds in a row after which a verdict is no longer put down to chance."""
@@ -45,8 +46,7 @@ def unsteady(failed: Sequence[bool], rare: Sequence[bool]) -> list[range]:
 def verdict_changes(
     snapshots: Sequence[Snapshot], index: FindingIndex, strips: Strips
 ) -> list[Change]:
-    examples = {id: each.records[id, ""] for each in snapshots for id in index.of(each)}
-    ids = (record.id for record in smallest_first(examples.values()))
+    ids = sorted({id for each in snapshots for id in index.of(each)})
     changes = gather(pair for id in ids for pair in _of_case(id, snapshots, index, strips))
     chance: dict[FindingKey, list[Change]] = {}
     for change in changes:
@@ -60,7 +60,18 @@ def verdict_changes(
             stray.append(_by_chance(change))
         else:
             steady.append(_qualified(change, strips))
-    return [*steady, *_episodes(stray), *gather(_losses(snapshots))]
+    ranked = (_best_first(change, index) for change in (*steady, *_episodes(stray)))
+    return [*ranked, *gather(_losses(snapshots))]
+
+
+def _best_first(change: Change, index: FindingIndex) -> Change:
+    """An episode's example must fail on its last build, where the next command runs it."""
+
+    def rank(move: Move) -> tuple[object, ...]:
+        stale = change.direction is Direction.INTERMITTENT and move.id not in index.of(change.after)
+        return stale, index.example_rank(change.finding, move.id, change.before, change.after)
+
+    return replace(change, moves=tuple(sorted(change.moves, key=rank)))
 
 
 def _losses(snapshots: Sequence[Snapshot]) -> Iterator[tuple[Change, Move]]:
@@ -119,20 +130,57 @@ def _of_case(
         (before, was), (after, now) = seen[at - 1], seen[at]
         if was is now or at in by_chance or not (named[at - 1] or named[at]):
             continue
-        way = direction(was, now)
-        if way is None or way is Direction.REMOVED:
-            continue
-        own, other = (at, at - 1) if is_broken(was, now) else (at - 1, at)
-        for finding in [key for key in named[own] if key not in named[other]] or named[own]:
+        for way, finding in _ways(id, before, after, index):
             change = Change(way, finding, before, after, confounders(id, before, after))
             yield change, Move(id, describe(was), describe(now))
+
+
+def _ways(
+    id: str, before: Snapshot, after: Snapshot, index: FindingIndex
+) -> list[tuple[Direction, FindingKey]]:
+    """Which findings of a case came and went. One that replaces another gives a change for each."""
+    was, now = before.stock(id), after.stock(id)
+    assert was and now
+    earlier, later = (index.of(snapshot).get(id, ()) for snapshot in (before, after))
+    way = direction(was, now)
+    if way is None or way is Direction.REMOVED:
+        return []
+    if not (was.failed and now.failed):
+        return [(way, finding) for finding in later or earlier]
+    gone = [
+        finding
+        for finding in earlier
+        if finding not in later
+        and all(symptom.judge(now) is False for symptom in index.symptoms(finding, was))
+    ]
+    came = [
+        finding
+        for finding in later
+        if finding not in earlier
+        and not all(symptom.shown_by(was) for symptom in index.symptoms(finding, now))
+    ]
+    old = {"", *(report.name for report in index.expected(before))}
+    if _may_be_one_fault(was, now) and any(finding.report in old for finding in later):
+        gone, came = [], []
+    came = came or (list(later) if is_broken(was, now) else [])
+    found = [(Direction.FIXED, each) for each in gone] + [(Direction.BROKEN, each) for each in came]
+    return found or [(Direction.CHANGED, finding) for finding in earlier]
+
+
+def _may_be_one_fault(*records: Record) -> bool:
+    """A kernel that corrupts memory is wrong, dies or hangs by chance. It does not raise."""
+    died = any(r.status is Status.CRASHED and r.crash is not Crash.RAISED for r in records)
+    return died and all(severity(record).is_garbage for record in records)
 
 
 def _qualified(change: Change, strips: Strips) -> Change:
     mark = strips[change.finding][change.after]
     if change.direction is Direction.FIXED:
         return replace(change, unresolved=mark.unresolved)
-    return replace(change, rare=mark.rare)
+    earlier = strips[change.finding][change.before].failed
+    records = (change.before.stock(move.id) for move in change.moves)
+    masked = not earlier and all(record and severity(record).is_garbage for record in records)
+    return replace(change, rare=mark.rare, earlier=earlier, masked=masked)
 
 
 def _episodes(changes: list[Change]) -> Iterator[Change]:

@@ -1,7 +1,7 @@
 """Where each known report and each workaround stands in a series."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemmwatch.history.changes import Change, confounders
 from gemmwatch.history.finding_keys import FindingIndex, is_readable
@@ -10,6 +10,7 @@ from gemmwatch.history.series import Series, Snapshot
 from gemmwatch.history.spells import spells
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.records.record import Record, Status
+from gemmwatch.records.severity import Direction
 from gemmwatch.suite.reports import Report
 from gemmwatch.suite.workaround_results import (
     Trial,
@@ -24,14 +25,20 @@ from gemmwatch.words import Word
 
 class Exposure(Word):
     AFFECTED = "affected"
+    ALIKE = "same symptom"
+    """Its cases fail as it describes, but it is about another library or device."""
     FIXED = "fixed since"
     NEVER_SEEN = "never seen"
-    UNTESTED = "not tested"
+    MASKED = "fails otherwise"
+    UNSUPPORTED = "cannot run"
+    UNMEASURED = "not measured"
 
 
 @dataclass(frozen=True)
 class ReportStanding:
     exposure: Exposure
+    concerned: bool
+    """Whether the report is about this library and device."""
     snapshot: Snapshot | None = None
     """The last build that showed it, the first of its fix, or the last that was tested."""
     tested: int = 0
@@ -62,27 +69,42 @@ def _standing(
     index: FindingIndex,
     changes: Sequence[Change],
 ) -> ReportStanding:
-    ids = [format_id(case) for case in report.cases_for(series.snapshots[-1].run.platform.scale)]
+    platform = series.snapshots[-1].run.platform
+    ids = [format_id(case) for case in report.cases_for(platform.scale)]
+    # Its cases may never pass, if another fault has taken its place in them.
+    fixes = {
+        change.after
+        for change in changes
+        if change.direction is Direction.FIXED and change.finding.report == report.name
+        if not change.unresolved
+    }
     tested: list[tuple[Snapshot, bool | None]] = []
-    example = ""
+    example, untested = "", ReportStanding(Exposure.UNMEASURED, report.concerns(platform))
     for snapshot in series.snapshots:
         own = list(filter(None, map(snapshot.stock, ids)))
         new = (r for r in own if r.failed and not index.of(snapshot)[r.id][0].report)
         if snapshot in shown or any(is_readable(r) and is_meant(r, [report]) for r in new):
             example = next((r.id for r in own if r.failed), None) or shown[snapshot]
             tested.append((snapshot, True))
-        elif len(own) == len(ids) and _passed(own):
-            cleared = example and _clears(snapshot, example, changes)
+        elif snapshot in fixes or (len(own) == len(ids) and _passed(own)):
+            cleared = example and (snapshot in fixes or _clears(snapshot, example, changes))
             tested.append((snapshot, False if cleared else None))
+        elif own and len(own) == len(ids):
+            failed = next((record.id for record in own if record.failed), "")
+            exposure = Exposure.MASKED if failed else Exposure.UNSUPPORTED
+            untested = replace(untested, exposure=exposure, snapshot=snapshot, example=failed)
     if not tested:
-        return ReportStanding(Exposure.UNTESTED)
+        return untested
     if not example:
-        return ReportStanding(Exposure.NEVER_SEEN, tested[-1][0], len(tested), ids[0])
+        exposure = Exposure.NEVER_SEEN
+        return ReportStanding(exposure, untested.concerned, tested[-1][0], len(tested), ids[0])
     last = spells(tested)[-1]
+    concerned = report.concerns(last.last_bad.run.platform)
     if not last.first_good:
-        return ReportStanding(Exposure.AFFECTED, last.last_bad, len(tested), example)
+        exposure = Exposure.AFFECTED if concerned else Exposure.ALIKE
+        return ReportStanding(exposure, concerned, last.last_bad, len(tested), example)
     also = confounders(example, last.last_bad, last.first_good)
-    return ReportStanding(Exposure.FIXED, last.first_good, len(tested), example, also)
+    return ReportStanding(Exposure.FIXED, concerned, last.first_good, len(tested), example, also)
 
 
 def _passed(records: list[Record]) -> bool:

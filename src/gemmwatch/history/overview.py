@@ -9,7 +9,16 @@ from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.flips import SETTLED, verdict_changes
 from gemmwatch.history.series import Series, Snapshot
 from gemmwatch.history.steps import HELD, Timed, is_noisy, speed_changes, timed_points
-from gemmwatch.history.verdicts import Strips, Verdict, of_case, of_op, strips_of
+from gemmwatch.history.verdicts import (
+    Strips,
+    Verdict,
+    of_case,
+    of_failures,
+    of_op,
+    runs,
+    strips_of,
+    urgency,
+)
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.record import Status
 from gemmwatch.records.severity import Direction
@@ -17,6 +26,7 @@ from gemmwatch.records.versions import BuildKind
 
 RECENT = 7
 """A change is news for this many builds."""
+_WELCOME = (Direction.FIXED, Direction.FASTER)
 _CONTEXT = 30  # the full builds, a month of nightlies, that are read to tell news from noise
 
 
@@ -43,6 +53,29 @@ class OpSummary:
 
 
 @dataclass(frozen=True)
+class Shown:
+    """A finding on one build."""
+
+    finding: FindingKey
+    verdict: Verdict
+    urgency: int
+    ids: tuple[str, ...]
+    """Its cases, with the best example first."""
+
+
+def shown_on(snapshot: Snapshot, index: FindingIndex) -> list[Shown]:
+    """The most urgent first. Among equals, those that no report expects, and then the widest."""
+    found = []
+    for finding, records in index.failures(snapshot).items():
+        ranks = {r.id: index.example_rank(finding, r.id, snapshot) for r in records}
+        ids = tuple(sorted(ranks, key=ranks.__getitem__))
+        found.append(Shown(finding, of_failures(records), max(map(urgency, records)), ids))
+    return sorted(
+        found, key=lambda each: (-each.urgency, bool(each.finding.report), -len(each.ids))
+    )
+
+
+@dataclass(frozen=True)
 class Summary:
     series: Series
     window: tuple[Snapshot, ...]
@@ -53,6 +86,9 @@ class Summary:
     """All recent changes in speed, those since undone included."""
     news: tuple[Change, ...]
     cells: dict[str, OpSummary]
+    """An op that none of these builds could run has none."""
+    shown: tuple[Shown, ...]
+    """The findings of the newest build."""
 
     @property
     def newest(self) -> Snapshot:
@@ -70,9 +106,9 @@ def summarise(series: Series, index: FindingIndex) -> Summary:
     news = [change for change in standing(changes) if _is_news(change)]
     steps = tuple(change for change in changes if change.of_speed)
     points = timed_points(window)
-    ops = ordered({op for snapshot in window for op in snapshot.by_op})
-    cells = {op: _cell(op, window, strips, news, standing(steps), points) for op in ops}
-    return Summary(series, window, recent, steps, tuple(news), cells)
+    cells = {op: _cell(op, window, strips, news, standing(steps), points) for op in ops_of(window)}
+    shown = tuple(shown_on(window[-1], index))
+    return Summary(series, window, recent, steps, tuple(news), cells, shown)
 
 
 def _is_news(change: Change) -> bool:
@@ -85,15 +121,28 @@ def ordered(ops: set[str]) -> list[str]:
     return [*(op for op in OPS if op in ops), *sorted(ops - OPS.keys())]
 
 
+def ops_of(snapshots: Sequence[Snapshot]) -> list[str]:
+    """The ops that ran on any of these builds."""
+    tried = {op for snapshot in snapshots for op in snapshot.by_op}
+    return ordered({op for op in tried if any(runs(snapshot, op) for snapshot in snapshots)})
+
+
 def main_summaries(summaries: Sequence[Summary]) -> list[Summary]:
-    """Drops the series that a bisection or a local build left beside a host's main one."""
+    """The worst first, without those that a bisection or a local build left beside a main one."""
 
     def is_main(summary: Summary) -> bool:
         swept = summary.newest.whole and summary.series.kind is not BuildKind.LOCAL
         return bool(swept) or summary.series.kind in (BuildKind.RELEASE, BuildKind.NIGHTLY)
 
     served = {(each.series.machine, each.series.host) for each in summaries if is_main(each)}
-    return [s for s in summaries if is_main(s) or (s.series.machine, s.series.host) not in served]
+    kept = (s for s in summaries if is_main(s) or (s.series.machine, s.series.host) not in served)
+    return sorted(kept, key=_trouble, reverse=True)
+
+
+def _trouble(summary: Summary) -> tuple[object, ...]:
+    worst = [(each.urgency, not each.finding.report) for each in summary.shown[:1]]
+    worse = any(change.sure and change.direction not in _WELCOME for change in summary.news)
+    return worst, worse, any(cell.verdict is not Verdict.RIGHT for cell in summary.cells.values())
 
 
 def _window(snapshots: tuple[Snapshot, ...]) -> tuple[Snapshot, ...]:

@@ -1,9 +1,9 @@
 """What can truthfully be said of a case, an op or a finding on one build."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gemmwatch.history.finding_keys import FindingIndex, FindingKey
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey, is_empty
 from gemmwatch.history.series import Snapshot
 from gemmwatch.records.record import Record, Status
 from gemmwatch.records.severity import Severity, severity
@@ -11,7 +11,7 @@ from gemmwatch.words import Word
 
 
 class Verdict(Word):
-    """Each `Severity`, the gravest first, with what can be said where records are lacking."""
+    """Each `Severity`, with what can be said where records are lacking."""
 
     CRASHED = "crashed"
     WRONG = "wrong"
@@ -34,13 +34,33 @@ def of_case(record: Record) -> Verdict:
     return _VERDICTS[severity(record)]
 
 
+def urgency(record: Record) -> int:
+    """Which failure to name first. Garbage goes unnoticed, and an empty tensor is seldom met."""
+    verdict = of_case(record)
+    if verdict is Verdict.CRASHED and is_empty(record.id):
+        return 1
+    return {Verdict.WRONG: 4, Verdict.CRASHED: 3, Verdict.IMPRECISE: 2}.get(verdict, 0)
+
+
+def of_failures(failed: Iterable[Record]) -> Verdict:
+    return of_case(max(failed, key=urgency))
+
+
+def runs(snapshot: Snapshot, op: str) -> bool:
+    """Whether any case of the op could run."""
+    records = snapshot.by_op.get(op, ())
+    return any(record.status is not Status.UNSUPPORTED for record in records)
+
+
 def of_op(snapshot: Snapshot, op: str) -> Verdict:
     """One failure makes it wrong, but only a finished sweep makes it right."""
     if op not in snapshot.by_op:
         return Verdict.UNMEASURED
-    gravest = max(map(severity, snapshot.by_op[op]))
-    settled = gravest > Severity.RIGHT or op in snapshot.whole
-    return _VERDICTS[gravest] if settled else Verdict.PARTIAL
+    if failed := [record for record in snapshot.by_op[op] if record.failed]:
+        return of_failures(failed)
+    if op not in snapshot.whole:
+        return Verdict.PARTIAL
+    return Verdict.RIGHT if runs(snapshot, op) else Verdict.UNSUPPORTED
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,7 @@ class Mark:
     """A finding on one build."""
 
     verdict: Verdict
+    urgency: int
     failed: int
     unresolved: int
     """The cases that fail here, and those that failed before and have not been measured since."""
@@ -74,13 +95,12 @@ def strips_of(snapshots: Sequence[Snapshot], index: FindingIndex) -> Strips:
             unchecked = () if failed and whole else unresolved
             unresolved = {id for id in unchecked if not snapshot.stock(id)}
             unresolved.update(record.id for record in failed)
-            verdict = (
-                of_case(max(failed, key=severity)) if failed else _unfailed(snapshot, ids, whole)
-            )
+            verdict = of_failures(failed) if failed else _unfailed(snapshot, ids, whole)
             if unresolved and not failed and verdict is not Verdict.UNMEASURED:
                 verdict = Verdict.PARTIAL
             rare = bool(failed) and all(record.intermittent for record in failed)
-            strips[finding][snapshot] = Mark(verdict, len(failed), len(unresolved), rare)
+            most = max(map(urgency, failed), default=0)
+            strips[finding][snapshot] = Mark(verdict, most, len(failed), len(unresolved), rare)
     return strips
 
 

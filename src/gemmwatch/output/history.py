@@ -34,11 +34,11 @@ VERDICTS = {
 
 _SECTIONS = {
     Direction.BROKEN: "Newly wrong",
-    Direction.INTERMITTENT: "Newly wrong",
     Direction.ADDED: "Newly wrong",
     Direction.REMOVED: "Newly wrong",
     Direction.SLOWER: "Newly slower",
     Direction.FIXED: "Newly fixed",
+    Direction.INTERMITTENT: "Comes and goes",
     Direction.FASTER: "Newly faster",
 }
 _UNSURE = "Perhaps slower"
@@ -73,7 +73,7 @@ def lag(series: Series) -> str:
 class CellText:
     verdict: Verdict
     findings: str
-    """How many findings are new, and how many are known."""
+    """How many findings are known, and how many no report expects."""
     new: bool
     cases: str
     emulated: bool
@@ -85,7 +85,7 @@ class CellText:
 
 def cell_text(cell: OpSummary) -> CellText:
     new = sum(not finding.report for finding in cell.findings)
-    kinds = {"new": new, "known": len(cell.findings) - new}
+    kinds = {"unreported": new, "known": len(cell.findings) - new}
     findings = " and ".join(f"{number} {kind}" for kind, number in kinds.items() if number)
     if findings:
         findings += " findings" if len(cell.findings) > 1 else " finding"
@@ -160,18 +160,30 @@ def change_text(change: Change) -> ChangeText:
     blamed = not (chance or change.confounders)
     return ChangeText(
         direction=direction,
-        label="partly fixed" if change.unresolved else _LABELS.get(direction, str(direction)),
+        label=_label(change),
         op=tagged(change.finding.op, bool(shown and shown.emulated)),
         title=title,
         report=change.finding.report,
         span=(" … " if chance else " → ").join(ends),
         example=first.id,
-        cases=count(len(change.moves), "case"),
+        cases=count(len(change.moves), "more case" if _spreads(change) else "case"),
         detail=first.now if chance else f"{first.was} → {first.now}",
         caveats=tuple(_caveats(change)),
         link=compare_url(after.repository, before.commit, after.commit) if blamed else "",
         commands=tuple(_commands(change, before, after)),
     )
+
+
+def _spreads(change: Change) -> bool:
+    return bool(change.earlier) and change.direction in (Direction.BROKEN, Direction.ADDED)
+
+
+def _label(change: Change) -> str:
+    if change.unresolved:
+        return "partly fixed"
+    if _spreads(change):
+        return "spread"
+    return "arrived" if change.masked else _LABELS.get(change.direction, str(change.direction))
 
 
 def _caveats(change: Change) -> Iterable[str]:
@@ -181,8 +193,20 @@ def _caveats(change: Change) -> Iterable[str]:
         yield "it may be noise: too few builds show it, or the machine was busy"
     if change.rare:
         yield "only some calls fail, so earlier builds may have passed by chance"
+    if change.masked:
+        yield "these cases had another fault before, which may have hidden this one"
     if change.unresolved:
         yield f"not cleared in {count(change.unresolved, 'other case')}"
+
+
+def build_options(run: Run) -> list[str]:
+    """What makes a command run on this build. A local one must be at hand already."""
+    local = kind_of(run.build, run.depth) is BuildKind.LOCAL
+    return [] if local else ["--host", run.host, "--build", _spec(run)]
+
+
+def _spec(run: Run) -> str:
+    return f"git:{run.build}" if run.depth else run.build
 
 
 def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
@@ -190,23 +214,30 @@ def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
     kind, id = kind_of(after.build, after.depth), change.moves[0].id
     if kind is BuildKind.LOCAL:
         return
-    builds = [("git:" if kind is BuildKind.COMMIT else "") + run.build for run in (before, after)]
-    host = ["--host", after.host]
+    builds, host = (_spec(before), _spec(after)), ["--host", after.host]
     if change.direction is Direction.INTERMITTENT:
-        yield shlex.join(["gemmwatch", "check", id, *host, "--build", builds[1]])
+        yield shlex.join(["gemmwatch", "check", id, *build_options(after)])
         return
     if change.confounders or not change.sure:
         yield shlex.join(["gemmwatch", "compare", *builds, id, *host])
         return
-    # Between neighbours, the first command confirms the change and the second finds its commit.
-    adjacent = change.after.place - change.before.place == 1 and not change.after.gap
     options = [id, *host]
     if after.machine != machine_name(after.platform.device):
         options += ["--machine", after.machine]
     if change.of_speed:
         options.append("--speed")
-    yield shlex.join(["gemmwatch", "bisect", *builds, *options])
+    adjacent = change.after.place - change.before.place == 1 and not change.after.gap
+    if not adjacent or (kind is BuildKind.RELEASE and _may_skip(before.build, after.build)):
+        yield shlex.join(["gemmwatch", "bisect", *builds, *options])
     from_source = after.repository and before.commit and after.commit
     if adjacent and from_source and kind is not BuildKind.COMMIT:
         commits = (f"git:{run.commit}" for run in (before, after))
         yield shlex.join(["gemmwatch", "bisect", *commits, *options])
+    if change.direction in (Direction.BROKEN, Direction.ADDED):
+        yield shlex.join(["gemmwatch", "explain", id, *build_options(after), "--out", "bug"])
+
+
+def _may_skip(earlier: str, later: str) -> bool:
+    """Whether a release that no machine has measured could lie between two."""
+    start, _, last = earlier.rpartition(".")
+    return not last.isdecimal() or later != f"{start}.{int(last) + 1}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gemmwatch.history.changes import Change, newest_first
-from gemmwatch.history.finding_keys import FindingIndex, FindingKey, smallest_first
+from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.flips import verdict_changes
 from gemmwatch.history.overview import Summary, ordered, summarise
 from gemmwatch.history.series import Series, Snapshot, differences
@@ -35,7 +35,8 @@ def history_of(series: Series, index: FindingIndex, fit: Fit) -> SeriesHistory:
     examples = {}
     for finding, strip in strips.items():
         last = next(snapshot for snapshot in reversed(strip) if strip[snapshot].failed)
-        examples[finding] = smallest_first(index.failures(last)[finding])[0].id, last
+        ids = (record.id for record in index.failures(last)[finding])
+        examples[finding] = min(ids, key=lambda id: index.example_rank(finding, id, last)), last
     return SeriesHistory(series, summary, strips, newest_first(changes), examples)
 
 
