@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import samples
-from gemmwatch.commands.publish.board import front
+from gemmwatch.commands.publish.board import known_faults
 from gemmwatch.commands.publish.board.series_history import history_of
 from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.history.flips import verdict_changes
@@ -109,6 +109,7 @@ def test_a_workarounds_cell_shows_its_cost_in_time_and_in_accuracy(journal):
     coarse = replace(wrong(A, kind=Kind.PRECISION), workaround="patch")
     add(journal, "1.0", wrong(A), coarse, timed(1.0, B), timed(120.0, B, workaround="patch"))
     index = FindingIndex([REPORT])
-    [row] = front.known([history_of(only_series(journal), index, detect)], index)["workarounds"]
-    note = row["cells"][0]["note"]
-    assert "takes 120× the time" in note and "trades accuracy away" in note
+    main = {0: history_of(only_series(journal), index, detect)}
+    [row] = known_faults.known(main, index, {})["workarounds"]
+    note = row["standings"][0]["note"]
+    assert "takes 120× the stock kernel's time" in note and "trades accuracy away" in note

@@ -44,6 +44,10 @@ class Change:
     """After a break, whether all of its cases had crashed or given garbage on the build before."""
 
     @property
+    def breaks(self) -> bool:
+        return self.direction in (Direction.BROKEN, Direction.ADDED)
+
+    @property
     def of_speed(self) -> bool:
         return self.direction in (Direction.SLOWER, Direction.FASTER)
 

@@ -101,7 +101,7 @@ def summarise(series: Series, index: FindingIndex) -> Summary:
     swept = [snapshot.place for snapshot in window if snapshot.whole]
     recent = min([window[-1].place - RECENT + 1, *swept[-1:]])
     strips = strips_of(window, index)
-    changes = [*verdict_changes(window, index, strips), *speed_changes(window)]
+    changes = [*verdict_changes(window, index, strips), *speed_changes(window, earlier=series.snapshots)]
     changes = [change for change in changes if change.after.place >= recent]
     news = [change for change in standing(changes) if _is_news(change)]
     steps = tuple(change for change in changes if change.of_speed)

@@ -53,6 +53,8 @@ class Contents:
     """The ops whose sweeps and scans ran to their end on the stock kernels."""
     scanned: tuple[Batch, ...]
     """The cases that the scan found right on the stock kernels. They are not among `records`."""
+    left_out: dict[str, int]
+    """By op, how many cases the scan had no time or memory for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +97,12 @@ class Snapshot:
         passed = (batch.shared for batch in self._contents.scanned if id in batch.ids)
         return next((replace(shared, id=id) for shared in passed), None)
 
-    @property
-    def scanned(self) -> int:
-        """How many cases the scan found right."""
-        return sum(len(batch.ids) for batch in self._contents.scanned)
+    def scanned(self, op: str) -> frozenset[str]:
+        """The ids of the cases that the scan found right."""
+        return _ids(*(batch for batch in self._contents.scanned if batch.shared.op == op))
+
+    def left_out(self, op: str) -> int:
+        return self._contents.left_out.get(op, 0)
 
     def origin(self, variant: Variant) -> Run:
         """A case may have been measured months after the others, under another driver."""
@@ -121,7 +125,10 @@ class Snapshot:
 
     @cached_property
     def _contents(self) -> Contents:
-        """A later configuration replaces the cases that it measured, and each op that it swept."""
+        """A later configuration replaces the cases that it measured, and each op that it swept.
+
+        A time outlasts a change of the judge, unless its case is timed again or fails.
+        """
         by_label: dict[str, list[Entry]] = {}
         for entry in self.entries:
             label = entry.run.setup.label
@@ -131,14 +138,25 @@ class Snapshot:
             kept = {
                 variant: old for variant, old in found.records.items() if old.op not in new.whole
             }
+            records = kept | new.records
+            times = {
+                variant: old
+                for variant, old in found.records.items()
+                if old.timing and not old.failed and not _has_news(records.get(variant))
+            }
             scanned = [batch for batch in found.scanned if batch.shared.op not in new.whole]
             found = Contents(
-                kept | new.records,
-                found.origins | new.origins,
+                records | times,
+                found.origins | {v: run for v, run in new.origins.items() if v not in times},
                 found.whole | new.whole,
                 (*scanned, *new.scanned),
+                found.left_out | new.left_out,
             )
         return found
+
+
+def _has_news(record: Record | None) -> bool:
+    return bool(record and (record.timing or record.status is not Status.OK))
 
 
 def _under_one_configuration(entries: list[Entry]) -> Contents:
@@ -165,19 +183,27 @@ def _under_one_configuration(entries: list[Entry]) -> Contents:
         if variant not in records or weight(record) >= weight(records[variant]):
             records[variant], origins[variant] = record, run
     done = Counter(sweep for _, _, sweep, workaround in latest if not workaround)
+    left_out: dict[str, int] = {}
     for sweep, batches in scans.items():
-        checked = {id for id, _, name, patch in latest if name == sweep and not patch}
-        done[sweep] = _count(frozenset(checked), *batches)
+        checked = frozenset(id for id, _, name, patch in latest if name == sweep and not patch)
+        done[sweep] = _count(checked, *batches)
+        judged = _count(checked, *(batch for batch in batches if not batch.shared.left_out))
+        left_out[batches[0].shared.op] = done[sweep] - judged
     passed = (
         batch for each in scans.values() for batch in each if batch.shared.status is Status.OK
     )
     whole = (op for op, names in last_sweeps.items() if all(is_finished(s, done[s]) for s in names))
-    return Contents(records, origins, frozenset(whole), tuple(passed))
+    return Contents(records, origins, frozenset(whole), tuple(passed), left_out)
 
 
 @lru_cache(maxsize=256)  # one build after another has the very same batches
 def _count(checked: frozenset[str], *batches: Batch) -> int:
-    return len(checked.union(*(batch.ids for batch in batches)))
+    return len(checked | _ids(*batches))
+
+
+@lru_cache(maxsize=256)
+def _ids(*batches: Batch) -> frozenset[str]:
+    return frozenset[str]().union(*(batch.ids for batch in batches))
 
 
 def is_finished(sweep: str, measured: int) -> bool:

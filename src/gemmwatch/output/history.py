@@ -175,7 +175,7 @@ def change_text(change: Change) -> ChangeText:
 
 
 def _spreads(change: Change) -> bool:
-    return bool(change.earlier) and change.direction in (Direction.BROKEN, Direction.ADDED)
+    return change.breaks and bool(change.earlier)
 
 
 def _label(change: Change) -> str:
@@ -233,7 +233,7 @@ def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
     if adjacent and from_source and kind is not BuildKind.COMMIT:
         commits = (f"git:{run.commit}" for run in (before, after))
         yield shlex.join(["gemmwatch", "bisect", *commits, *options])
-    if change.direction in (Direction.BROKEN, Direction.ADDED):
+    if change.breaks:
         yield shlex.join(["gemmwatch", "explain", id, *build_options(after), "--out", "bug"])
 
 

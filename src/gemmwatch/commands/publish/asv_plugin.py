@@ -25,6 +25,7 @@ from gemmwatch.journal.storage import Entry, Journal, by_point
 from gemmwatch.records import metrics, severity
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.location import results_folder, suite_root
+from gemmwatch.suite.workarounds import built_in
 
 # asv works in its configuration's folder. These agree with `repo` and `results_dir` there.
 _SCRATCH = Path(".asv")
@@ -52,12 +53,14 @@ class Board(OutputPublisher):  # type: ignore[misc]
     @classmethod
     def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
         try:
-            reports = Suite(suite_root()).reports
+            reports, patches = Suite(suite_root()).reports, built_in(suite_root())
         except CannotRun as error:
             raise util.UserError(str(error)) from error
         theirs = AsvGraphs(repo, benchmarks, graphs)
         with _uncollected():
-            site.write(Path(conf.html_dir), _entries(), _journal().problems, reports, theirs)
+            site.write(
+                Path(conf.html_dir), _entries(), _journal().problems, reports, patches, theirs
+            )
 
 
 @contextmanager

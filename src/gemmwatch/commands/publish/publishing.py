@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.ownership import FOLDER_MARK, foreign_entry
+from gemmwatch.suite.location import TEAM_VARIABLE, team_root
 
 
 def publish(root: Path, results: Path, out: Path) -> None:
@@ -48,6 +49,8 @@ def _build(root: Path, results: Path, draft: Path) -> Path:
     for name in ("asv.conf.json", "correctness"):
         (draft / name).symlink_to(root / name)
     os.environ["GEMMWATCH_RESULTS"] = str(results)
+    if team := team_root():  # it is found from the current folder, which the draft replaces
+        os.environ[TEAM_VARIABLE] = str(team)
     # From Python 3.14, each process of asv's pool would import it anew, and leak its semaphore.
     multiprocessing.set_forkserver_preload(["asv.main"])
     arguments = make_argparser()[0].parse_args(["publish", "--html-dir", "html"])

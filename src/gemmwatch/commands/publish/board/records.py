@@ -9,21 +9,30 @@ from gemmwatch.commands.publish.board.series_history import (
     SeriesHistory,
     change_as_json,
     changes_by_case,
+    key_of,
 )
+from gemmwatch.history.changes import Change
 from gemmwatch.history.finding_keys import FindingIndex, FindingKey
 from gemmwatch.history.series import Snapshot, Variant, conditions
 from gemmwatch.history.verdicts import of_case
 from gemmwatch.journal.storage import Run
 from gemmwatch.output import wording
 from gemmwatch.privacy import scrub
-from gemmwatch.records.record import Record, Status
+from gemmwatch.records.record import Depth, Record, Status, to_json
 
 _CASES_IN_A_FILE = 8
 _BUILDS_IN_A_FILE = 10
 _STDERR_LINES = 8
 
 Packed = tuple[Any, ...]
-"""Verdict, note, conditions and error; and if it is right and timed, median, low, high, TFLOP/s."""
+"""Verdict, note, conditions and error; and if it is right and timed, the fields of `speed_of`."""
+
+
+def speed_of(record: Record) -> Packed:
+    """Median, low, high, TFLOP/s and roofline share. A wrong result has no speed."""
+    if not (timing := record.timing) or record.status is not Status.OK:
+        return ()
+    return timing.median, timing.low, timing.high, timing.tflops, timing.roofline
 
 
 class Tables:
@@ -31,12 +40,16 @@ class Tables:
         self._history, self._index, self._graphs = history, index, graphs
         self._notes: list[dict[str, Any]] = []
         self._note_numbers: dict[object, int] = {}
-        self._conditions: dict[tuple[tuple[str, str], ...], int] = {}
+        self._conditions: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
         self._cells = [self._cells_of(snapshot) for snapshot in history.series.snapshots]
+        self._changes: dict[Snapshot, list[Change]] = {}
+        for change in history.changes:
+            self._changes.setdefault(change.after, []).append(change)
 
         latest: dict[Variant, Record] = {}
         for snapshot in history.series.snapshots:
             latest |= snapshot.records
+        latest = {variant: each for variant, each in latest.items() if each.op in history.ops}
         self._variants = {variant: number for number, variant in enumerate(sorted(latest))}
         self.cases: dict[str, list[Record]] = {}
         """By id, the latest record of the stock kernel and of each workaround."""
@@ -51,7 +64,7 @@ class Tables:
                 for number, (id, records) in enumerate(self.cases.items())
                 for record in records
             ],
-            "conditions": [dict(each) for each in self._conditions],
+            "conditions": [[timer, dict(rest)] for timer, rest in self._conditions],
             "buildsInAFile": _BUILDS_IN_A_FILE,
         }
 
@@ -75,71 +88,92 @@ class Tables:
         for record in self.cases[id]:
             variant = id, record.workaround
             cells = [cells.get(variant) for cells in self._cells]
+            if not record.workaround:
+                pairs = zip(cells, self._history.series.snapshots, strict=True)
+                cells = [cell or self._scanned(id, snapshot) for cell, snapshot in pairs]
             lines.append({"workaround": record.workaround, "cells": cells})
         links = self._graphs.links(self._history.series, self.cases[id])
         return {"id": id, "lines": lines, "asv": links}
 
+    def _scanned(self, id: str, snapshot: Snapshot) -> Packed | None:
+        record = snapshot.stock(id)
+        return self._cell(record, (), self._number_of(snapshot.run)) if record else None
+
     def _build(self, snapshot: Snapshot) -> dict[str, Any]:
         cells, failures = self._cells[snapshot.place], self._index.failures(snapshot)
+        marks = {finding: strip[snapshot] for finding, strip in self._history.strips.items()}
+        numbers = {finding: number for number, finding in enumerate(marks)}
+        shown = sorted(failures, key=lambda each: (-marks[each].urgency, bool(each.report)))
+        listed = [variant for variant in cells if variant in self._variants]
         return {
-            "variants": list(map(self._variants.__getitem__, cells)),
-            "cells": list(cells.values()),
+            "variants": list(map(self._variants.__getitem__, listed)),
+            "cells": list(map(cells.__getitem__, listed)),
             "findings": [
-                [number, [self._variants[record.id, ""] for record in failures[finding]]]
-                for number, finding in enumerate(self._history.strips)
-                if finding in failures
+                [numbers[finding], [self._variants[r.id, ""] for r in failures[finding]]]
+                for finding in shown
             ],
+            "unchecked": [numbers[f] for f, m in marks.items() if m.unresolved and not m.failed],
+            "moves": {
+                key_of(change): [[move.id, move.was, move.now] for move in change.moves]
+                for change in self._changes.get(snapshot, ())
+            },
+            "scans": {
+                op: [len(snapshot.scanned(op)), snapshot.left_out(op)] for op in self._history.ops
+            },
             "environments": _environments(snapshot),
         }
 
     def _cells_of(self, snapshot: Snapshot) -> dict[Variant, Packed]:
-        numbers = {
-            id(entry.run): self._conditions.setdefault(
-                tuple(conditions(entry.run).items()), len(self._conditions)
-            )
-            for entry in snapshot.entries
-        }
+        numbers = {id(entry.run): self._number_of(entry.run) for entry in snapshot.entries}
         cells, findings = {}, self._index.of(snapshot)
         for variant, record in snapshot.records.items():
-            error = max(record.errors.values(), default=None)
             named = () if record.workaround else findings.get(record.id, ())
-            where = numbers[id(snapshot.origin(variant))]
-            cell: Packed = (CODES[of_case(record)], self._note(record, named), where, error)
-            if (timing := record.timing) and record.status is Status.OK:
-                cell += (timing.median, timing.low, timing.high, timing.tflops)
-            cells[variant] = cell
+            cells[variant] = self._cell(record, named, numbers[id(snapshot.origin(variant))])
         return cells
+
+    def _number_of(self, run: Run) -> int:
+        key = run.timing_label, tuple(conditions(run).items())
+        return self._conditions.setdefault(key, len(self._conditions))
+
+    def _cell(self, record: Record, named: tuple[FindingKey, ...], where: int) -> Packed:
+        error = max(record.errors.values(), default=None)
+        return CODES[of_case(record)], self._note(record, named), where, error, *speed_of(record)
 
     def _note(self, record: Record, named: tuple[FindingKey, ...]) -> int:
         """The number of the record's text, which most builds repeat."""
-        kernels = record.timing.kernels if record.timing else ()
-        failure = record.faults, record.reason, record.stderr, record.alone, len(record.after)
+        timing = record.timing
         key = (
-            record.status,
-            failure,
-            kernels,
-            record.cliff,
-            record.emulated,
-            named,
-            "/" in record.id,
+            (record.status, record.depth, record.emulated, named, "/" in record.id),
+            (record.faults, record.reason, record.stderr, record.alone, len(record.after)),
+            (record.cliff, record.cost, record.retests),
+            timing and (timing.kernels, timing.bound, timing.disturbed),
         )
-        if key not in self._note_numbers:
-            self._note_numbers[key] = len(self._notes)
-            lines = wording.failure_lines(record, _STDERR_LINES) or [record.reason]
-            note = {
-                "reports": [[finding.report, finding.title] for finding in named if finding.report],
-                "lines": list(filter(None, lines)),
-                "maps": [[fault.output, fault.map] for fault in record.faults if fault.map],
-                "kernels": kernels,
-                "cliff": record.cliff and vars(record.cliff),
-                "emulated": record.emulated,
-            }
-            self._notes.append({name: value for name, value in note.items() if value})
-        return self._note_numbers[key]
+        number = self._note_numbers.setdefault(key, len(self._notes))
+        if number == len(self._notes):
+            self._notes.append(_note_of(record, named))
+        return number
 
     def _notes_of(self, rows: Iterable[list[Packed | None]]) -> dict[int, dict[str, Any]]:
         used = {cell[1] for row in rows for cell in row if cell}
         return {number: self._notes[number] for number in used}
+
+
+def _note_of(record: Record, named: tuple[FindingKey, ...]) -> dict[str, Any]:
+    lines, timing = wording.failure_lines(record, _STDERR_LINES) or [record.reason], record.timing
+    note = {
+        "reports": [[finding.report, finding.title] for finding in named if finding.report],
+        "lines": list(filter(None, lines)),
+        "maps": [[fault.output, fault.map] for fault in record.faults if fault.map],
+        "scanned": record.depth is Depth.SCAN,
+        "emulated": record.emulated,
+        "kernels": timing and timing.kernels,
+        "bound": timing and timing.bound,
+        "disturbed": timing and timing.disturbed,
+        "cliff": to_json(record.cliff),
+        "cost": to_json(record.cost),
+        "retests": [vars(each) | {"ratio": vars(each.ratio)} for each in record.retests],
+    }
+    return {name: value for name, value in note.items() if value}
 
 
 def _environments(snapshot: Snapshot) -> list[list[tuple[str, str]]]:
@@ -154,6 +188,7 @@ def _environment(run: Run) -> tuple[tuple[str, str], ...]:
     platform = run.platform
     facts = {
         "Version": f"{platform.package} {platform.version}",
+        "Kernels": platform.kernels,
         "Released": run.released[:10],
         "Commit": run.commit,
         "Backend": platform.backend,

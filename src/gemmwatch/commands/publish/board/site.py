@@ -2,17 +2,18 @@
 
 import json
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from importlib.resources import files
 from pathlib import Path
 
-from gemmwatch.commands.publish.board import front, records, series_history
+from gemmwatch.commands.publish.board import catalogue, front, known_faults, records, series_history
 from gemmwatch.commands.publish.board.asv_graphs import AsvGraphs
 from gemmwatch.history.finding_keys import FindingIndex
 from gemmwatch.history.series import series_of
 from gemmwatch.journal.storage import Entry
 from gemmwatch.suite.reports import Report
+from gemmwatch.suite.workarounds import Workaround
 
 _TO_THE_BOARD = '<script src="board/from-asv.js"></script>\n</body>'
 
@@ -22,8 +23,9 @@ def write(
     entries: Sequence[Entry],
     problems: Sequence[str],
     reports: Sequence[Report],
+    workarounds: Mapping[str, Workaround],
     graphs: AsvGraphs,
-) -> None:
+) -> list[series_history.SeriesHistory]:
     """`problems` grows as `entries` are read. The board takes the place of asv's first page."""
     folder, edition = site / "board", secrets.token_hex(4)
     (folder / "data").mkdir(parents=True)
@@ -37,16 +39,16 @@ def write(
     histories = [
         series_history.history_of(series, index, graphs.fit) for series in series_of(entries)
     ]
-    holders: dict[str, list[int]] = {}
     for number, each in enumerate(histories):
         tables = records.Tables(each, index, graphs)
         save(f"{number}", series_history.as_json(each) | tables.contents())
         for name, content in tables.files():
             save(f"{number}-{name}", content)
-        for id in tables.cases:
-            holders.setdefault(id, []).append(number)
-    save("cases", list(holders.items()))
-    save("known", front.known(histories, index))
+        save(f"{number}-scanned", catalogue.scanned(each))
+    main = front.main_of(histories)
+    save("cases", catalogue.cases(histories))
+    save("speeds", catalogue.speeds(main))
+    save("known", known_faults.known(main, index, workarounds))
     save("overview", front.overview(histories, problems, datetime.now(timezone.utc)))
 
     theirs = (site / "index.html").read_text("utf-8")
@@ -55,3 +57,4 @@ def write(
         target = site if asset.name == "index.html" else folder
         text = asset.read_text("utf-8").replace("{edition}", edition)
         (target / asset.name).write_text(text, "utf-8")
+    return histories

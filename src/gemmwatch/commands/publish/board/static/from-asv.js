@@ -10,7 +10,8 @@ $(function () {
     const chosen = ["machine", "host", "line"].filter((key) => params[key]?.length === 1).map((key) => [key, params[key][0]]);
     const op = /^(\w+)\.track_/.exec(benchmark)?.[1];
     if (ids.size === 1) {
-      link.text("This case on the board").attr("href", `index.html#/case?${new URLSearchParams([["id", ...ids], ...chosen])}`);
+      const query = [["id", ...ids], ...chosen].map((pair) => pair.map(encodeURIComponent).join("=")).join("&");
+      link.text("This case on the board").attr("href", `index.html#/case?${query}`);
     } else if (op) {
       link.text("These cases on the board").attr("href", `index.html#/cases?filter=${op}:`);
     } else {

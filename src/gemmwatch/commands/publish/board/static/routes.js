@@ -2,7 +2,8 @@
 "use strict";
 
 const VIEWS = new Map(Object.entries({
-  "": overviewView, history: historyView, case: caseView, cases: casesView, build: buildView, known: knownView,
+  "": overviewView, history: historyView, build: buildView, case: caseView, cases: casesView,
+  speed: speedView, known: knownView, workaround: workaroundView,
 }));
 let visits = 0;
 
@@ -14,7 +15,7 @@ async function draw(name, params) {
     return await VIEWS.get(name)(params);
   } catch (error) {
     if (!(error instanceof Trouble)) reportError(error);
-    return { title: "Not found", page: [heading([link("", {}, "Overview")], "Nothing to show"), el("p", error.message)] };
+    return { title: "Not found", page: [heading([toOverview()], "Nothing to show"), el("p", error.message)] };
   }
 }
 
@@ -24,9 +25,8 @@ async function show(moved) {
     location.replace(`asv.html${location.hash}`);
     return;
   }
-  const [, name, query] = /^#?\/?([^?]*)\??(.*)/.exec(location.hash);
   const visit = ++visits;
-  const { title, page } = await draw(name, Object.fromEntries(new URLSearchParams(query)));
+  const { title, page } = await draw(here().view, here().params);
   if (visit !== visits) return;
 
   const main = document.querySelector("main");
@@ -34,12 +34,10 @@ async function show(moved) {
   main.dataset.view = location.hash;
   document.title = `${title} · gemmwatch`;
   for (const tab of document.querySelectorAll("header nav a")) {
-    tab.setAttribute("aria-current", tab.getAttribute("href") === `#/${name}` ? "page" : "false");
+    tab.setAttribute("aria-current", tab.getAttribute("href") === `#/${here().view}` ? "page" : "false");
   }
-  if (moved) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
+  if (moved) main.focus({ preventScroll: true });
+  restoreScroll();
 }
 
 addEventListener("hashchange", () => show(true));

@@ -8,29 +8,28 @@ const LETTER = 6.7; // pixels, at the size of a label
 // Height tells verdicts apart where a column is too narrow for a sign.
 const BAR_HEIGHTS = { wrong: 1, crashed: 0.8, imprecise: 0.62, partial: 0.35, right: 0.35, masked: 0.15, unsupported: 0.08 };
 
-// Codes put the gravest first. A failure that is no worse than the one before is drawn paler, so
-// that breaks stand out.
-const isRepeated = (codes, place) => !place || codes[place - 1] <= codes[place];
+// A failure is solid on a build that broke some case, and pale where it only carries on.
+const isRepeated = (codes, breaks, place) => !breaks.includes(place) && verdictOf(codes[place - 1] ?? "unmeasured").name !== "right";
 
-function verdictBar(code, x, width, height, title, repeated) {
+function verdictBar(code, x, width, height, repeated) {
   const { name, sign, failed } = verdictOf(code);
   const tall = height * (BAR_HEIGHTS[name] ?? 0);
   const inset = width > 5 ? 1 : 0;
   return tall > 0 && [
-    shape("rect", { class: `bar ${name}${failed && repeated ? " repeated" : ""}`, x: x + inset, y: (height - tall) / 2, width: Math.max(width - 2 * inset, failed ? 2 : 0), height: tall, rx: inset * 2, "shape-rendering": !inset && "crispEdges" },
-      title && shape("title", {}, title)),
+    shape("rect", { class: `bar ${name}${failed && repeated ? " repeated" : ""}`, x: x + inset, y: (height - tall) / 2, width: Math.max(width - 2 * inset, failed && !repeated ? 2 : 0), height: tall, rx: inset * 2, "shape-rendering": !inset && "crispEdges" }),
     failed && width >= 12 && height >= 16 && shape("text", { class: `on-bar ${name}${repeated ? " repeated" : ""}`, x: x + width / 2, y: height / 2 }, sign),
   ];
 }
 
-// Failures are drawn last, so that one bad build among a thousand stays in sight.
-function stripLane(label, codes, describe = () => "", kind = "") {
+// Breaks are drawn last, so that one bad build among a thousand stays in sight.
+function stripLane(label, codes, breaks, describe = () => "", kind = "") {
+  const solid = (place) => verdictOf(codes[place]).failed && !isRepeated(codes, breaks, place);
   const draw = (axis) => axis.places
     .filter((place) => codes[place] !== undefined)
-    .sort((a, b) => verdictOf(codes[a]).failed - verdictOf(codes[b]).failed)
-    .map((place) => verdictBar(codes[place], axis.left(place), axis.step, 20,
-      `${axis.builds[place].name}: ${verdictOf(codes[place]).label}${describe(place)}`, isRepeated(codes, place)));
-  return { label, kind, height: 20, draw };
+    .sort((a, b) => solid(a) - solid(b))
+    .map((place) => verdictBar(codes[place], axis.left(place), axis.step, 20, !solid(place)));
+  const tip = (place) => `${verdictOf(codes[place] ?? "unmeasured").label}${describe(place)}${breaks.includes(place) ? "; this build broke cases" : ""}`;
+  return { label, kind, height: 20, draw, tip, codes };
 }
 
 // `marks` holds a text for each place before which something other than the build changed.
@@ -44,12 +43,12 @@ function marksLane(label, marks) {
       const fits = (flipped ? x - width : x) >= free;
       if (fits) free = flipped ? x : x + width;
       return [
-        shape("path", { class: "mark", d: `M${x - 4} 5h8l-4 9z` }, shape("title", {}, `${marks[place]} changed`)),
+        shape("path", { class: "mark", d: `M${x - 4} 5h8l-4 9z` }),
         fits && shape("text", { x: x + (flipped ? -8 : 8), y: 13, "text-anchor": flipped ? "end" : "start" }, marks[place]),
       ];
     });
   };
-  return marks.some(Boolean) && { label, height: 18, draw };
+  return marks.some(Boolean) && { label, height: 18, draw, tip: (place) => marks[place] && `${marks[place]} changed` };
 }
 
 function axisOver(builds, first, width) {
@@ -97,13 +96,37 @@ function gapBands(axis, height) {
     width > 4 && shape("path", { d: `M${x + width / 2} 0v${height}` })));
 }
 
-// `readout` gives what is shown below the axis for the build under the cursor.
-function timeline({ view, params, builds, lanes, chosen, readout, kind = "" }) {
-  const wanted = params.last === "all" ? builds.length : Number(params.last) || SHOWN_BUILDS;
-  const first = Math.max(0, Math.min(builds.length - Math.max(1, wanted), chosen - 3));
+// The place of the oldest build on show. A range that is widened to reach `chosen` stays so.
+function firstShown(builds, chosen) {
+  const { last } = here().params;
+  const wanted = last === "all" ? builds.length : Math.max(1, parseInt(last, 10) || SHOWN_BUILDS);
+  if (chosen >= builds.length - wanted) return Math.max(0, builds.length - wanted);
+  const first = Math.max(0, chosen - 3);
+  remember({ last: builds.length - first });
+  return first;
+}
+
+function zoomLinks(builds, first) {
+  const spans = [SHOWN_BUILDS, 250].filter((span) => span < builds.length);
+  const zoom = (last, span) => variantLink({ last, build: null }, span === builds.length - first, `${last}`);
+  return spans.length > 0 && el("p.zoom", "Latest ", joined([...spans.map((span) => zoom(span, span)), zoom("all", builds.length)]));
+}
+
+function showTip(node, event, text) {
+  node.replaceChildren(text);
+  node.hidden = false;
+  node.style.left = `${Math.max(4, Math.min(event.clientX + 12, innerWidth - node.offsetWidth - 20))}px`;
+  node.style.top = `${event.clientY - node.offsetHeight - 8}px`;
+}
+
+// For the build under the cursor, `readout` gives what is shown below the axis, and `brief` what stays on a phone's screen.
+function timeline({ builds, lanes, chosen, readout, brief = () => null, kind = "" }) {
+  const first = firstShown(builds, chosen);
   const all = [...lanes.filter(Boolean), { height: 20, draw: axisLabels, kind: "axis" }];
   const canvases = all.map(({ height }) => shape("svg", { height, "aria-hidden": "true" }));
   const below = el("div.readout", { "aria-live": "polite" });
+  const pinned = el("div");
+  const tip = el("div.tip", { role: "tooltip", hidden: "" });
   let axis;
   let cursors = [];
 
@@ -113,11 +136,12 @@ function timeline({ view, params, builds, lanes, chosen, readout, kind = "" }) {
     slider.setAttribute("aria-valuenow", chosen);
     slider.setAttribute("aria-valuetext", builds[chosen].name);
     below.replaceChildren(el("div", readout(chosen)));
+    pinned.replaceChildren(el("p.line.brief", el("b", builds[chosen].name), brief(chosen)));
   }
 
   function move(place) {
     choose(place);
-    history.replaceState(null, "", address(view, { ...params, build: builds[chosen].name }));
+    remember({ build: builds[chosen].name });
   }
 
   function draw() {
@@ -139,28 +163,39 @@ function timeline({ view, params, builds, lanes, chosen, readout, kind = "" }) {
       event.preventDefault();
       move(chosen + by);
     },
-  }, el("div"), canvases.at(-1));
-  for (const canvas of canvases) {
-    canvas.addEventListener("click", (event) => {
-      const x = event.clientX - canvas.getBoundingClientRect().left;
-      move(axis.places.findLast((place) => axis.left(place) <= x) ?? first);
-      slider.focus({ preventScroll: true });
-    });
-  }
+  }, pinned, canvases.at(-1));
+  canvases.forEach((canvas, at) => {
+    const placeAt = ({ clientX }) => {
+      const x = clientX - canvas.getBoundingClientRect().left;
+      return axis.places.findLast((place) => axis.left(place) <= x) ?? first;
+    };
+    fill(canvas, {
+      click(event) {
+        move(placeAt(event));
+        slider.focus({ preventScroll: true });
+      },
+      pointermove(event) {
+        const place = placeAt(event);
+        if (event.pointerType !== "touch") showTip(tip, event, joined([builds[place].name, all[at].tip?.(place)], ": ").join(""));
+      },
+      pointerleave() { tip.hidden = true; },
+    }, []);
+  });
   new ResizeObserver(draw).observe(canvases[0]);
   choose(chosen);
 
-  const spans = [SHOWN_BUILDS, 250].filter((span) => span < builds.length);
-  const zoom = spans.length > 0 && el("p.zoom", "Newest ", joined([...spans, "all"].map((last) =>
-    link(view, { ...params, last, build: null }, `${last}`))));
   const rows = all.slice(0, -1).map((lane, at) => el("div.lane", { class: lane.kind }, el("div.label", lane.label), canvases[at]));
-  return el("div.timeline", { class: kind }, zoom, rows, slider, below);
+  return el("div.timeline", { class: kind }, zoomLinks(builds, first), rows, slider, below, legend(all, builds), tip);
 }
 
-function legend(codes, gaps) {
-  const sample = (drawing) => shape("svg", { width: 18, height: 20, "aria-hidden": "true" }, drawing);
-  const drawn = [...new Set(codes)].sort().filter((code) => code !== undefined && BAR_HEIGHTS[verdictOf(code).name]);
+function legend(lanes, builds) {
+  const entry = (drawing, text) => el("span", shape("svg", { width: 18, height: 20, "aria-hidden": "true" }, drawing), text);
+  const codes = [...new Set(lanes.flatMap((lane) => lane.codes ?? []))].sort().filter((code) => code !== undefined && BAR_HEIGHTS[verdictOf(code).name]);
+  const failure = codes.find((code) => verdictOf(code).failed);
   return el("p.legend",
-    drawn.map((code) => el("span", sample(verdictBar(code, 0, 18, 20)), verdictOf(code).label)),
-    gaps && el("span", sample(gapBands({ step: 18 / GAP_WIDTH, gaps: [[0, 1]] }, 20)), "Builds not measured"));
+    codes.map((code) => entry(verdictBar(code, 0, 18, 20), verdictOf(code).label)),
+    failure !== undefined && el("span.shades",
+      entry(verdictBar(failure, 0, 18, 20), "Solid: this build broke cases"), entry(verdictBar(failure, 0, 18, 20, true), "Pale: none is known to have broken here")),
+    lanes.some(({ kind }) => kind?.includes("steps")) && [entry(stepMark("slower", 9), "Slower"), entry(stepMark("faster", 9), "Faster")],
+    builds.some(({ gap }) => gap) && entry(gapBands({ step: 18 / GAP_WIDTH, gaps: [[0, 1]] }, 20), "Builds not measured"));
 }
