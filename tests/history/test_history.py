@@ -12,7 +12,7 @@ from gemmwatch.history.steps import detect
 from gemmwatch.history.verdicts import strips_of
 from gemmwatch.output.history import change_text
 from gemmwatch.records.record import Crash, Kind, Record, Role, Status
-from history.histories import SWEPT, A, B, C, add, night, right, wrong
+from history.histories import SWEPT, A, B, C, add, night, right, timed, wrong
 from history.telling import (
     OTHER_SETUP,
     REPORT,
@@ -100,6 +100,23 @@ def test_two_builds_are_bisected_only_if_another_may_lie_between(journal, builds
     add(journal, builds[0], right())
     add(journal, builds[1], wrong())
     assert news_of(journal)[0].commands[0].startswith(f"gemmwatch bisect {builds[0]}") == bisected
+
+
+@pytest.mark.parametrize(
+    ("host", "options"), [("mlx-fast", "--host mlx --kernel k.py:fast"), ("ours", "--host ours")]
+)
+def test_a_command_names_the_kernels_that_its_host_does_not(journal, host, options):
+    setup = replace(OTHER_SETUP, pins={"kernels": "k.py:fast@12345678"})
+    for build, record in (("1.0", right()), ("1.1", wrong())):
+        add(journal, build, record, host=host, setup=setup)
+    assert all(f"{A} {options}" in command for command in news_of(journal)[0].commands)
+
+
+def test_a_time_outlasts_a_change_of_the_judge_unless_its_case_fails(journal):
+    add(journal, "1.0", timed(1.0, A), timed(1.0, B))
+    add(journal, "1.0", right(A), wrong(B), setup=OTHER_SETUP)
+    [snapshot] = only_series(journal).snapshots
+    assert snapshot.stock(A).timing and snapshot.stock(B).failed
 
 
 def test_lost_precision_turning_to_garbage_is_a_break_that_fixes_nothing(journal):

@@ -60,6 +60,11 @@ class FindingIndex:
         shown = (failure.shown for failure in failures(record) if failure.fits(report))
         return [Symptom(each.output, each.kind) for each in shown if isinstance(each, Fault)]
 
+    def examples(self, finding: FindingKey, snapshot: Snapshot) -> tuple[str, ...]:
+        """The ids of its cases on one build, the best first."""
+        ids = (id for id, findings in self.of(snapshot).items() if finding in findings)
+        return tuple(sorted(ids, key=lambda id: self.example_rank(finding, id, snapshot)))
+
     def example_rank(self, finding: FindingKey, id: str, *builds: Snapshot) -> tuple[object, ...]:
         """The least is the case that best shows this finding, and no other, on these builds.
 

@@ -13,11 +13,9 @@ from gemmwatch.history.verdicts import (
     Strips,
     Verdict,
     of_case,
-    of_failures,
     of_op,
     runs,
     strips_of,
-    urgency,
 )
 from gemmwatch.ops.cases import OPS
 from gemmwatch.records.record import Status
@@ -54,22 +52,24 @@ class OpSummary:
 
 @dataclass(frozen=True)
 class Shown:
-    """A finding on one build."""
+    """A finding that is not cleared, as the last build that showed it had it."""
 
     finding: FindingKey
+    snapshot: Snapshot
     verdict: Verdict
     urgency: int
     ids: tuple[str, ...]
     """Its cases, with the best example first."""
 
 
-def shown_on(snapshot: Snapshot, index: FindingIndex) -> list[Shown]:
+def _open_findings(newest: Snapshot, strips: Strips, index: FindingIndex) -> list[Shown]:
     """The most urgent first. Among equals, those that no report expects, and then the widest."""
     found = []
-    for finding, records in index.failures(snapshot).items():
-        ranks = {r.id: index.example_rank(finding, r.id, snapshot) for r in records}
-        ids = tuple(sorted(ranks, key=ranks.__getitem__))
-        found.append(Shown(finding, of_failures(records), max(map(urgency, records)), ids))
+    for finding, strip in strips.items():
+        if strip[newest].unresolved:
+            last = next(snapshot for snapshot in reversed(strip) if strip[snapshot].failed)
+            ids = index.examples(finding, last)
+            found.append(Shown(finding, last, strip[last].verdict, strip[last].urgency, ids))
     return sorted(
         found, key=lambda each: (-each.urgency, bool(each.finding.report), -len(each.ids))
     )
@@ -88,7 +88,6 @@ class Summary:
     cells: dict[str, OpSummary]
     """An op that none of these builds could run has none."""
     shown: tuple[Shown, ...]
-    """The findings of the newest build."""
 
     @property
     def newest(self) -> Snapshot:
@@ -101,13 +100,16 @@ def summarise(series: Series, index: FindingIndex) -> Summary:
     swept = [snapshot.place for snapshot in window if snapshot.whole]
     recent = min([window[-1].place - RECENT + 1, *swept[-1:]])
     strips = strips_of(window, index)
-    changes = [*verdict_changes(window, index, strips), *speed_changes(window, earlier=series.snapshots)]
+    changes = [
+        *verdict_changes(window, index, strips),
+        *speed_changes(window, earlier=series.snapshots),
+    ]
     changes = [change for change in changes if change.after.place >= recent]
     news = [change for change in standing(changes) if _is_news(change)]
     steps = tuple(change for change in changes if change.of_speed)
     points = timed_points(window)
     cells = {op: _cell(op, window, strips, news, standing(steps), points) for op in ops_of(window)}
-    shown = tuple(shown_on(window[-1], index))
+    shown = tuple(_open_findings(window[-1], strips, index))
     return Summary(series, window, recent, steps, tuple(news), cells, shown)
 
 

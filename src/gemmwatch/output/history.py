@@ -202,7 +202,15 @@ def _caveats(change: Change) -> Iterable[str]:
 def build_options(run: Run) -> list[str]:
     """What makes a command run on this build. A local one must be at hand already."""
     local = kind_of(run.build, run.depth) is BuildKind.LOCAL
-    return [] if local else ["--host", run.host, "--build", _spec(run)]
+    return [] if local else [*_host_options(run), "--build", _spec(run)]
+
+
+def _host_options(run: Run) -> list[str]:
+    """`--kernel` adds each kernel's name to the host's, and no file in hosts/ has that name."""
+    kernels = [pin.rpartition("@")[0] for pin in run.setup.pins.get("kernels", "").split()]
+    added = "".join(f"-{kernel.rpartition(':')[2].replace('.', '-')}" for kernel in kernels)
+    given = kernels if run.host.endswith(added) else []
+    return ["--host", run.host.removesuffix(added), *(w for k in given for w in ("--kernel", k))]
 
 
 def _spec(run: Run) -> str:
@@ -214,7 +222,7 @@ def _commands(change: Change, before: Run, after: Run) -> Iterable[str]:
     kind, id = kind_of(after.build, after.depth), change.moves[0].id
     if kind is BuildKind.LOCAL:
         return
-    builds, host = (_spec(before), _spec(after)), ["--host", after.host]
+    builds, host = (_spec(before), _spec(after)), _host_options(after)
     if change.direction is Direction.INTERMITTENT:
         yield shlex.join(["gemmwatch", "check", id, *build_options(after)])
         return

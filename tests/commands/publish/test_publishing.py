@@ -74,7 +74,7 @@ def test_a_journal_in_which_nothing_could_run_still_publishes(gemmwatch):
     site = Site(gemmwatch)
     add(site.journal, "1.0", Record(A, Status.UNSUPPORTED, reason="no device"), swept=False)
     site.publish()
-    assert '"verdict":"partial"' in (site.html / "board/data/overview.js").read_text()
+    assert '"cells":[]' in (site.html / "board/data/overview.js").read_text()
 
 
 def test_the_wheel_holds_the_boards_files(tmp_path):

@@ -7,7 +7,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import pytest
 
@@ -41,7 +41,24 @@ class Visitor:
         assert self.errors == []
 
     def open(self, view="", **params):
-        self.page.goto(f"{self.root}/index.html#/{view}?{urlencode(params)}")
+        self.page.goto(f"{self.root}/index.html#/{view}?{urlencode(params, quote_via=quote)}")
+        return self.settle()
+
+    def type_address(self, rest):
+        self.page.goto(f"{self.root}/index.html#/{rest}")
+        return self.settle()
+
+    def search(self, text):
+        """The ids that it finds."""
+        self.page.get_by_role("searchbox").fill(text)
+        return self.page.locator("input + div tbody td:first-child .id").all_inner_texts()
+
+    def back(self):
+        self.page.go_back()
+        return self.settle()
+
+    def reload(self):
+        self.page.reload()
         return self.settle()
 
     def follow(self, name):

@@ -35,7 +35,7 @@ def speeds(main: Main) -> list[tuple[str, list[dict[str, Any]]]]:
                         "build": snapshot.build,
                         "verdict": CODES[of_case(record)],
                         "emulated": record.emulated,
-                        "bound": timing and timing.bound,
+                        "bottleneck": timing and timing.bottleneck,
                         "disturbed": timing and timing.disturbed,
                         "speed": speed_of(record),
                     }
@@ -43,9 +43,15 @@ def speeds(main: Main) -> list[tuple[str, list[dict[str, Any]]]]:
     return sorted(found.items())
 
 
-def scanned(history: SeriesHistory) -> list[str]:
-    """The shapes that passed the scan on the latest build. Only a search for one loads them."""
-    return sorted(id for op in history.ops for id in history.summary.newest.scanned(op))
+def scanned(history: SeriesHistory) -> list[tuple[str, list[str]]]:
+    """For each op, its last scanned build and the shapes that passed. Only a search loads them."""
+    found = []
+    for op in history.ops:
+        if last := next(
+            (each for each in reversed(history.summary.window) if each.scanned(op)), None
+        ):
+            found.append((last.build, sorted(last.scanned(op))))
+    return found
 
 
 def _latest(history: SeriesHistory) -> Iterator[tuple[Snapshot, Record]]:

@@ -70,6 +70,7 @@ def _series(history: SeriesHistory) -> dict[str, Any]:
         "shown": [
             vars(each.finding)
             | {"verdict": each.verdict, "example": each.ids[0], "size": len(each.ids)}
+            | {"build": each.snapshot.build}
             for each in summary.shown[:_LISTED]
         ],
         "cells": [_cell(history, cell) for cell in summary.cells.values()],

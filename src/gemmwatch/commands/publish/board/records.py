@@ -146,7 +146,7 @@ class Tables:
             (record.status, record.depth, record.emulated, named, "/" in record.id),
             (record.faults, record.reason, record.stderr, record.alone, len(record.after)),
             (record.cliff, record.cost, record.retests),
-            timing and (timing.kernels, timing.bound, timing.disturbed),
+            timing and (timing.kernels, timing.bottleneck, timing.disturbed),
         )
         number = self._note_numbers.setdefault(key, len(self._notes))
         if number == len(self._notes):
@@ -167,7 +167,7 @@ def _note_of(record: Record, named: tuple[FindingKey, ...]) -> dict[str, Any]:
         "scanned": record.depth is Depth.SCAN,
         "emulated": record.emulated,
         "kernels": timing and timing.kernels,
-        "bound": timing and timing.bound,
+        "bottleneck": timing and timing.bottleneck,
         "disturbed": timing and timing.disturbed,
         "cliff": to_json(record.cliff),
         "cost": to_json(record.cost),

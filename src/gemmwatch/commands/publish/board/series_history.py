@@ -38,8 +38,7 @@ def history_of(series: Series, index: FindingIndex, fit: Fit) -> SeriesHistory:
     examples = {}
     for finding, strip in strips.items():
         last = next(snapshot for snapshot in reversed(strip) if strip[snapshot].failed)
-        ids = (record.id for record in index.failures(last)[finding])
-        examples[finding] = min(ids, key=lambda id: index.example_rank(finding, id, last)), last
+        examples[finding] = index.examples(finding, last)[0], last
     ops = {op: [CODES[of_op(s, op)] for s in series.snapshots] for op in ops_of(series.snapshots)}
     return SeriesHistory(series, summary, strips, newest_first(changes), ops, examples)
 

@@ -23,11 +23,12 @@ async function speedSection(series, place, build, changes) {
   const steps = new Map(changes.filter(({ direction }) => ["slower", "faster"].includes(direction))
     .flatMap(({ key, direction }) => build.moves[key].map(([id]) => [id, direction])));
   const versus = (row, was) => {
-    const ratio = row.retests?.find((each) => each.build === earlier)?.ratio.value ?? quotient(series, row, was);
+    const retest = row.retests?.find((each) => each.build === earlier);
+    const ratio = retest?.ratio.value ?? quotient(series, row, was);
     const step = !row.workaround && steps.get(row.id);
     return [
       el("td.figure", was?.median ? duration(was.median) : was && badge(was.verdict)),
-      el("td.figure", ratio && el(step ? "span.direction" : "span.muted", { class: step }, step && `${DIRECTION_SIGNS[step]} `, factor(ratio))),
+      el("td.figure", retest && [tag(retest.live ? "side by side" : "timed again"), " "], ratio && el(step ? "span.direction" : "span.muted", { class: step }, step && `${DIRECTION_SIGNS[step]} `, factor(ratio))),
     ];
   };
   const shares = rows.some(([, row]) => Number.isFinite(row.roofline));
@@ -75,8 +76,8 @@ function findingBlock(series, place, number, rows) {
 function changeBlock(series, change, moves) {
   const line = ([id, was, now]) => el("tr", el("td", caseLink(series, id, change.build)), el("td", joined([was, now], " → ")));
   return changeRow(change, changeTitle(change),
-    change.commands.map(command),
-    moves.length > 1 ? folded(change.key, change.cases, () => table("plain", ["Case", "Change"], moves.map(line))) : changeExample(series, change));
+    moves.length > 1 ? folded(change.key, change.cases, () => table("plain", ["Case", "Change"], moves.map(line))) : changeExample(series, change),
+    change.commands.map(command));
 }
 
 async function buildView(params) {
@@ -86,7 +87,7 @@ async function buildView(params) {
   const { name, date } = series.builds[place];
   const neighbour = (at, text) => series.builds[at] && link("build", { track: series.id, build: series.builds[at].name }, text(series.builds[at].name));
   const changes = series.changes.filter((change) => change.place === place);
-  const everyCase = [...build.rows.values()].map((row) => ({ ...row, words: `${row.workaround && `with ${row.workaround}`} ${verdictOf(row.verdict).label}` }));
+  const everyCase = [...build.rows.values()].map((row) => ({ ...row, words: `${row.workaround && `with ${row.workaround}`} ${verdictWords([row])}` }));
   const page = [
     heading([toOverview(), link("history", { track: series.id, build: name }, series.name)], buildName(series, name),
       series.device, date, neighbour(place - 1, (other) => `← ${other}`), neighbour(place + 1, (other) => `${other} →`)),

@@ -18,8 +18,9 @@ function opCell(series, cell) {
 
 function shownFinding(series, finding) {
   return el("div.shown", badge(finding.verdict), el("div",
-    el("p", caseLink(series, finding.example, series.build, [el("b", finding.op), " ", finding.title]), " ", novelty(finding.report)),
-    el("p.muted", finding.size > 1 && `${count(finding.size, "case")}, such as `, caseId(finding.example))));
+    el("p", caseLink(series, finding.example, finding.build, [el("b", finding.op), " ", finding.title]), " ", novelty(finding.report)),
+    el("p.muted", finding.size > 1 && `${count(finding.size, "case")}, such as `, caseId(finding.example)),
+    finding.build !== series.build && el("p.caveat", `on ${finding.build}, and not rechecked since`)));
 }
 
 function machineCard(series, number) {
@@ -41,7 +42,8 @@ function newsItem(change) {
   const series = site.series[change.series];
   return el("div.item", { class: changeKind(change) },
     el("p", changeLink(series, change, el("b", change.op), " ", change.title), change.label !== change.direction && [" ", tag(change.label)]),
-    el("p.muted", joined([el("span.span", change.span), change.size > 1 ? change.cases : caseId(change.example), series.name])),
+    el("p.muted", joined([el("span.span", change.span), change.cases, series.name])),
+    el("p.muted", change.size > 1 && "such as ", caseId(change.example)),
     caveats(change));
 }
 

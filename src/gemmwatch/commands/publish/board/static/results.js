@@ -41,8 +41,8 @@ function time(cell) {
     el("b", duration(cell.median)), " ", el("span.muted", interval(cell)), cell.disturbed && [" ", tag("disturbed")]);
 }
 
-function roofline({ roofline: share, bound }) {
-  return Number.isFinite(share) && el("span.roofline", { title: `of what this device can reach on the case${bound ? `, which ${bound} limits` : ""}` },
+function roofline({ roofline: share, bottleneck }) {
+  return Number.isFinite(share) && el("span.roofline", { title: `of what this device can reach on the case${bottleneck ? `, which ${bottleneck} limits` : ""}` },
     el("meter", { value: share, "aria-hidden": "true" }), " ", percent(share));
 }
 
@@ -81,7 +81,7 @@ function cellDetails(cell, name, cost) {
     time(cell),
     cost && `costs ${factor(cost)} the stock kernel's time`,
     cell.median && `${figure(cell.tflops)} TFLOP/s`,
-    Number.isFinite(cell.roofline) && `${percent(cell.roofline)} of the roofline${cell.bound ? ` (${cell.bound})` : ""}`,
+    Number.isFinite(cell.roofline) && `${percent(cell.roofline)} of the roofline${cell.bottleneck ? ` (${cell.bottleneck})` : ""}`,
     cell.error !== null && `error ${figure(cell.error)}×`,
     cell.scanned && "in the scan's one call",
   ];

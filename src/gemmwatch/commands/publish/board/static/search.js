@@ -3,6 +3,8 @@
 
 const FIRST_HITS = 50;
 
+const verdictWords = (cells) => cells.map(({ verdict }) => `${verdictOf(verdict).label} ${verdictOf(verdict).name}`).join(" ");
+
 // Each item has an `id`, and perhaps other `words` to be found by. The very case that the text names comes first.
 function searchable(items, draw, advice = () => null) {
   const results = el("div");
@@ -35,11 +37,13 @@ function idAdvice(text) {
   if (!missing) return null;
   if (missing.length) return el("p.muted.advice", `To name one case, add ${missing.join(", ")}.`);
   const sentence = el("p");
-  const matches = matcher(text);
-  Promise.all(site.main.map((number) => load(`${number}-scanned`))).then((lists) => {
-    const passed = site.main.filter((_, at) => lists[at].some((id) => matches(id) && keyOf(id) === keyOf(text))).map((number) => site.series[number]);
-    const where = passed.map((series) => [buildLink(series, series.build), ` on ${series.name}`]);
-    fill(sentence, {}, passed.length ? [badge("right"), " in the scan's one call: ", joined(where, ", "), ". For the full check:"] : ["This case has no record here. To check it on your machine:"]);
+  const [key, op] = [keyOf(text), `${stepsOf(text)[0].op}:`];
+  const holds = ([, ids]) => ids[0].startsWith(op) && ids.some((id) => keyOf(id) === key);
+  Promise.all(site.main.map(async (number) => {
+    const [series, [build] = []] = [site.series[number], (await load(`${number}-scanned`)).find(holds)];
+    return build && [buildLink(series, build), ` on ${series.name}`];
+  })).then((where) => {
+    fill(sentence, {}, where.some(Boolean) ? [badge("right"), " in the scan's one call: ", joined(where, ", "), ". For the full check:"] : ["This case has no record here. To check it on your machine:"]);
   }, (error) => sentence.append(error.message));
   return el("div.advice", sentence, command(`gemmwatch check ${shellWord(tidy(text))}`));
 }
@@ -47,7 +51,7 @@ function idAdvice(text) {
 async function casesView() {
   const fails = ({ holders }) => holders.some(({ verdict }) => verdictOf(verdict).failed);
   const items = (await loadCases())
-    .map((each) => ({ ...each, words: each.holders.map(({ verdict }) => `${verdictOf(verdict).label} ${verdictOf(verdict).name}`).join(" ") }))
+    .map((each) => ({ ...each, words: verdictWords(each.holders) }))
     .sort((a, b) => fails(b) - fails(a));
   const row = ({ id, holders }) => el("tr",
     el("td", link("case", { id }, caseId(id))),

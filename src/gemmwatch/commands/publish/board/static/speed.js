@@ -10,9 +10,9 @@ function splitId(id) {
   return { shape: fields(true), kind: `${op}:${fields(false)}` };
 }
 
-function speedCell(id, cell) {
+function speedCell(id, cell, build) {
   if (!cell) return el("td");
-  const older = cell.build !== cell.series.build && `on ${cell.build}`;
+  const older = cell.build !== build && `on ${cell.build}`;
   return el("td",
     el("p", caseLink(cell.series, id, cell.build, time(cell) || badge(cell.verdict)), cell.emulated && [" ", tag("emulated")]),
     el("p.muted", joined([roofline(cell), cell.median && `${figure(cell.tflops)} TFLOP/s`, older])));
@@ -20,12 +20,13 @@ function speedCell(id, cell) {
 
 // Its columns are the machines that have timed the shape.
 function shapeTable(cases, current) {
-  const columns = site.main.map((number) => site.series[number]).filter((each) => cases.some(({ cells }) => cells.some(({ series }) => series === each)));
-  const head = columns.map((series) => [el("b", buildName(series, series.build)), el("br"), series.name]);
+  const all = cases.flatMap(({ cells }) => cells);
+  const columns = site.main.map((number) => all.find(({ series }) => series === site.series[number])).filter(Boolean);
+  const head = columns.map(({ series, build }) => [el("b", buildName(series, build)), el("br"), series.name]);
   const order = ({ id }) => site.ops.findIndex(([op]) => op === stepsOf(id).at(-1).op);
   const rows = [...cases].sort((a, b) => order(a) - order(b)).map(({ id, cells }) => el("tr", { class: id === current && "current" },
     el("th", { scope: "row" }, caseId(splitId(id).kind)),
-    columns.map((each) => speedCell(id, cells.find(({ series }) => series === each)))));
+    columns.map(({ series, build }) => speedCell(id, cells.find((cell) => cell.series === series), build))));
   return table("plain.speeds", [caseId(splitId(cases[0].id).shape), ...head], rows);
 }
 
@@ -36,7 +37,8 @@ async function besideOthers(id) {
 
 async function speedView() {
   const byShape = ({ id }) => splitId(id).shape;
-  const items = (await loadSpeeds()).sort((a, b) => byShape(a).localeCompare(byShape(b), "en", { numeric: true }));
+  const items = (await loadSpeeds()).map((each) => ({ ...each, words: verdictWords(each.cells) }))
+    .sort((a, b) => byShape(a).localeCompare(byShape(b), "en", { numeric: true }));
   const draw = (some) => [...new Set(some.map(byShape))].map((each) => shapeTable(some.filter((item) => byShape(item) === each)));
   const about = "Time per call on each machine's latest build. A bar gives the share of the roofline, which is the speed that the device can reach on the case.";
   return { title: "Speed", page: [heading([], "Speed", about), searchable(items, draw)] };

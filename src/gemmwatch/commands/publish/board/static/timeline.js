@@ -195,7 +195,7 @@ function legend(lanes, builds) {
   return el("p.legend",
     codes.map((code) => entry(verdictBar(code, 0, 18, 20), verdictOf(code).label)),
     failure !== undefined && el("span.shades",
-      entry(verdictBar(failure, 0, 18, 20), "Solid: this build broke cases"), entry(verdictBar(failure, 0, 18, 20, true), "Pale: none is known to have broken here")),
+      entry(verdictBar(failure, 0, 18, 20), "Solid: this build broke cases"), entry(verdictBar(failure, 0, 18, 20, true), "Pale: failing already, or first measured")),
     lanes.some(({ kind }) => kind?.includes("steps")) && [entry(stepMark("slower", 9), "Slower"), entry(stepMark("faster", 9), "Faster")],
     builds.some(({ gap }) => gap) && entry(gapBands({ step: 18 / GAP_WIDTH, gaps: [[0, 1]] }, 20), "Builds not measured"));
 }
