@@ -36,7 +36,7 @@ def write(journal):
     _nightlies(journal)
     _releases(journal)
     _hostile(journal)
-    add(journal, "1.1", machine="all-right")
+    add(journal, "1.1", timed(1.0, "linear:m=4,n=8,k=8,dtype=fp32"), machine="all-right")
     with journal.files()[0].open("a") as file:
         file.write('{"id": "cut')
 

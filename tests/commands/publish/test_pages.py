@@ -115,7 +115,7 @@ def test_a_chart_says_what_is_under_the_mouse(visitor):
 def test_a_history_has_a_strip_for_each_finding_with_its_gap_and_old_steps(visitor):
     text = visitor.open("history", track=SERIES)
     bars = [visitor.count(f".lane.finding .bar.{kind}") for kind in ("right", "wrong")]
-    assert (bars, visitor.count(".lane.finding .gap")) == ([58, 2], 1)
+    assert (bars, visitor.count(".lane.op .gap")) == ([58, 2], 1)
     assert f"{night(19)} → {night(20)}" in text and "driver" in text
     visitor.page.click(".zoom a:text('all')")
     visitor.settle()

@@ -30,15 +30,19 @@ class Visitor:
         self.page = page = browser.new_page(**options)
         page.set_default_timeout(30_000)
         page.on("pageerror", lambda error: self.errors.append(error.stack))
-        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        page.on("console", self._hear)
         page.on("request", lambda request: self.requests.append(request.url))
+
+    def _hear(self, line):
+        if line.type == "error":
+            self.errors.append(f"{line.text} {line.location['url']}")
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
         self.page.close()
-        assert self.errors == []
+        assert self.errors == [], self.errors
 
     def open(self, view="", **params):
         self.page.goto(f"{self.root}/index.html#/{view}?{urlencode(params, quote_via=quote)}")

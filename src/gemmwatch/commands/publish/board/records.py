@@ -1,6 +1,7 @@
 """A series' records twice over, by case and by build, so that a view loads one small file."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from typing import Any
 
 from gemmwatch.commands.publish.board.asv_graphs import AsvGraphs
@@ -171,7 +172,7 @@ def _note_of(record: Record, named: tuple[FindingKey, ...]) -> dict[str, Any]:
         "disturbed": timing and timing.disturbed,
         "cliff": to_json(record.cliff),
         "cost": to_json(record.cost),
-        "retests": [vars(each) | {"ratio": vars(each.ratio)} for each in record.retests],
+        "retests": list(map(asdict, record.retests)),
     }
     return {name: value for name, value in note.items() if value}
 
