@@ -56,7 +56,6 @@ def board(journal):
         ("imprecise", "crashed", "broken"),
         ("wrong", "crashed", "changed"),
         ("crashed", "wrong", "changed"),
-        ("wrong", "imprecise", "changed"),
         ("wrong", "right", "fixed"),
         ("right", "unsupported", "removed"),
         ("unsupported", "wrong", "added"),
@@ -70,6 +69,16 @@ def test_a_change_has_one_direction(journal, before, after, direction):
     assert [pair.change] == [change.direction for change in board(journal).changes] == [direction]
     assert pair.is_bad(only_new=True) == (direction in ("broken", "removed", "added"))
     assert bool(judge([Trial(was, now)], []).broken) == (direction in ("broken", "removed"))
+
+
+def test_a_case_that_fails_less_gravely_is_no_worse_though_its_findings_differ(journal):
+    was, now = RECORDS["wrong"], RECORDS["imprecise"]
+    add(journal, "1.0", was)
+    add(journal, "1.1", now)
+    assert not Pair(was, now, timed=False).is_bad(only_new=True)
+    assert not judge([Trial(was, now)], []).broken
+    arrived, fixed = board(journal).changes
+    assert (arrived.direction, arrived.masked, fixed.direction) == ("broken", True, "fixed")
 
 
 @pytest.mark.parametrize("names", list(permutations(["right", "imprecise", "wrong", "crashed"], 2)))
