@@ -24,6 +24,7 @@ from gemmwatch.backends.declared import DeclaredKernels
 from gemmwatch.backends.importing import from_home, load_kernel
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.opening import open_backend
+from gemmwatch.checks import upstream
 from gemmwatch.checks.caller import Caller
 from gemmwatch.checks.first_product import first_product
 from gemmwatch.checks.scan import Scanned
@@ -170,6 +171,12 @@ class RequestHandler:
 
     def neighbours(self, case: Case, wanted: Wanted) -> dict[str, bool]:
         return neighbours(self._caller(case), case, wanted)
+
+    def entry_point(self, case: Case, wanted: Wanted) -> str:
+        return upstream.entry_point(self._caller(case), case, wanted)
+
+    def sum_of_ones(self, case: Case, wanted: Wanted) -> tuple[float, float] | None:
+        return upstream.sum_of_ones(self._caller(case), case, wanted)
 
     def _caller(self, case: Case) -> Caller:
         return caller_for(case, self._backend, self._beat, False, self._patch)
