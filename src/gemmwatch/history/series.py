@@ -94,8 +94,9 @@ class Snapshot:
     def stock(self, id: str) -> Record | None:
         if record := self._contents.records.get((id, "")):
             return record
-        passed = (batch.shared for batch in self._contents.scanned if id in batch.ids)
-        return next((replace(shared, id=id) for shared in passed), None)
+        if id not in self._passed:
+            return None
+        return next(replace(b.shared, id=id) for b in self._contents.scanned if id in b.ids)
 
     def scanned(self, op: str) -> frozenset[str]:
         """The ids of the cases that the scan found right."""
@@ -122,6 +123,10 @@ class Snapshot:
         """The ids of the cases that the stock kernels cannot run."""
         records = chain.from_iterable(self.by_op.values())
         return {record.id for record in records if record.status is Status.UNSUPPORTED}
+
+    @cached_property
+    def _passed(self) -> frozenset[str]:
+        return _ids(*self._contents.scanned)
 
     @cached_property
     def _contents(self) -> Contents:

@@ -33,14 +33,15 @@ def speed_of(record: Record) -> Packed:
     """Median, low, high, TFLOP/s and roofline share. A wrong result has no speed."""
     if not (timing := record.timing) or record.status is not Status.OK:
         return ()
-    return timing.median, timing.low, timing.high, timing.tflops, timing.roofline
+    speed = timing.median, timing.low, timing.high, timing.tflops
+    return speed if timing.roofline is None else (*speed, timing.roofline)
 
 
 class Tables:
     def __init__(self, history: SeriesHistory, index: FindingIndex, graphs: AsvGraphs) -> None:
         self._history, self._index, self._graphs = history, index, graphs
         self._notes: list[dict[str, Any]] = []
-        self._note_numbers: dict[object, int] = {}
+        self._heads: dict[object, tuple[int, int]] = {}
         self._conditions: dict[tuple[str, tuple[tuple[str, str], ...]], int] = {}
         self._cells = [self._cells_of(snapshot) for snapshot in history.series.snapshots]
         self._changes: dict[Snapshot, list[Change]] = {}
@@ -126,10 +127,10 @@ class Tables:
 
     def _cells_of(self, snapshot: Snapshot) -> dict[Variant, Packed]:
         numbers = {id(entry.run): self._number_of(entry.run) for entry in snapshot.entries}
-        cells, findings = {}, self._index.of(snapshot)
+        cells, findings, origin = {}, self._index.of(snapshot), snapshot.origin
         for variant, record in snapshot.records.items():
             named = () if record.workaround else findings.get(record.id, ())
-            cells[variant] = self._cell(record, named, numbers[id(snapshot.origin(variant))])
+            cells[variant] = self._cell(record, named, numbers[id(origin(variant))])
         return cells
 
     def _number_of(self, run: Run) -> int:
@@ -137,11 +138,7 @@ class Tables:
         return self._conditions.setdefault(key, len(self._conditions))
 
     def _cell(self, record: Record, named: tuple[FindingKey, ...], where: int) -> Packed:
-        error = max(record.errors.values(), default=None)
-        return CODES[of_case(record)], self._note(record, named), where, error, *speed_of(record)
-
-    def _note(self, record: Record, named: tuple[FindingKey, ...]) -> int:
-        """The number of the record's text, which most builds repeat."""
+        """Most builds repeat a record's verdict and text, so those are worked out once."""
         timing = record.timing
         key = (
             (record.status, record.depth, record.emulated, named, "/" in record.id),
@@ -149,10 +146,11 @@ class Tables:
             (record.cliff, record.cost, record.retests),
             timing and (timing.kernels, timing.bottleneck, timing.disturbed),
         )
-        number = self._note_numbers.setdefault(key, len(self._notes))
-        if number == len(self._notes):
+        if not (head := self._heads.get(key)):
+            head = self._heads[key] = CODES[of_case(record)], len(self._notes)
             self._notes.append(_note_of(record, named))
-        return number
+        error = max(record.errors.values()) if record.errors else None
+        return *head, where, error, *speed_of(record)
 
     def _notes_of(self, rows: Iterable[list[Packed | None]]) -> dict[int, dict[str, Any]]:
         used = {cell[1] for row in rows for cell in row if cell}
