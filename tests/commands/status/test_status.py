@@ -13,10 +13,10 @@ def test_the_terminal_shows_each_machine_and_what_changed(gemmwatch, journal):
     add(journal, night(0), machine="idle", started="2026-01-01T09:00:00+00:00")
     finished = gemmwatch("status")
     assert (finished.code, finished.err) == (0, "")
-    idle, busy, broken, slower = finished.out.split("\n\n")
+    busy, idle, broken, slower = finished.out.split("\n\n")
     assert "✓ Right" in idle and "Stopped reporting" in idle and "5 builds behind" in idle
     assert "✕ Wrong (emulated)" in busy and "Stopped" not in busy
-    assert broken.startswith("Newly wrong") and f"bisect {night(4)} {night(5)} {A}" in broken
+    assert broken.startswith("Newly wrong") and f"git:v{night(4)} git:v{night(5)} {A}" in broken
     assert slower.startswith("Newly slower") and "2.0× slower" in slower
 
 
@@ -27,7 +27,7 @@ def test_text_from_results_stays_text_in_markdown_and_in_the_terminal(gemmwatch,
     page = MarkdownIt("commonmark").enable("table").render(markdown)
     assert (
         page.count("<td>") == 2
-        and "<strong>! Crashes</strong>" in page
+        and "<strong>✕ Wrong</strong>" in page
         and "1 crashed, 1 wrong" in page
     )
     assert "&lt;img src=x&gt; | *bold* [link](https://example.com) `code`" in page
