@@ -17,11 +17,11 @@ _NVML_SM_CLOCK = 1
 _NVML_POWER_CAP = 0x4
 _NVML_SLOWDOWNS = 0x8 | 0x20 | 0x40 | 0x80  # hardware, heat in software and hardware, power brake
 
-# From amdsmi.h. Its structures have grown between releases, but only at their ends.
+# From amdsmi.h. Its structures have grown between releases, so only their first fields are read.
 _AMD_GPUS = 2
 _AMD_GFX_CLOCK = 0
 _AMD_ROOM = 1 << 16  # bytes, more than any release's structures take
-_AMD_ACTIVE = 14 * 8  # the offset of five flags: processor hot, power, and three more of heat
+_AMD_COUNTS = slice(3, 8)  # running counts: processor hot, power limit, and three more of heat
 
 IsThrottled = Callable[[], bool]
 
@@ -68,12 +68,21 @@ def _amd() -> IsThrottled | None:
     ):
         return None
 
-    def is_throttled() -> bool:
-        """The clock is read first: the other query takes 0.1 s, in which the GPU falls idle."""
-        clocks, status = (ctypes.c_uint32 * (_AMD_ROOM // 4))(), (ctypes.c_uint8 * _AMD_ROOM)()
-        clock_of(handle, _AMD_GFX_CLOCK, clocks)
+    def violations() -> list[int]:
+        """A count that the GPU does not support never changes."""
+        status = (ctypes.c_uint64 * (_AMD_ROOM // 8))()
         violations_of(handle, status)
-        hot, power, *heat = (flag == 1 for flag in status[_AMD_ACTIVE : _AMD_ACTIVE + 5])
+        return list(status[_AMD_COUNTS])
+
+    counts = violations()
+
+    def is_throttled() -> bool:
+        """Since it was last asked. Counting takes 0.1 s, in which the GPU's clock would fall."""
+        nonlocal counts
+        clocks = (ctypes.c_uint32 * (_AMD_ROOM // 4))()
+        clock_of(handle, _AMD_GFX_CLOCK, clocks)
+        before, counts = counts, violations()
+        hot, power, *heat = (now > was for was, now in zip(before, counts, strict=True))
         return hot or any(heat) or (power and _is_low(clocks[0], clocks[2]))
 
     return is_throttled

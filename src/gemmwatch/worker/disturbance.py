@@ -25,7 +25,7 @@ class DisturbanceMonitor:
     """Covers one case, from its first sample to its last."""
 
     def __init__(self, device: Device) -> None:
-        self._on_server = device.scale is Scale.SERVER
+        self._is_throttled = _gpu_monitor() if device.scale is Scale.SERVER else None
         self._kernel = _reference_kernel(device)
         self._references: list[float] = []
         self._start = Usage.now()
@@ -41,7 +41,7 @@ class DisturbanceMonitor:
     def finding(self, median: float, low: float, high: float) -> Disturbance | None:
         """To be asked straight after the last sample, while a GPU still shows its state."""
         crowded = Usage.now().was_crowded_since(self._start)
-        if self._on_server and (is_throttled := _gpu_monitor()) and is_throttled():
+        if self._is_throttled and self._is_throttled():
             return Disturbance.THROTTLED
         if on_battery():
             return Disturbance.BATTERY
