@@ -28,6 +28,7 @@ def run(
     timeout: options.Timeout = None,
 ) -> None:
     """Install a build, check and time the suite on it, and record the results."""
+    from gemmwatch.commands.run.output import notes
     from gemmwatch.commands.run.recorder import Recorder
     from gemmwatch.output import terminal
 
@@ -41,6 +42,9 @@ def run(
     journal = options.journal(results)
     recorder = Recorder(catalogue, machine, suite, journal, given, again, timeout)
 
+    to_bisect = ["--host", host, *options.kernel_options(kernel)]
+    to_bisect += ["--machine", machine] if machine else []
+
     chosen, code = [catalogue.resolve(text)] if builds is None else catalogue.span(builds), 0
     if builds is None and (stale := catalogue.staleness(chosen[0], text)):
         progress.say(stale)
@@ -48,7 +52,7 @@ def run(
         try:
             outcome = recorder.record(each)
             where = ["--host", host, "--build", each.spec, *options.kernel_options(kernel)]
-            terminal.show(outcome, where + suite.options)
+            terminal.show(outcome, where + suite.options, notes(outcome, to_bisect))
             renamed = f" as {each.name}" if each.spec != each.name else ""
             print(f"Recorded in {journal.folder}{renamed}\n", flush=True)
             code = max(code, outcome.exit_code(fail_on is options.FailOn.NEW))

@@ -9,6 +9,9 @@ from gemmwatch import progress
 from gemmwatch.builds.build import Build
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.environments import Environment, prepare
+from gemmwatch.commands.run.costs import with_costs
+from gemmwatch.commands.run.retests import Retester, builds_up_to, narrowing
+from gemmwatch.commands.run.timing import TimingRunner
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
 from gemmwatch.ops.cases import ModeName, Subject
@@ -16,7 +19,6 @@ from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
 from gemmwatch.records.severity import is_lost
 from gemmwatch.records.versions import BuildKind, kind_of
 from gemmwatch.runner.exclusion import exclusive
-from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.outcome import Outcome, Reuse, with_first_product
 from gemmwatch.runner.reuse import recalled, spot_checked
 from gemmwatch.runner.runs import point_of, run_of
@@ -37,6 +39,10 @@ def _missing(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
     """A record made under another version of a patch, or with too little memory, is no answer."""
     answers = {(key, record.patch) for key, record in known.items() if not record.infra}
     return [job for job in jobs if (job.key, job.patch) not in answers]
+
+
+def _answered(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
+    return [job for job in jobs if job.key in known and known[job.key].patch == job.patch]
 
 
 def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict[str, str]:
@@ -123,9 +129,14 @@ class Recorder:
             self.journal.require_writable()
             session.restart()  # so that what precedes a case is the same on every run
         keep = self.journal.writer(replace(run, supersedes=reuse.changed))
-        known |= measure_all(session, missing, keep)
+        timer = TimingRunner(session, run, [] if self.again else history, keep)
+        known |= timer.retake(_answered(jobs + variants, known), known)
+        known |= timer.measure(missing)
+        known |= with_costs(session, missing, known, keep)
         for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
-            known |= self._measure_variants(session, list(under_one), keep)
+            known |= self._measure_variants(session, timer, list(under_one), known, keep)
+        retester = Retester(self.catalogue, session, timer, keep)
+        known |= retester.settle(jobs, known, builds_up_to(run, history))
         outcome = self._outcome(run, jobs, variants, known, reuse, history)
         records = with_first_product(outcome.records, session)
         for record in records[len(jobs) :]:
@@ -142,11 +153,17 @@ class Recorder:
         return jobs, [] if suite.workaround else suite.variants(platform)
 
     def _measure_variants(
-        self, session: Session, jobs: list[Job], keep: Callable[[Record], None]
+        self,
+        session: Session,
+        timer: TimingRunner,
+        jobs: list[Job],
+        known: dict[Key, Record],
+        keep: Callable[[Record], None],
     ) -> dict[Key, Record]:
         """A patch that does not load on this build must not cost the run its stock results."""
         try:
-            return measure_all(session, jobs, keep)
+            found = timer.measure(jobs)
+            return found | with_costs(session, jobs, known | found, keep)
         except PatchFailed as error:
             records = [
                 job.stamp(Record(job.id, Status.CRASHED, reason=str(error), crash=Crash.RAISED))
@@ -174,6 +191,7 @@ class Recorder:
             reused=len(jobs) - len(_missing(jobs, reuse.records)),
             reuse=reuse,
             lost=_lost(records, run, history),
+            narrowing=narrowing(builds_up_to(run, history)),
         )
 
     def _entries_at(self, point: SeriesPoint, entries: list[Entry]) -> list[Entry]:
