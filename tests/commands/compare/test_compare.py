@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import planted
@@ -50,7 +52,7 @@ def test_a_wrong_side_is_never_faster_and_status_comes_first(compare):
     out = finished.out
     assert out.index("### Status") < out.index("### Accuracy") < out.index("### Speed")
     assert f"| broken | ok | wrong (y structure) | 1 | `{CASE}` |" in out
-    assert finished.code == 1
+    assert finished.code == 1 and "not timed" not in out
 
 
 def test_a_fix_is_exit_0_and_shows_the_gain_in_accuracy(compare):
@@ -100,3 +102,27 @@ def test_a_kill_from_outside_during_timing_costs_only_a_replicate(compare):
     once = "not os.path.exists('struck') and open('struck', 'w') and os.kill(os.getpid(), 9)"
     _, found = compare("", late(once), CASE)
     assert found["changes"] == [] and found["cases"][0]["ratio"]
+
+
+@pytest.mark.slow
+def test_two_frameworks_are_compared_and_what_one_lacks_is_not_lost(gemmwatch):
+    lacked = "grouped_mm:m=1+2,n=8,k=8,dtype=bf16"
+    backends = "--backend", "torch-cpu", "--backend", "mlx"
+    finished, found = gemmwatch.json("compare", *backends, CASE, lacked)
+    assert found["backends"] == ["torch-cpu", "mlx"] and found["cases"][0]["ratio"]
+    assert finished.code == (found["cases"][0]["speed"] == "slower")
+    assert re.match(r"torch \S+ on .* → mlx \S+ on ", finished.out)
+
+
+def test_two_hosts_and_two_environments_can_be_the_sides(tmp_path, gemmwatch):
+    gemmwatch.variables["GEMMWATCH_CACHE"] = str(tmp_path / "cache")
+    with Index(tmp_path / "index") as index:
+        index.write_host(gemmwatch, "quick", default=index.add_nightly(0))
+        index.write_host(gemmwatch, "slow", default=index.add_nightly(1, planted.delayed(0.01)))
+        finished, found = gemmwatch.json("compare", "--host", "quick", "--host", "slow", CASE)
+    assert (finished.code, found["cases"][0]["speed"]) == (1, "slower")
+    quick, slow = sorted(tmp_path.glob("cache/environments/mlx-*"))
+    finished, found = gemmwatch.json("compare", slow, f"python:{quick}", CASE, "--backend", "mlx")
+    assert (finished.code, found["cases"][0]["speed"]) == (0, "faster")
+    refused = gemmwatch("compare", "0.32.4", quick, CASE)
+    assert refused.code == 2 and "0.32.4 needs a host" in refused.err

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gemmwatch import progress
-from gemmwatch.builds.build import Build
-from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.ops.cases import Subject
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Platform, Record, Role, Status
+from gemmwatch.records.record import Platform, Record, Role, Scale, Status
 from gemmwatch.records.severity import Direction, direction, is_broken, is_lost
 from gemmwatch.runner.exclusion import exclusive
 from gemmwatch.runner.lanes import check_on_each
-from gemmwatch.runner.opening import live
 from gemmwatch.runner.outcome import require_judged, require_patch_reached
 from gemmwatch.runner.paired import time_paired
 from gemmwatch.runner.session import Session
@@ -44,13 +41,13 @@ class Pair:
     def is_right(self) -> bool:
         return self.before.status is self.after.status is Status.OK
 
-    def is_bad(self, only_new: bool) -> bool:
+    def is_bad(self, only_new: bool, may_lack: bool = False) -> bool:
         """Whether B has lost the case, is slower at it, or fails it; perhaps only worse than A."""
         before, after = self.before, self.after
         if is_infra_failure(after) or (is_infra_failure(before) and (only_new or not after.failed)):
             return False
         fails = is_broken(before, after) if only_new else after.failed
-        return fails or is_lost(before, after) or self.speed is Speed.SLOWER
+        return fails or (is_lost(before, after) and not may_lack) or self.speed is Speed.SLOWER
 
     @property
     def errors(self) -> tuple[float, float] | None:
@@ -67,33 +64,33 @@ class Comparison:
     names: tuple[str, str]
     platform: Platform
     pairs: Sequence[Pair]
+    first_platform: Platform | None = None
+    """A's, if its backend or its package is not B's. What only A supports is then not lost."""
 
     def exit_code(self, only_new: bool) -> int:
         """Raises `CannotRun` in place of a 0 that would rest on too little."""
         records = [record for pair in self.pairs for record in (pair.after, pair.before)]
         require_patch_reached(records)
-        if any(pair.is_bad(only_new) for pair in self.pairs):
+        if any(pair.is_bad(only_new, may_lack=bool(self.first_platform)) for pair in self.pairs):
             return 1
         require_judged(records)
         return 0
 
 
 def compare(
-    catalogue: Catalogue,
-    builds: tuple[Build, Build],
-    suite: Suite,
-    given: Sequence[Subject],
-    timeout: float | None,
+    sessions: Sequence[Session], names: tuple[str, str], suite: Suite, given: Sequence[Subject]
 ) -> Comparison:
     """Without `given`, the benchmarks are timed and the sweeps checked. Nothing is recorded."""
-    with live(catalogue, builds, timeout) as opened, exclusive():
-        first, second = (session for session, _ in opened)
-        suite, scale = second.suite_for_kernels(suite), first.platform.scale
-        timed = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
-        swept = [] if given else suite.default(scale)
-        jobs = distinct([*swept, *timed])
-        pairs = paired(first, second, jobs, timed)
-        return Comparison((builds[0].name, builds[1].name), second.platform, pairs)
+    first, second = sessions
+    a, b = first.platform, second.platform
+    suite = second.suite_for_kernels(suite)
+    scale = min(a.scale, b.scale, key=list(Scale).index)
+    timed = suite.jobs(given) if given else suite.benchmarks(scale, Role.CHECKED)
+    swept = [] if given else suite.default(scale)
+    with exclusive():
+        pairs = paired(first, second, distinct([*swept, *timed]), timed)
+    alike = (a.backend, a.package) == (b.backend, b.package)
+    return Comparison(names, b, pairs, None if alike else a)
 
 
 def paired(first: Session, second: Session, jobs: list[Job], timed: list[Job]) -> list[Pair]:

@@ -17,7 +17,9 @@ Table = list[list[str]]
 
 
 def as_text(comparison: Comparison) -> str:
-    return _render(comparison, "", lambda rows: aligned(rows, left=range(len(rows[0]))))
+    return _render(
+        comparison, "", lambda rows: aligned(rows, left=range(len(rows[0]))), untimed=True
+    )
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -25,7 +27,7 @@ def as_markdown(comparison: Comparison) -> str:
         body = ([*row[:-1], markdown.code(row[-1])] for row in rows[1:])
         return ["", markdown.table(rows[0], body)]
 
-    return _render(comparison, "### ", table)
+    return _render(comparison, "### ", table, untimed=False)
 
 
 def as_json(comparison: Comparison) -> dict[str, Any]:
@@ -48,29 +50,50 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "before": comparison.names[0],
         "after": comparison.names[1],
+        "backends": [
+            each.backend
+            for each in (comparison.first_platform or comparison.platform, comparison.platform)
+        ],
         "cases": [entry(pair) for pair in comparison.pairs if pair.timed],
         "changes": [entry(pair) for pair in comparison.pairs if pair.change],
     }
 
 
-def _render(comparison: Comparison, mark: str, table: Callable[[Table], list[str]]) -> str:
+def _render(
+    comparison: Comparison, mark: str, table: Callable[[Table], list[str]], untimed: bool
+) -> str:
+    """`untimed` keeps the rows of speed that have no ratio."""
     (before, after), platform = comparison.names, comparison.platform
     lines = [f"{platform.package} {before} → {after} on {platform.device} ({platform.backend})"]
+    if other := comparison.first_platform:
+        lines = [f"{wording.heading(other)} → {wording.heading(platform)}"]
+        before, after = other.backend, platform.backend
     timed = [
         pair
         for pair in comparison.pairs
         if pair.timed and pair.after.status is not Status.UNSUPPORTED
     ]
-    for title, heading, rows in (
-        ("Status", ["change", before, after, "cases", "smallest case"], _statuses(comparison)),
-        ("Accuracy, as error over that of rounding", [before, after, "case"], _accuracies(timed)),
+    for title, empty, heading, rows in (
+        (
+            "Status",
+            "No change.",
+            ["change", before, after, "cases", "smallest case"],
+            _statuses(comparison),
+        ),
+        (
+            "Accuracy, as error over that of rounding",
+            "No change.",
+            [before, after, "case"],
+            _accuracies(timed),
+        ),
         (
             "Speed",
+            "Nothing was timed.",
             ["verdict", "time ratio", before, after, "case"],
-            [_speed(pair) for pair in timed],
+            [_speed(pair) for pair in timed if pair.ratio or untimed],
         ),
     ):
-        lines += ["", mark + title, *(table([heading, *rows]) if rows else ["No change."])]
+        lines += ["", mark + title, *(table([heading, *rows]) if rows else [empty])]
     speeds = Counter(pair.speed for pair in timed)
     summary = [f"{count} {speed}" for speed, count in speeds.most_common()]
     changed = sum(1 for pair in comparison.pairs if pair.change)
