@@ -1,6 +1,6 @@
 from markdown_it import MarkdownIt
 
-from gemmwatch.records.record import Record, Status
+from gemmwatch.records.record import Crash, Record, Status
 from history.histories import A, B, add, night, right, timed, wrong
 
 HOSTILE = "<img src=x> | *bold* [link](https://example.com) `code` \x1b[31m\n# heading"
@@ -49,3 +49,25 @@ def test_no_results_and_an_unknown_host_are_errors_that_say_what_to_do(gemmwatch
     add(journal, "1.0")
     finished = gemmwatch("status", "--host", "mxl")
     assert finished.code == 2 and "did you mean 'mlx'" in finished.err
+
+
+def test_fail_on_new_passes_a_known_fault_and_an_unsure_slowdown(gemmwatch, journal):
+    known = "linear:m=2x3,n=8,k=0,dtype=fp32,bias=1"
+    reason = "ValueError: [reshape] Cannot infer the shape of an empty array"
+    add(journal, "0.32.3", timed(1.0, B))
+    add(
+        journal,
+        "0.32.4",
+        timed(2.0, B),
+        Record(known, Status.CRASHED, reason=reason, crash=Crash.RAISED),
+    )
+    finished, found = gemmwatch.json("status", "--fail-on", "new")
+    [series] = found["series"]
+    assert [each["known"] for each in series["ops"]["linear"]["findings"]] == [
+        "mlx-addmm-rejects-empty-k"
+    ]
+    assert (finished.code, series["build"]) == (0, "0.32.4")
+    assert [c["sure"] for c in found["changes"] if c["direction"] == "slower"] == [False]
+    assert gemmwatch("status", "--fail-on", "any").code == 1
+    add(journal, "0.32.5", wrong(A))
+    assert (gemmwatch("status", "--fail-on", "new").code, gemmwatch("status").code) == (1, 0)
