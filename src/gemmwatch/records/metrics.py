@@ -42,7 +42,7 @@ class Metric:
 def _time(record: Record) -> float | None:
     if record.failed:
         return None
-    return record.timing.median if record.timing else math.nan
+    return record.timing.median if record.timing and not record.timing.disturbed else math.nan
 
 
 def _error(record: Record) -> float | None:
@@ -52,7 +52,13 @@ def _error(record: Record) -> float | None:
     return min(max(1.0, *record.errors.values()), LARGEST_ERROR)
 
 
-TIME = Metric("time", "time", "seconds", "Median time per call. A wrong result has none.", _time)
+TIME = Metric(
+    "time",
+    "time",
+    "seconds",
+    "Median time per call. A wrong result and a disturbed run have none.",
+    _time,
+)
 VERDICT = Metric(
     "verdict",
     "track",
@@ -68,3 +74,11 @@ ERROR = Metric(
     _error,
 )
 METRICS = (TIME, VERDICT, ERROR)
+COST = Metric(
+    "cost",
+    "track",
+    "times the stock kernel's time",
+    "A workaround's time over that of the stock kernel, right or wrong, timed side by side.",
+    lambda record: record.cost.value if record.cost else math.nan,
+)
+"""Only a record under a workaround has one."""

@@ -5,7 +5,7 @@ import html
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from gemmwatch.history.series import is_finished
 from gemmwatch.journal.storage import Measured, Run
 from gemmwatch.ops.cases import OPS
 from gemmwatch.output.wording import tagged
-from gemmwatch.records.metrics import METRICS, TIME, VERDICT, Metric
+from gemmwatch.records.metrics import COST, METRICS, TIME, VERDICT, Metric
 from gemmwatch.records.record import Record, Role, Status, Timing
 from gemmwatch.records.severity import weight
 from gemmwatch.records.versions import kind_of
@@ -39,7 +39,7 @@ _FAILURES = VERDICT.attributes | {
     "param_names": ["sweep"],
     "pretty_source": "Wrong and crashed cases in the blind sweep, named by its size and digest.",
 }
-_ATTRIBUTES = {f"track_{metric.name}": metric.attributes for metric in METRICS}
+_ATTRIBUTES = {f"track_{metric.name}": metric.attributes for metric in (*METRICS, COST)}
 _ATTRIBUTES["track_sweep_failures"] = _FAILURES
 
 
@@ -61,13 +61,15 @@ def benchmark_of(op: str, metric: Metric) -> str:
     return f"{op}.track_{metric.name}"
 
 
-def params_of(run: Run) -> dict[str, str]:
+def params_of(run: Run, timed: bool = True) -> dict[str, str]:
     """Each parameter splits a graph line, so the OS and the driver are not among them.
 
     The configuration and the kind of build are, so that no build is blamed for a step across them.
+    For `timed` graphs, only the part of the configuration that can move a time counts.
     """
     kind = str(kind_of(run.build, run.depth))
-    return {"machine": run.machine, "host": run.host, "setup": run.setup.label, "line": kind}
+    setup = run.timing_label if timed else run.setup.label
+    return {"machine": run.machine, "host": run.host, "setup": setup, "line": kind}
 
 
 def export(history: Iterable[Measured], folder: Path) -> None:
@@ -84,18 +86,33 @@ def export(history: Iterable[Measured], folder: Path) -> None:
 
     firsts = {(run.platform.package, run.build): run for run, _ in reversed(points)}
     dates = {build: _timestamp(run.dated) for build, run in firsts.items()}
-    for run, values in points:
+    for run, timed, values in _files(points):
         rows = {
             name: _row(
                 benchmarks[name], [found.get(each, math.nan) for each in parameters[name]], run
             )
             for name, found in values.items()
         }
-        _save(run, dates[run.platform.package, run.build], rows, folder)
+        _save(run, timed, dates[run.platform.package, run.build], rows, folder)
 
     ordered = sorted(firsts, key=lambda build: (build[0], firsts[build].order))
     builds = [[*build, dates[build]] for build in ordered]
     util.write_json(str(folder / "builds.index"), {"builds": builds})  # asv parses every *.json
+
+
+def _files(points: list[tuple[Run, Values]]) -> Iterator[tuple[Run, bool, Values]]:
+    """A file has one set of parameters, so times get their own. The latest judge's time counts."""
+    times: dict[tuple[str, ...], tuple[Run, Values]] = {}
+    for run, values in sorted(points, key=lambda point: point[0].started):
+        timed = {name for name in values if name.endswith((TIME.name, COST.name))}
+        yield run, False, {name: each for name, each in values.items() if name not in timed}
+        key = run.machine, run.host, run.platform.package, run.build, run.timing_label
+        merged = times[key][1] if key in times else {}
+        for name in sorted(timed):
+            taken = {label: each for label, each in values[name].items() if each is not math.nan}
+            merged[name] = merged.get(name, {}) | taken
+        times[key] = run, merged
+    yield from ((run, True, merged) for run, merged in times.values() if merged)
 
 
 def _values(records: Iterable[Record]) -> Values:
@@ -114,8 +131,10 @@ def _values(records: Iterable[Record]) -> Values:
             record = max(each, key=weight)
             for metric in METRICS if any(r.role is Role.TIMED for r in each) else (VERDICT,):
                 value = metric.value(record)
-                timed = metric is TIME and value and record.timing
+                timed = metric is TIME and value and not math.isnan(value) and record.timing
                 values[names[metric.name]][label] = timed or value
+            for costed in (r for r in each if r.cost):
+                values[benchmark_of(op, COST)][label] = COST.value(costed)
     for (op, sweep, workaround), members in sweeps.items():
         ran = any(record.status is not Status.UNSUPPORTED for record in members)
         if ran and is_finished(sweep, len(members)):
@@ -175,14 +194,15 @@ def _ranks(samples: int) -> tuple[int, ...]:
     return max(low, 0), min(high, last), round(last / 4), round(3 * last / 4)
 
 
-def _save(run: Run, date: int, rows: dict[str, list[Any]], folder: Path) -> None:
-    commit, environment = build_id(run.platform.package, run.build), f"{run.host}-{run.setup.label}"
+def _save(run: Run, timed: bool, date: int, rows: dict[str, list[Any]], folder: Path) -> None:
+    params = params_of(run, timed)
+    commit, environment = build_id(run.platform.package, run.build), f"{run.host}-{params['setup']}"
     document = {
         "version": _FORMAT,
         "commit_hash": commit,
         "env_name": environment,
         "date": date,
-        "params": params_of(run),
+        "params": params,
         "python": run.platform.python,
         "requirements": {},
         "result_columns": _COLUMNS,
