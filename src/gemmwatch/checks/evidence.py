@@ -162,7 +162,7 @@ def _locate(case: Case, output: str, tally: Tally) -> str:
     if case.grouped:
         noun = "empty group" if _in_empty_groups(case, tally) else "group"
         places.append(_ranges(noun, tally.groups))
-        index = [first.group, *index] if output == "dw" else index
+        index = [first.group, *index] if output.startswith("dw") else index
     if output == "db":
         index = index[1:]
     else:
