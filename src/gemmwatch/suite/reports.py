@@ -39,6 +39,7 @@ class Report:
     """Texts that the reason of a crash may hold."""
 
     backend: str
+    """Or "torch", for a fault that all of torch's devices share."""
     package: str = ""
     """The package that a host tracks, if the fault is in its kernels and not the framework's."""
     device: str = ""
@@ -61,7 +62,7 @@ class Report:
             ):
                 raise CannotRun(f"{name} should be a tuple of strings, not {held!r}")
         for what, given, choices in (
-            ("backend", [self.backend], list(BACKENDS)),
+            ("backend", [self.backend], [*BACKENDS, "torch"]),
             ("op", self.ops, list(OPS)),
             ("output", self.outputs, list(OUTPUTS)),
             ("kind", self.kinds, list(map(str, Kind))),
@@ -104,7 +105,7 @@ class Report:
     def concerns(self, platform: Platform) -> bool:
         """Whether it is about this library and device, in whichever version."""
         return (
-            platform.backend == self.backend
+            self.backend in (platform.backend, platform.backend.partition("-")[0])
             and (platform.package == self.package if self.package else not platform.kernels)
             and re.search(self.device, platform.device) is not None
             and re.search(self.driver, platform.driver) is not None
