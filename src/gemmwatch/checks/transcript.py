@@ -17,6 +17,7 @@ from gemmwatch.ops.cases import Case, Recipe
 from gemmwatch.ops.exact_probes import operand_shapes
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.ops.layouts import Layout, Placed, view_of, window
+from gemmwatch.ops.ones_probe import ones_like
 from gemmwatch.ops.probe import Operand, Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.scan_probe import ScanProbe, scan_probe
@@ -45,6 +46,8 @@ class Wanted:
     """Whether to repeat the first values of each operand, so that a large one packs small."""
     scanned: bool = False
     """Whether to take the scan's probe instead, which a script builds from a small one."""
+    ones: bool = False
+    """Whether to take operands that are all ones instead."""
     guarded: bool = False
     strict: bool = False
     variant: CallPattern = CallPattern.FRESH
@@ -186,6 +189,8 @@ def _other_probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
 def _probe(caller: Caller, case: Case, wanted: Wanted) -> Probe:
     if wanted.scanned:
         return scan_probe(case, Rng(f"{seed_of(case)} scan"))
+    if wanted.ones:
+        return ones_like(check_of(caller, case).exact_probe())
     failing: list[Probe] = []
 
     def observe(probe: Probe, faults: list[Fault]) -> None:

@@ -58,11 +58,18 @@ class Reproduction:
 
 
 def reproduce(
-    runner: TrialRunner, target: Target, platform: Platform, found: Diagnosis
+    runner: TrialRunner,
+    target: Target,
+    platform: Platform,
+    found: Diagnosis,
+    first: tuple[Steps, Wanted] | None = None,
 ) -> Reproduction:
-    """The plainest script that shows the failure each time, or else the best that was tried."""
+    """The plainest script that shows the failure each time, or else the best that was tried.
+
+    A script for the call `first` is tried before any other.
+    """
     tried: dict[str, Reproduction] = {}
-    for script in _scripts(runner, platform, found):
+    for script in _scripts(runner, platform, found, first):
         if script not in tried:
             runs = [_run(target, script, found.symptom)]
             while len(runs) < _RUNS and runs[-1].ending is Ending.SHOWN:
@@ -74,7 +81,9 @@ def reproduce(
     return replace(best, neighbours=_neighbours(runner, found))
 
 
-def _scripts(runner: TrialRunner, platform: Platform, found: Diagnosis) -> Iterator[str]:
+def _scripts(
+    runner: TrialRunner, platform: Platform, found: Diagnosis, first: tuple[Steps, Wanted] | None
+) -> Iterator[str]:
     symptom, effort = found.symptom, found.effort
     fault, hangs = symptom.fault_in(found.record), symptom.crash is Crash.HUNG
     dies = not hangs and (symptom.crash is Crash.DIED or runner.killed)
@@ -85,6 +94,8 @@ def _scripts(runner: TrialRunner, platform: Platform, found: Diagnosis) -> Itera
         processes=2 * effort.tries if effort.tries > 1 else int(dies),
         hang_seconds=_HANG_SECONDS if hangs else 0,
     )
+    if first:
+        yield write(replace(base, calls=1), _transcripts(runner, *first, found))
     subjects = [found.minimal, found.roomy, found.origin]
     variants = _variants(fault, at_random=effort.calls > 0)
     if fault is None and found.minimal[-1].mode in COMPILED:  # a crash does not say in which
