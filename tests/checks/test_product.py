@@ -47,6 +47,13 @@ def test_the_map_shows_one_wrong_tile(monkeypatch):
     assert fault.map.split("/") == ["0" * 16] * 4 + ["0000000000009900"] * 2 + ["0" * 16] * 10
 
 
+def test_the_map_of_a_sampled_output_gives_the_share_of_the_values_that_were_judged(monkeypatch):
+    id = "linear:m=256,n=1536,k=64,dtype=fp32,grad=none"
+    [fault] = faults_with(monkeypatch, lambda y: y.bfloat16().float(), id)
+    digits = [int(digit) for digit in fault.map if digit != "/"]
+    assert fault.wrong_elements < 256 * 1536 / 50 and sum(digits) > 5 * len(digits)
+
+
 def test_the_map_shows_one_wrong_column_as_its_share_rounded_up(monkeypatch):
     def damage(y):
         y[..., 21] += 1
