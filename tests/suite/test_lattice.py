@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from command import ROOT
 from gemmwatch import Axis, Dtype, Grad, Lattice, Layout, Linear, Rng, Scale, parse_id
+from gemmwatch.errors import CannotRun
 from gemmwatch.ops.ids import format_id
 from gemmwatch.suite.loading import Suite
 
@@ -131,6 +132,18 @@ def test_a_lattice_stays_inside_a_kernel_s_limits_and_reaches_their_ends(m, n, k
         sizes = {getattr(case, name) for case in cases}
         assert all(size % axis.multiple == 0 and axis.least <= size <= axis.most for size in sizes)
         assert min(sizes) < 2 * (axis.least + axis.multiple)
+
+
+def test_a_long_least_size_does_not_carry_the_small_shapes_past_the_budget():
+    template = Linear(m=(1,), n=1, k=1, dtype=Dtype.BF16)
+    cases = Lattice(template, m=Axis(least=1 << 19)).cases(Scale.CPU)
+    assert max(case.flops // 2 for case in cases) < 8 << 28
+
+
+@pytest.mark.parametrize("limits", [(0,), (32, 1, 31), (1, 9, 8)])
+def test_an_axis_without_a_size_is_refused(limits):
+    with pytest.raises(CannotRun, match="no size"):
+        Axis(*limits)
 
 
 def test_ids_read_back_as_the_same_cases():

@@ -10,6 +10,7 @@ from functools import cache
 from itertools import cycle, product
 from typing import Any
 
+from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.oracle.rng import Rng
@@ -27,17 +28,8 @@ _THIN = 2  # the level up to which libraries use matrix-vector kernels in any ca
 _DECODE_LEVELS = 7  # servers decode up to about 128 rows at once, with a kernel for each octave
 _FEW_GROUPS = 8
 _TILE = 128  # rows
-_STEPS = (
-    1,
-    0,
-    _ALIGNED,
-    1,
-    0,
-    _TILE // 2,
-    1,
-    0,
-    2 * _ALIGNED,
-)  # by which sizes pass a power of two
+# By how much sizes pass a power of two, in turn. 0 leaves them whole.
+_STEPS = (1, 0, _ALIGNED, 1, 0, _TILE // 2, 1, 0, 2 * _ALIGNED)
 _NEAR_EXTENTS = 6  # from 2, these reach the primes that divide every second odd number
 
 
@@ -72,6 +64,10 @@ class Axis:
     multiple: int = 1
     least: int = 1
     most: int = LONGEST
+
+    def __post_init__(self) -> None:
+        if self.multiple < 1 or self.legal(1) < max(self.least, 1):
+            raise CannotRun(f"no size above 0 fits {self}")
 
     def legal(self, size: int) -> int:
         """The first such size from `size` on, or the last of all."""
@@ -120,6 +116,10 @@ class Lattice:
     less: int = 0
     """Levels to take off the budget, for a kernel that is slow or a variant of another."""
 
+    def __post_init__(self) -> None:
+        if not (self.forms and self.splits) or any(each.count(-1) != 1 for each in self.splits):
+            raise CannotRun("a lattice needs a form and a split, and each split needs one -1")
+
     def cases(self, scale: Scale) -> list[Case]:
         """The smallest first."""
         rng = Rng(f"lattice {seed_of(self.template)}")
@@ -128,7 +128,7 @@ class Lattice:
         middle = budget.less(4, 3)
         thin = Budget(middle.elements, middle.elements)
         any_form = [
-            *self._small(scale, rng),
+            *self._small(scale, budget, rng),
             *self._varied(levels for levels in self._frontier(thin, 0) if min(levels[:3]) < _THIN),
             *self._varied(self._frontier(middle)),
         ]
@@ -205,7 +205,7 @@ class Lattice:
             yield many(levels)
             yield *few(levels)[:3], min(1 << levels[3], _FEW_GROUPS)
 
-    def _small(self, scale: Scale, rng: Rng) -> Iterator[Sizes]:
+    def _small(self, scale: Scale, budget: Budget, rng: Rng) -> Iterator[Sizes]:
         """2 stands beside 3, so that an octave is met whether it holds its lower end or not."""
         each, longest, total = _SMALL[scale]
         each, total = each - self.less // 3, total - self.less
@@ -219,7 +219,10 @@ class Lattice:
             above = (
                 at - max(each, axis.levels[0]) for at, axis in zip(levels, self._axes, strict=True)
             )
-            if max(above) <= 0 or sum(levels) <= total:
+            # A kernel whose least sizes are past the budget still gets those.
+            least = levels == [axis.levels[0] for axis in self._axes]
+            small = max(above) <= 0 or sum(levels) <= total
+            if least or (small and budget.fits(*(1 << level for level in levels))):
                 rows, n, k = (
                     size or axis.within(level, rng)
                     for axis, (level, size) in zip(self._axes, shape, strict=True)
@@ -230,10 +233,11 @@ class Lattice:
         """At decode, alone and in a batch, and at the longest prefill that fits."""
         for n, k, groups, batches in expert_layers() if self.template.grouped else layers():
             if (n, k) == (self.n.legal(n), self.k.legal(k)):
-                fitting = [rows for rows in batches if budget.fits(rows, n, k, groups)]
-                yield from (
-                    (self.m.legal(rows), n, k, groups) for rows in fitting[:2] + fitting[-1:]
-                )
+                legal = map(self.m.legal, batches)
+                fitting = [
+                    (rows, n, k, groups) for rows in legal if budget.fits(rows, n, k, groups)
+                ]
+                yield from fitting[:2] + fitting[-1:]
 
     def _case(self, shape: Sizes, form: Mapping[str, Any], turn: int, rng: Rng) -> Case:
         rows, n, k, groups = shape

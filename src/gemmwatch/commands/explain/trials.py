@@ -23,9 +23,7 @@ Steps = tuple[Case, ...]
 
 # With a tiny output, one exact probe can come out right by luck, as often as three times in four.
 _TINY_OUTPUT, _TINY_CALLS, _TINY_ELEMENTS = 32, 48, 1 << 14
-_REPEATED_ELEMENTS = (
-    1 << 26
-)  # over all the calls of one trial; a few seconds
+_REPEATED_ELEMENTS = 1 << 26  # over all the calls of one trial; a few seconds
 _SCANNED_FROM = 1 << 16  # elements; the full check of fewer takes as long as setting up a scan
 _AGREEING_SCANS = 3  # a fault in every second call passes for a steady one once in eight times
 
