@@ -152,9 +152,7 @@ def _finding(finding: Finding, rerun: Sequence[str]) -> list[Text]:
             lines.append(f"{word}: {report.name}, {report.title} {report.url}".rstrip())
             if report.workarounds and not first.workaround:
                 lines.append(f"  workaround: {' or '.join(report.workarounds)}")
-    # explain judges the stock build, so a failure under a patch can only be run again.
-    command, out = ("check", []) if first.workaround else ("explain", ["--out", "bug"])
-    words = ["gemmwatch", command, wording.rerun_id(first), *rerun, *out]
+    words = ["gemmwatch", "explain", wording.rerun_id(first), *rerun, "--out", "bug"]
     lines.append(f"next: {shlex.join(words)}")
     return [heading, *(Text(_INDENT + line) for line in lines)]
 
