@@ -1,6 +1,7 @@
 """Real asv, on a journal alone."""
 
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 from asv.results import compute_stats, iter_results
@@ -9,7 +10,9 @@ import samples
 from asv_site import Site
 from gemmwatch.commands.publish.asv_export import export
 from gemmwatch.journal.storage import Configuration, Measured
-from gemmwatch.records.record import Record, Role, Status
+from gemmwatch.records.record import Disturbance, Record, Retest, Role, Status, TimeRatio
+from gemmwatch.stats.ratios import Speed
+from history.histories import add, right, timed, wrong
 
 STEP = "nvfp4:m=4,n=32,k=64,dtype=fp32,quantized=w"
 
@@ -111,8 +114,10 @@ def test_the_result_files_hold_what_asv_would_compute(tmp_path):
     timed = samples.timed(1.1)
     record = replace(timed, timing=replace(timed.timing, samples=seconds, number=5))
     export([Measured(samples.run(), {record.key: record})], tmp_path)
-    [loaded] = iter_results(str(tmp_path))
     key = "linear.track_time", [[repr(samples.CASE)]]
+    [loaded] = (
+        each for each in iter_results(str(tmp_path)) if key[0] in each.get_all_result_keys()
+    )
     assert loaded.get_result_samples(*key) == [list(seconds)]
     found = (*loaded.get_result_value(*key), *loaded.get_result_stats(*key))
     assert found == compute_stats(seconds, 5)
@@ -141,3 +146,56 @@ def test_the_suite_passes_asv_check_and_a_quick_run_leaves_history_alone(site):
     site.publish()
     assert site.series("nvfp4.track_time") == [{"1.0": [1.0]}]
     assert list(site.read("index.json")["machines"]) == ["test"]
+
+
+def test_only_a_confirmed_slowdown_reaches_the_regressions_and_the_feeds(site):
+    confirmed, refuted, noisy, drifting = (f"linear:m={m},n=8,k=8,dtype=fp32" for m in range(1, 5))
+
+    def retested(id, seconds, ratio, speed):
+        retest = Retest("1.4", TimeRatio(ratio, ratio - 0.01, ratio + 0.01), speed)
+        return replace(samples.timed(seconds, id), retests=(retest,))
+
+    busy = samples.timed(9.0, noisy)
+    busy = replace(busy, timing=replace(busy.timing, disturbed=Disturbance.LOAD))
+    for minor in range(6):
+        append = site.journal.writer(samples.run(f"1.{minor}", setup=Configuration(minor, 1, {})))
+        append(*(samples.timed(1.0, id) for id in (confirmed, refuted, noisy)))
+        append(samples.timed(1.0 if minor < 3 else 1.07, drifting))
+    append(
+        retested(confirmed, 1.3, 1.1, Speed.SLOWER), retested(refuted, 2.0, 1.0, Speed.SAME), busy
+    )
+    site.publish()
+    [times] = site.series("linear.track_time")  # one line, though the judge changed at each build
+    assert len(times) == 6 and times["1.5"].count(None) == 1
+    [entry] = site.read("regressions.json")["regressions"]
+    assert entry[0] == f"linear.track_time('{confirmed}')"
+    assert entry[4] / entry[5] == pytest.approx(1.1)
+    theirs, ours = (
+        ElementTree.parse(site.html / name).findall("{*}entry")
+        for name in ("regressions.xml", "feed.xml")
+    )
+    assert [each.findtext("{*}title").split()[0] for each in theirs] == ["10.00%"]
+    assert [each.findtext("{*}title") for each in ours] == [
+        "linear: 1.1× slower; mlx 1.4 → 1.5 on test · mlx"
+    ]
+
+
+def test_the_feed_tells_a_break_and_its_fix_under_ids_that_last(site):
+    def entries():
+        site.publish()
+        found = ElementTree.parse(site.html / "feed.xml").findall("{*}entry")
+        return {each.findtext("{*}id"): each.findtext("{*}title") for each in found}
+
+    for build, record in enumerate((right(), wrong())):
+        add(site.journal, f"1.{build}", record)
+    first = entries()
+    add(
+        site.journal,
+        "1.2",
+        replace(timed(1.0, workaround="patch"), cost=TimeRatio(3, 2, 4)),
+        right(),
+    )
+    second = entries()
+    assert first.items() < second.items()
+    assert [title.split()[1] for title in second.values()] == ["fixed,", "broken,"]
+    assert site.series("linear.track_cost") == [{"1.2": [3]}]

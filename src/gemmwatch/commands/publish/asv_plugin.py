@@ -16,11 +16,14 @@ from asv.publishing import OutputPublisher
 from filelock import FileLock
 
 from gemmwatch.commands.publish import asv_export, asv_repo
+from gemmwatch.commands.publish.asv_steps import replace_steps
 from gemmwatch.commands.publish.board import site
 from gemmwatch.commands.publish.board.asv_graphs import AsvGraphs
+from gemmwatch.commands.publish.feed import write_feed
 from gemmwatch.devices import machine
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal import storage as journal
+from gemmwatch.journal import timing_labels
 from gemmwatch.journal.storage import Entry, Journal, by_point
 from gemmwatch.records import metrics, severity
 from gemmwatch.suite.loading import Suite
@@ -49,6 +52,7 @@ class Board(OutputPublisher):  # type: ignore[misc]
     name = "board"
     button_label = "Board"
     description = "Each machine's verdicts and speed, by build"
+    order = 0.5  # before the list and the regressions of asv, which read the steps that this sets
 
     @classmethod
     def publish(cls, conf: Any, repo: Any, benchmarks: Any, graphs: Any, revisions: Any) -> None:
@@ -58,9 +62,10 @@ class Board(OutputPublisher):  # type: ignore[misc]
             raise util.UserError(str(error)) from error
         theirs = AsvGraphs(repo, benchmarks, graphs)
         with _uncollected():
-            site.write(
-                Path(conf.html_dir), _entries(), _journal().problems, reports, patches, theirs
-            )
+            html = Path(conf.html_dir)
+            histories = site.write(html, _entries(), _journal().problems, reports, patches, theirs)
+            write_feed(histories, html / "feed.xml")
+            replace_steps(histories, repo, benchmarks, graphs)
 
 
 @contextmanager
@@ -86,7 +91,8 @@ def _entries() -> list[Entry]:
 
 
 _EXPORTERS = [
-    Path(str(module.__file__)) for module in (asv_export, asv_repo, journal, metrics, severity)
+    Path(str(module.__file__))
+    for module in (asv_export, asv_repo, journal, timing_labels, metrics, severity)
 ]
 
 
