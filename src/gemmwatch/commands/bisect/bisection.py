@@ -130,6 +130,7 @@ class Bisection:
                 between=tuple(build.name for build in self.builds[low + 1 : high]),
                 commits=commits,
                 link=compare_url(repository, *commits),
-                from_source=bool(repository and all(commits) and not before.commit),
+                from_source=bool(repository and all(commits) and not before.commit)
+                and commits[0] != commits[1],
             )
         )

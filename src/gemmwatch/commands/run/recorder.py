@@ -130,11 +130,12 @@ class Recorder:
             session.restart()  # so that what precedes a case is the same on every run
         keep = self.journal.writer(replace(run, supersedes=reuse.changed))
         timer = TimingRunner(session, run, [] if self.again else history, keep)
-        known |= timer.retake(_answered(jobs + variants, known), known)
+        answered = _answered(jobs + variants, known)
         known |= timer.measure(missing)
         known |= with_costs(session, missing, known, keep)
         for _, under_one in groupby(_missing(variants, known), lambda job: job.workaround):
             known |= self._measure_variants(session, timer, list(under_one), known, keep)
+        known |= timer.retake(answered, known)
         retester = Retester(self.catalogue, session, timer, keep)
         known |= retester.settle(jobs, known, builds_up_to(run, history))
         outcome = self._outcome(run, jobs, variants, known, reuse, history)

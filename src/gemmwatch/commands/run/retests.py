@@ -134,7 +134,6 @@ class Retester:
     def _fresh_times(self, jobs: list[Job]) -> dict[Job, list[float]]:
         times: dict[Job, list[float]] = {job: [] for job in jobs}
         for _ in range(_FRESH_WORKERS if jobs else 0):
-            self.session.restart()
             records = self.timer.again(jobs)
             for job in jobs:
                 if (timing := records[job.key].timing) and not timing.disturbed:

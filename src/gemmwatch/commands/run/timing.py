@@ -66,7 +66,8 @@ class TimingRunner:
         return records
 
     def again(self, jobs: Sequence[Job]) -> dict[Key, Record]:
-        """New records of timed jobs, which are not stored."""
+        """Records of timed jobs from a new worker. They are not stored."""
+        self._session.restart()
         found = measure_all(self._session, jobs)
         return {job.key: self._judged(job, found[job.key]) for job in jobs}
 
