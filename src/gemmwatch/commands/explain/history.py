@@ -28,7 +28,8 @@ class Span:
 
 def on_device(history: Iterable[Measured], platform: Platform) -> list[Measured]:
     def kind(each: Platform) -> tuple[str, ...]:
-        return each.backend, each.package, each.device
+        patch = each.switches.get("workaround", "")  # only the stock records are looked at
+        return each.backend, each.package, each.device, each.kernels, patch
 
     return [measured for measured in history if kind(measured.run.platform) == kind(platform)]
 
