@@ -164,3 +164,22 @@ def test_cuda_opens_before_mlx_could_describe_it(monkeypatch):
     monkeypatch.setattr(mx.metal, "is_available", lambda: False)
     monkeypatch.delattr(mx, "device_info")
     assert open_backend("mlx").device.describe().device == "NVIDIA GPU"
+
+
+def affine_qmv(x, codes, scales, biases, transpose, mode, bits, group_size):
+    """As Metal's `qmv` does: a bias multiplies a sum of x, which is partly made in x's format."""
+    ones, zeros = mx.ones(scales.shape), mx.zeros(scales.shape)
+    w = mx.dequantize(codes, ones, zeros, group_size, bits).reshape(*scales.shape, group_size)
+    eights = x.reshape(len(x), -1, group_size // 8, 8)
+    sums = sum(eights[..., at] for at in range(8)).astype(mx.float32).sum(-1)
+    products = (eights.flatten(2).astype(mx.float32)[:, None] * w).sum(-1)
+    return (products * scales + sums[:, None] * biases).sum(-1).astype(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", HALF)
+@pytest.mark.parametrize("bits", [3, 6])
+def test_x_may_be_summed_in_half_only_by_the_vector_kernels(bits, dtype, monkeypatch):
+    monkeypatch.setattr(mx, "quantized_matmul", affine_qmv)
+    id = f"affine:m={{}},n=16,k=64,dtype={dtype},quantized=w,bits={bits},group=64"
+    assert measured(on_metal(M3), id.format(4)).status is Status.OK
+    assert measured(on_metal(M3), id.format(16)).status is Status.WRONG

@@ -1,30 +1,54 @@
-import ml_dtypes
 import numpy as np
 import pytest
 
+from gemmwatch.ops.ids import parse_id
 from gemmwatch.oracle import blocks
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import BLOCK_FORMATS, E2M1, E4M3, Dtype
+from gemmwatch.oracle.formats import BLOCK_FORMATS, E2M1, E8M0, INT8, Dtype, Fp8
 from gemmwatch.oracle.quantizer import verify_codes, verify_scales
 from gemmwatch.oracle.rng import Rng
 
 NVFP4 = BLOCK_FORMATS["nvfp4"]
 
 
-def test_every_code_and_scale_decodes_as_ml_dtypes_does():
-    codes = np.arange(16, dtype=np.uint8).view(ml_dtypes.float4_e2m1fn).astype(np.float32)
-    scales = np.arange(256, dtype=np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float32)
-    assert codes.tobytes() == E2M1.values.tobytes()
-    assert np.array_equal(scales, E4M3.values, equal_nan=True)
+FLOATS = [E2M1, *(each.info for each in Fp8)]
 
 
-def test_every_fp16_value_encodes_as_ml_dtypes_does():
+def each_of(types):
+    return pytest.mark.parametrize("type", types, ids=lambda type: type.name)
+
+
+@each_of([*FLOATS, E8M0, INT8])
+@pytest.mark.parametrize("copies", [1, 4099], ids=["few", "by pairs"])
+def test_every_code_decodes_as_ml_dtypes_does(type, copies):
+    codes = np.tile(np.arange(1 << type.bits, dtype=np.uint8), copies)
+    ours, theirs = type.decode(codes), codes.view(type.storage).astype(np.float32)
+    nan = np.isnan(theirs)
+    assert np.array_equal(np.isnan(ours), nan)
+    assert ours[~nan].tobytes() == theirs[~nan].tobytes()
+    assert type.largest == theirs[np.isfinite(theirs)].max()
+
+
+@each_of(FLOATS)
+def test_every_fp16_value_encodes_as_ml_dtypes_does(type):
     values = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
     values = values[np.isfinite(values)]
-    codes = np.clip(values, -6, 6).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
-    scales = np.minimum(np.abs(values), 448).astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
-    assert np.array_equal(E2M1.encode(values), codes)
-    assert np.array_equal(E4M3.encode(np.abs(values)), scales)
+    values = np.append(values, values / 1024)  # to reach below E5M2's smallest
+    codes = np.clip(values, -type.largest, type.largest).astype(type.storage).view(np.uint8)
+    assert np.array_equal(type.encode(values), codes)
+
+
+@pytest.mark.parametrize("bits", [2, 3, 4, 5, 6, 8])
+def test_affine_words_decode_as_mlx_does(bits):
+    mx = pytest.importorskip("mlx.core")
+    format = parse_id(f"affine_quantize:m=3,k=96,dtype=fp32,bits={bits},group=32").block_format
+    rng = Rng("affine")
+    codes = rng.bytes_below(1 << bits, (3, 96))
+    scales, biases = rng.gaussian(Dtype.BF16, (2, 3, 3))
+    words = blocks.pack(codes, format.element)
+    theirs = mx.dequantize(*map(mx.array, (words, scales, biases)), group_size=32, bits=bits)
+    assert np.array_equal(blocks.Quantized(format, codes, scales, biases=biases).decode(), theirs)
+    assert np.array_equal(blocks.unpack(words, format.element), codes)
 
 
 def test_the_even_element_takes_the_low_nibble():

@@ -60,6 +60,7 @@ def refusals(case: Case) -> dict[str, str]:
         known["[AddMM::eval_cpu] Currently only supports float32"] = _LACKS_ADDMM
     if case.quantized is Operands.XW:
         known |= dict.fromkeys(_NO_QQMM, _LACKS_QQMM)
+        known["Only 'nvfp4' and 'mxfp8' quantization modes"] = "this MLX has no qqmm for MXFP4"
     if case.quantized:
         known["] No implementation for problem shape"] = (
             "this MLX has no CUDA kernel for this shape"

@@ -71,7 +71,10 @@ class QuantizerCheck:
             bits = np.where(legal.low == legal.high, np.uint8(0xFF), np.uint8(0))
             return Expected(format.scale.encode(legal.wanted).ravel(), bits.ravel())
         corners = product(*((legal.low, legal.high) for legal in by_block.values()))
-        first, *others = (legal_codes(values, got, element, *corner) for corner in corners)
+        first, *others = (
+            legal_codes(values, got, element, dict(zip(by_block, corner, strict=True)))
+            for corner in corners
+        )
         settled = np.all(
             [(each.low == first.high) & (each.high == first.low) for each in others], 0
         )

@@ -13,9 +13,9 @@ from gemmwatch.oracle.blocks import spread
 from gemmwatch.oracle.formats import E4M3, E8M0, Array, IntegerType
 from gemmwatch.oracle.rng import Rng
 
-# Quantisers put a floor under amax or under the scale. The highest are vLLM's for FP8, an amax of
-# 2^-9, and MLX's for affine scales, 1e-7. Squares of values up to 2^60 stay finite in fp32.
-_LOWEST_AMAX, _HIGHEST_AMAX = -7, 60
+# Quantisers put a floor under amax or under the scale, such as MLX's 1e-7 for an affine scale, and
+# the probes stay above those. Squares of values up to 2^60 stay finite in fp32.
+_LOWEST_AMAX, _HIGHEST_AMAX = -3, 60
 
 
 class QuantizeProbes:
@@ -79,7 +79,7 @@ class QuantizeProbes:
         if format.scale is E8M0:
             return range(dtype.min_exponent + 4, dtype.max_exponent + 1)  # no value is subnormal
         # The range of a biased block, and its bias as torch stores it, must be finite too.
-        return range(_LOWEST_AMAX + 4, min(dtype.max_exponent - 2, _HIGHEST_AMAX) + 1)
+        return range(_LOWEST_AMAX, min(dtype.max_exponent - 2, _HIGHEST_AMAX) + 1)
 
     def _codes(self) -> Array:
         """The values of any codes. Each block has the largest, and if it has a bias, zero too.

@@ -58,13 +58,20 @@ def _exponents(case: Case, name: str, flushes: bool) -> tuple[int, int]:
     """The lowest and the highest that a scale may have, given that a kernel may decode to dtype."""
     format, dtype = case.format_of(name), case.dtype.info
     element = format.element
-    if format.microscaled and name == "w":  # `_scaled` drops the codes that would leave the range
+    if format.microscaled and case.quantized is Operands.W:
+        # `_scaled` drops the codes that would leave the range.
         whole = dtype.min_exponent == FP32.min_exponent and not flushes
         return format.scale.min_exponent if whole else dtype.min_exponent, dtype.max_exponent
     # An affine bias is up to twice the largest code, and a sum with it twice that.
     high = dtype.max_exponent - element.max_exponent - (3 if format.biased else 1)
     low = dtype.min_exponent - int(math.log2(element.magnitudes[1]))
     if format.microscaled:
+        # A kernel may apply either scale first to a block's sum, which must stay normal in fp32.
+        codes = [case.format_of(each).element for each in "xw"]
+        largest = format.block * math.prod(code.largest for code in codes)
+        smallest = math.prod(float(code.magnitudes[1]) for code in codes)
+        low = max(low, FP32.min_exponent - int(math.log2(smallest)))
+        high = min(high, FP32.max_exponent - math.ceil(math.log2(largest)))
         return min(low, high), high
     if case.quantized is Operands.XW:  # nothing is decoded; only the results must be in range
         low = dtype.min_exponent - element.max_exponent
@@ -81,7 +88,9 @@ def _spanning(
     format = case.format_of(name)
     *rows, _ = blocks = format.scales_shape(shape_of(case, name))
     turns = (np.arange(math.prod(rows)) + rng.index(len(span))) % len(span)
-    exponents = span.start + turns.reshape(*rows, 1) + rng.below(_JITTER, blocks) - _JITTER // 2
+    jitter = rng.below(_JITTER, blocks) - _JITTER // 2
+    jitter[..., :1] = 0  # so that no exponent is passed over
+    exponents = span.start + turns.reshape(*rows, 1) + jitter
     operands[name] = _scaled(case, name, np.clip(exponents, span[0], span[-1]), rng)
     wanted = -span[len(span) // 2] - format.element.max_exponent
     for partner in sorted(operands.keys() - {name}):
@@ -117,7 +126,7 @@ def _scaled(case: Case, name: str, exponents: Array, rng: Rng) -> Quantized:
         fill_range(codes, format, rng)
     if format.microscaled or case.quantized is Operands.W:
         sizes = np.abs(format.element.decode(codes)) * spread(steps, format, shape)
-        codes[(sizes < dtype.smallest_normal) | (sizes > dtype.largest)] = 0
+        codes[(sizes > 0) & (sizes < dtype.smallest_normal) | (sizes > dtype.largest)] = 0
     return Quantized(format, codes, format.scale.encode(steps))
 
 

@@ -33,5 +33,5 @@ def scale_products(
                 factors = codes.reshape(len(rows), 1, blocks, block).swapaxes(2, 3)
             a = dy.T[rows, None].repeat(block, axis=2)
             b = (x * factors).reshape(len(rows), size * block, blocks)
-            yield Product(got[group, rows], np.full(len(rows), group), group * case.n + rows, a, b)
+            yield Product(got[group, rows], np.full(len(rows), group), rows, a, b)
         start += size

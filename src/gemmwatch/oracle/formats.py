@@ -135,9 +135,10 @@ class CodeType(ElementType):
 
     def _encode_sizes(self, sizes: Array) -> Array:
         midpoints = (self.magnitudes[:-1].astype(np.float64) + self.magnitudes[1:]) / 2
-        down = np.searchsorted(midpoints, sizes, side="left")
-        up = np.searchsorted(midpoints, sizes, side="right")
-        return np.where(down % 2 == 0, down, up).astype(np.uint8)
+        codes = np.searchsorted(midpoints, sizes).astype(np.uint8)
+        ties = np.append(midpoints, np.nan).take(codes) == sizes
+        even: Array = codes + (ties & codes)
+        return even
 
     def decode(self, held: Array) -> Array:
         if held.size % 2 or held.size < _CHUNK:

@@ -46,8 +46,8 @@ def verify(
     """By output. Codes are judged under the quantiser's own scales, so a wrong one counts once."""
     legal, given = legal_scales(values, got, element, contract), _by_block(got)
     tallies = {name: legal[name].tally(given[name]) for name in given}
-    codes = legal_codes(values, got, element, *given.values())
-    return tallies | {"codes": codes.tally(got.format.element.decode(got.codes))}
+    codes = got.format.element.decode(got.codes)
+    return tallies | {"codes": legal_codes(values, got, element, given, codes).tally(codes)}
 
 
 def legal_scales(
@@ -66,27 +66,42 @@ def legal_scales(
 
 
 def legal_codes(
-    values: Array, like: Quantized, element: ElementType, scales: Array, biases: Array | None = None
+    values: Array,
+    like: Quantized,
+    element: ElementType,
+    by_block: dict[str, Array],
+    given: Array | None = None,
 ) -> Legal:
-    """Under these scales and biases. `like` gives the format and the global scale."""
+    """Under these scales and biases. `like` gives the format and the global scale.
+
+    The legal range is not worked out where a `given` code is the reference's, as most are.
+    """
     format, code, whole = like.format, like.format.element, like.global_scale or 1.0
-    steps = spread(scales.astype(np.float64) * whole, format, values.shape)
-    offsets = 0.0 if biases is None else spread(biases, format, values.shape).astype(np.float64)
+    scales = by_block["scales"].astype(np.float64) * whole
     # A scale that is zero or not finite says nothing of the codes.
-    usable = np.isfinite(steps) & (steps != 0)
-    steps = np.where(usable, steps, np.inf)
+    scales[~np.isfinite(scales) | (scales == 0)] = np.inf
+    steps, offsets = (
+        np.broadcast_to(spread(part, format, values.shape), values.shape)
+        for part in (scales, by_block.get("biases", np.zeros(scales.shape)).astype(np.float64))
+    )
     ideal = (values - offsets) / steps
-    # Ties among integers go either way: torch rounds them to even, and Metal away from zero.
-    exact = (np.frexp(steps)[0] == 0.5) & (np.frexp(whole)[0] == 0.5)
-    exact &= not isinstance(code, IntegerType)
-    margin = np.where(exact, 0, slack(element)) * np.abs(ideal)
+    wanted = code.nearest(ideal)
+    legal = Legal(wanted, wanted.copy(), wanted.copy())
+    doubtful = np.nonzero(wanted != (np.nan if given is None else given))
+    ideal, steps, offsets = ideal[doubtful], np.abs(steps[doubtful]), offsets[doubtful]
+
+    margin = slack(element) * np.abs(ideal)
     if not format.microscaled:  # the codes may come from a scale and a bias before their rounding
-        smallest = element.smallest_normal * element.unit
-        margin += np.where(exact, 0, smallest * np.abs(ideal / steps))
-        if biases is not None:
-            margin += (slack(element) * _bias_size(format, steps, offsets, usable)) / np.abs(steps)
-    wanted, low, high = (code.nearest(ideal + sign * margin) for sign in (0, -1, 1))
-    return Legal(wanted, np.where(usable, low, -FP32.largest), np.where(usable, high, FP32.largest))
+        margin += element.smallest_normal * element.unit * np.abs(ideal) / steps
+    if format.biased:
+        margin += slack(element) * _bias_size(format, 1.0, offsets / steps)
+    # Ties among integers go either way: torch rounds them to even, and Metal away from zero.
+    if np.frexp(whole)[0] == 0.5 and not isinstance(code, IntegerType):
+        margin[np.frexp(steps)[0] == 0.5] = 0
+    for end, sign in ((legal.low, -1), (legal.high, 1)):
+        nearest = code.nearest(ideal + sign * margin)
+        end[doubtful] = np.where(np.isinf(steps), sign * FP32.largest, nearest)
+    return legal
 
 
 def verify_scales(values: Array, got: Quantized, element: ElementType, contract: Contract) -> Tally:
@@ -121,7 +136,7 @@ def _under(rule: Rule, format: BlockFormat, blocks: Extremes, element: ElementTy
     for place, (wanted, *ends) in enumerate(zip(*answers, strict=True)):
         low, high = np.minimum(*ends), np.maximum(*ends)
         if not format.microscaled:  # what is stored may be rounded to the input's type
-            size = _bias_size(format, steps, wanted, True) if place else np.abs(wanted)
+            size = _bias_size(format, steps, wanted) if place else np.abs(wanted)
             room = element.unit * (size + element.smallest_normal) + margin * size * place
             low, high = low - room, high + room
         # Any scale decodes a block of zeros. So it does a block of one value, given its bias.
@@ -131,9 +146,7 @@ def _under(rule: Rule, format: BlockFormat, blocks: Extremes, element: ElementTy
     return found
 
 
-def _bias_size(
-    format: BlockFormat, steps: Array, biases: Array | float, usable: Array | bool
-) -> Array:
+def _bias_size(format: BlockFormat, steps: Array | float, biases: Array) -> Array:
     """What a bias's roundings are relative to: torch stores the middle code's value instead."""
-    size: Array = np.abs(biases) + np.where(usable, np.abs(steps), 0) * format.element.largest / 2
+    size: Array = np.abs(biases) + np.abs(steps) * format.element.largest / 2
     return size

@@ -1,4 +1,4 @@
-"""The published rules by which a quantiser may choose its scales. docs/formats.md gives sources.
+"""The published rules by which a quantiser may choose its scales. docs/formats.md lists them.
 
 A rule gets the least and the greatest value of each block, as float64. `wobble` is a factor near 1
 for the roundings in its quotient, which the judge sets to either end of what they can do.
@@ -11,10 +11,9 @@ from functools import partial
 import numpy as np
 
 from gemmwatch.oracle.contract import Contract
-from gemmwatch.oracle.formats import E4M3, E4M3_FNUZ, E8M0, INT8, Array, BlockFormat
+from gemmwatch.oracle.formats import E4M3, E8M0, INT8, Array, BlockFormat
 
 _MLX_SMALLEST_SCALE = 1e-7
-_VLLM_LARGEST_FNUZ = 224
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,7 @@ def rules_of(format: BlockFormat, contract: Contract) -> list[Rule]:
         return [_nearest_code, _nearest_normal_code] if contract.floors_scales else [_nearest_code]
     if format.element is INT8:
         return [_quotient, partial(_quotient, largest=127.5)]
-    vllm = [partial(_quotient, largest=_VLLM_LARGEST_FNUZ)] if format.element is E4M3_FNUZ else []
-    return [_quotient, _quotient_up, *vllm]
+    return [_quotient, _quotient_up]
 
 
 def _quotient(
@@ -113,7 +111,7 @@ def _edge_with_zero(format: BlockFormat, blocks: Extremes, wobble: float) -> tup
 
 
 def _whole_zero_point(format: BlockFormat, blocks: Extremes, wobble: float) -> tuple[Array, Array]:
-    """GPTQ's: the range takes zero in, and zero is one of the codes."""
+    """The range takes zero in, and zero is one of the codes."""
     steps, least = _least_to_greatest(format, blocks.with_zero(), wobble)
     return steps, steps * np.rint(least / np.where(steps > 0, steps, 1))
 
