@@ -6,7 +6,7 @@ report = Report(
     name="mlx-qqmm-empty-sigfpe",
     title="an empty qqmm kills the process on the CPU",
     cases=[NVFP4(m=(1,), n=0, k=32, dtype=Dtype.FP32, quantized=Operands.XW)],
-    ops=("nvfp4",),
+    ops=("nvfp4", "mxfp4", "mxfp8"),
     trigger=lambda case: case.quantized is Operands.XW and case.n * case.k == 0,
     crashes=("killed by SIGFPE",),
     backend="mlx",

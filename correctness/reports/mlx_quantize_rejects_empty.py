@@ -9,7 +9,7 @@ report = Report(
     name="mlx-quantize-rejects-empty",
     title="quantize raises for an empty array on the CPU",
     cases=[Quantize(m=(0,), k=32, dtype=Dtype.FP32)],
-    ops=("nvfp4_quantize",),
+    ops=("nvfp4_quantize", "mxfp4_quantize", "mxfp8_quantize"),
     trigger=lambda case: case.elements == 0,
     crashes=(
         "[max] Cannot max reduce zero size array",
@@ -18,5 +18,5 @@ report = Report(
     ),
     backend="mlx",
     scale=Scale.CPU,
-    first_bad="0.29.4",  # the first release with NVFP4
+    first_bad="0.29.0",  # the first release with MXFP4
 )

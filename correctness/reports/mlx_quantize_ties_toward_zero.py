@@ -22,14 +22,14 @@ def explains(case: Case, output: str, found: Deviation) -> bool:
 
 report = Report(
     name="mlx-quantize-ties-toward-zero",
-    title="quantize rounds NVFP4 midpoints toward zero on the CPU",
+    title="quantize rounds E2M1 midpoints toward zero on the CPU",
     cases=[Quantize(m=(4,), k=32, dtype=Dtype.FP32)],
-    ops=("nvfp4_quantize",),
+    ops=("nvfp4_quantize", "mxfp4_quantize"),
     outputs=("codes",),
     kinds=(Kind.PRECISION,),
     explains=explains,
     backend="mlx",
     scale=Scale.CPU,
-    first_bad="0.29.4",  # the first release with NVFP4
+    first_bad="0.29.0",  # the first release with E2M1 codes
     first_good="0.32.5",
 )

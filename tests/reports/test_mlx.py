@@ -33,7 +33,13 @@ REPORTS = [
     for report in Suite(ROOT).reports
     if report.backend == "mlx" and report.scale is not Scale.LAPTOP
 ]
-RELEASE_BEFORE = {"0.30.3": "0.30.1", "0.32.3": "0.32.2", "0.32.5": "0.32.4"}
+RELEASE_BEFORE = {
+    "0.29.4": "0.29.3",
+    "0.32.2": "0.32.1",
+    "0.30.3": "0.30.1",
+    "0.32.3": "0.32.2",
+    "0.32.5": "0.32.4",
+}
 OLDEST_SWEPT, NEWEST = "0.29.4", "0.32.5"
 # A report without cases is of a fault that needs luck. Its script failed in 3 processes of 8 on
 # its last bad release, and (5/8)^30 < 1e-6.
@@ -119,7 +125,7 @@ def python_of(tmp_path_factory):
 
 
 def test_each_report_has_a_script_and_each_script_a_report():
-    assert {script_of(report) for report in REPORTS} == set(SCRIPTS.glob("*.py"))
+    assert {script_of(report) for report in REPORTS} == set(SCRIPTS.glob("mlx_*.py"))
 
 
 def test_the_docs_give_each_report_with_its_case_and_releases():
@@ -163,7 +169,8 @@ def test_the_cases_fail_as_described_until_the_first_good_release(report, python
         build = f"python:{python_of(release)}"
         return check(gemmwatch, [report], "--host", "mlx", "--build", build)
 
-    for release in (max(report.first_bad, OLDEST_SWEPT, key=Version), last_bad(report)):
+    swept = min(OLDEST_SWEPT, last_bad(report), key=Version)
+    for release in (max(report.first_bad, swept, key=Version), last_bad(report)):
         assert_cases_show(report, *on(release))
     if report.first_good:
         assert_cases_pass(report, *on(report.first_good))

@@ -2,6 +2,6 @@
 
 import mlx.core as mx
 
-codes, scales = mx.quantize(mx.zeros((0, 32)), mode="nvfp4")
+codes, scales = mx.quantize(mx.zeros((0, 32)), group_size=32, bits=4, mode="mxfp4")
 mx.eval(codes, scales)
-assert (codes.shape, scales.shape) == ((0, 4), (0, 2)), (codes.shape, scales.shape)
+assert (codes.shape, scales.shape) == ((0, 4), (0, 1)), (codes.shape, scales.shape)
