@@ -67,8 +67,13 @@ CALLS = [
     ("addmm.out", over_its_addend, f"{MM},alpha=-2,beta=1,grad=none,out=contiguous"),
     (
         "addmm",
-        lambda: F.linear(randn(2, 3, 40).to(HALF), randn(200, 40).to(HALF), randn(200).to(HALF)),
-        "linear:m=2x3,n=200,k=40,dtype=bf16,bias=1,grad=none",
+        lambda: F.linear(randn(6, 40).to(HALF), randn(200, 40).to(HALF), randn(200).to(HALF)),
+        "matmul:m=6,n=200,k=40,dtype=bf16,beta=1,addend=n,grad=none,w=transposed",
+    ),
+    (
+        "addmm",
+        torch.inference_mode()(lambda: F.linear(randn(2, 3, 40), randn(200, 40), randn(200))),
+        "linear:m=2x3,n=200,k=40,dtype=fp32,bias=1,grad=none",
     ),
     (
         "addmv",

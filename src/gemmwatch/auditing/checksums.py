@@ -5,6 +5,7 @@ one element of another product, whose right operand is folded by the same weight
 element's bound. This only points: the verdict comes from comparing the block's own elements.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.rng import Rng
 
 BLOCK = 32  # in bf16, one element then shows if it is off by 5% of a typical one
+_KEPT_ELEMENTS = 1 << 24  # 128 MB, which is the folds of half a billion weights
 _CHUNK = 1 << 16  # elements that are widened at a time, so that they stay in cache
 
 # Their magnitudes differ, so that two errors of one size cannot cancel. Integer sums stay exact.
@@ -24,21 +26,39 @@ _WEIGHTS = (BLOCK + np.arange(BLOCK) * 13 % BLOCK) * Rng("checksums").signs((BLO
 _SPREAD = 2
 
 
+class Folds:
+    """The folds of weights, so that a weight's next shape need not read it again.
+
+    The weight may have changed since. Then blocks are off, and the caller folds it anew.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Array] = {}
+        self._elements = 0
+
+    def get(self, key: Hashable) -> Array | None:
+        return self._kept.get(key)
+
+    def keep(self, key: Hashable, fold: Array) -> None:
+        if key in self._kept or self._elements + fold.size <= _KEPT_ELEMENTS:
+            self._elements += 0 if key in self._kept else fold.size
+            self._kept[key] = fold
+
+
 def excess(
-    a: Array, sizes: Array, b: Array, got: Array, addend: Array | None, bound: Bound
+    a: Array, sizes: Array, fold: Array, got: Array, addend: Array | None, bound: Bound
 ) -> Array:
     """By how many times each block's sum is further off than rounding explains.
 
-    `a` is in float64, and `sizes` holds its magnitudes. The answer is NaN where an operand is not
-    finite, and infinite where only the result is not.
+    `a` is in float64, `sizes` holds its magnitudes, and `fold` is the right operand folded. The
+    answer is NaN where an operand is not finite, and infinite where only the result is not.
     """
-    folded = _folded(b)
-    wanted, mass = a @ folded, sizes @ np.abs(folded)
+    wanted, mass = a @ fold, sizes @ np.abs(fold)
     spread = None
     if addend is not None:
-        wanted += _folded(addend)
+        wanted += folded(addend)
         spread = _norms(addend)
-    error = np.abs(_folded(got) - wanted)
+    error = np.abs(folded(got) - wanted)
     # Allowances assume the worst signs, and with them a checksum would point at nothing.
     strict = replace(bound, contract=Contract(), rounded_terms=False)
     ratio: Array = error / strict.allowed(_norms(got), mass, spread, a.shape[2])
@@ -49,15 +69,15 @@ def excess(
 
 
 def _norms(values: Array) -> Array:
-    found: Array = _SPREAD * np.sqrt(_folded(values, squared=True))
+    found: Array = _SPREAD * np.sqrt(folded(values, squared=True))
     return found
 
 
-def _folded(values: Array, squared: bool = False) -> Array:
+def folded(values: Array, squared: bool = False) -> Array:
     """The weighted sum of each block of each row, in float64."""
     entries, height, width = values.shape
     if spare := -width % BLOCK:
-        whole = _folded(values[..., : width + spare - BLOCK], squared)
+        whole = folded(values[..., : width + spare - BLOCK], squared)
         tail = values[..., width + spare - BLOCK :].astype(np.float64)
         weights = _WEIGHTS[: BLOCK - spare, None]
         return np.concatenate([whole, tail**2 @ weights**2 if squared else tail @ weights], axis=2)

@@ -1,9 +1,12 @@
 """Answer the audited processes: judge each call that they submit, and keep the findings."""
 
+import json
 import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import numpy as np
 
 from gemmwatch.auditing import replay
 from gemmwatch.auditing.bounds import bound_of
+from gemmwatch.auditing.checksums import Folds
 from gemmwatch.auditing.claims import WrongShape
 from gemmwatch.auditing.families import claims_of
 from gemmwatch.auditing.remote import Remote
@@ -63,11 +67,8 @@ class Judge:
 
     def group_of(self, call: Call, message: Event) -> Hashable:
         """Activations change their shapes, so only that of a weight tells calls apart."""
-        group = (
-            call.kind,
-            message["backward"],
-            message["weight_shape"] and (*message["weight_shape"],),
-        )
+        name = message["weight_name"]
+        group = call.kind, message["backward"], name and call.tensors[name].shape
         return group if group in self.judged or len(self.judged) < _MOST_GROUPS else group[:2]
 
 
@@ -77,11 +78,13 @@ class _Process:
         self._python, self._variables = hello["python"], hello["variables"]
         rank = self._variables.get("RANK", "")
         self._rank = int(rank) if rank.isdecimal() else None
-        self._last_clean = 0
+        self._last_clean, self._folds = 0, Folds()
 
     def answer(self, message: Event) -> bool:
         """Whether calls like this one can be judged."""
-        call = Call.of(message["call"] | {name: message[name] for name in ("indices", "facts")})
+        call = replace(
+            _described(message["call"]), indices=message["indices"], facts=message["facts"]
+        )
         try:
             self._judge_call(call, message)
         except (EOFError, OSError):
@@ -97,7 +100,9 @@ class _Process:
         judge, y = self._judge, Strided.of(message["result"])
         backward = message["backward"] or call.output != "y"
         bound = bound_of(call, y.dtype, self._variables, backward)
-        check, flaw = Verification(self._remote, bound, self._rng), ""
+        is_lasting = message["lasting"] and message["weight_name"] == "w" and call.output != "dw"
+        weight = (message["weight"], call.tensors["w"], call.output) if is_lasting else None
+        check, flaw = Verification(self._remote, bound, self._rng, self._folds, weight), ""
         try:
             (check.whole if message["whole"] else check.sample)(claims_of(call, y))
         except WrongShape as error:
@@ -157,6 +162,11 @@ class _Process:
         out, number = self._judge.out, len(self._judge.findings)
         if out and finding.elements and number <= replay.MOST_KEPT:
             replay.keep(self._remote, call, finding, out / f"call-{number}")
+
+
+@lru_cache(maxsize=_MOST_GROUPS)
+def _described(text: str) -> Call:
+    return Call.of(json.loads(text))
 
 
 def _elements(wrong: Wrong, y: Strided) -> Elements:

@@ -1,31 +1,31 @@
 """Judge the claims of one call, reading its tensors a tile at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product as combinations
 
 import numpy as np
 
 from gemmwatch.auditing import checksums
-from gemmwatch.auditing.checksums import BLOCK
+from gemmwatch.auditing.checksums import BLOCK, Folds
 from gemmwatch.auditing.claims import Claim
 from gemmwatch.auditing.comparison import RMS_NEEDS, compare, needs_rms
 from gemmwatch.auditing.remote import Remote
-from gemmwatch.auditing.stacks import Plain, Values, read
+from gemmwatch.auditing.stacks import Plain, Stack, Values, read
 from gemmwatch.oracle.contract import Bound
 from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.product import ORIGIN, Example, Product
 from gemmwatch.oracle.rng import Rng
 
-_TILE = 1 << 20  # elements of the right operand and the result in one read: 4 MB of fp32
+_TILE = 1 << 20  # elements of the right operand and the result in one read, or up to twice that
 _LEFT = 1 << 23  # elements of the left operand that are held in float64, twice
 _TALLEST = 4096  # rows of a tile, so that it is still some blocks wide
 _WINDOW_ROWS = 16
 _FOLLOWED = 2  # blocks of a tile, the furthest off, whose elements are compared
 
 # Most later calls get one window, as a fault that strikes now and then usually ruins all. One in
-# four gets a tile, and so does any call that is so small that the exchange costs as much.
-_TILE_PERIOD, _SMALL_CALL, _SAMPLED_ROWS = 4, 1 << 17, 256
+# eight gets a tile, and so does any call that is so small that the exchange costs as much.
+_TILE_PERIOD, _SMALL_CALL, _SAMPLED_ROWS = 8, 1 << 17, 256
 
 _SIDE = 96  # up to which the oracle compares every row and column
 _EXTENT = 1 << 32  # multiply-adds, to find out how far a fault reaches; about a second
@@ -51,8 +51,12 @@ class Wrong:
 class Verification:
     """It stops at the first window that is wrong."""
 
-    def __init__(self, remote: Remote, bound: Bound, rng: Rng) -> None:
+    def __init__(
+        self, remote: Remote, bound: Bound, rng: Rng, folds: Folds, weight: Hashable
+    ) -> None:
+        """`weight` names the right operand among `folds`, if it will be used again."""
         self._remote, self._bound, self._rng = remote, bound, rng
+        self._folds, self._weight = folds, weight
         self.judged = 0
         self.wrong: Wrong | None = None
         self.non_finite = ""
@@ -63,10 +67,9 @@ class Verification:
         for claim in claims:
             entries, m, n, k = claim.sizes
             height = min(m, _TALLEST, max(_LEFT // max(k, 1), 1))
-            width = max(_TILE // (k + height) // BLOCK, 1) * BLOCK
             depth = max(_TILE // ((k + m) * n + m * k), 1)
             bands = list(combinations(_cut(entries, depth), _cut(m, height)))
-            columns = _cut(n, width)
+            columns = _columns(n, k, height)
             close = self._rng.index(len(bands)), self._rng.index(len(columns))
             for index, band in enumerate(bands):
                 self._band(claim, band, columns, close[1] if index == close[0] else None)
@@ -86,8 +89,13 @@ class Verification:
             height, width = self._window_shape(claim)
             self._compare(claim, entry, self._span(m, height), self._span(n, width))
         else:
-            width = max(_TILE // (k + min(m, _SAMPLED_ROWS)) // BLOCK, 1) * BLOCK
-            self._band(claim, (entry, self._span(m, _SAMPLED_ROWS)), [self._span(n, width)], 0)
+            tiles = _columns(n, k, min(m, _SAMPLED_ROWS))
+            self._band(
+                claim,
+                (entry, self._span(m, _SAMPLED_ROWS)),
+                [tiles[self._rng.index(len(tiles))]],
+                0,
+            )
 
     def measure_extent(self) -> Wrong:
         """Compare every element of the wrong entry, or of as much round the example as is quick."""
@@ -113,7 +121,7 @@ class Verification:
         self, claim: Claim, band: tuple[slice, slice], tiles: list[slice], close: int | None
     ) -> None:
         """Tiles side by side, which share their left operand."""
-        a = sizes = None
+        left: list[Array] = []
         height, width = self._window_shape(claim)
         for index, columns in enumerate(tiles):
             tile = claim.part(*band, columns)
@@ -122,29 +130,46 @@ class Verification:
                 self._compare(claim, *band, columns)
                 places = []
             else:
-                values = self._read(tile, a)[0]
-                if sizes is None:
-                    a, sizes = values.a, np.abs(values.a)
-                places = self._suspects(values, sizes)
+                places = self._suspects(self._excess(tile, left))
                 if index == close:
                     entry, row, column = map(self._rng.index, (entries, m, n))
                     places.append((entry, row, column))
             for entry, row, column in places:
                 top = _start(band[1].start + row, height, claim.sizes[1])
-                left = _start(columns.start + column, width, claim.sizes[2])
+                edge = _start(columns.start + column, width, claim.sizes[2])
                 at = band[0].start + entry
                 self._compare(
-                    claim, slice(at, at + 1), slice(top, top + height), slice(left, left + width)
+                    claim, slice(at, at + 1), slice(top, top + height), slice(edge, edge + width)
                 )
                 if self.wrong:
                     break
             if self.wrong:
                 return
 
-    def _suspects(self, tile: Product, sizes: Array) -> list[tuple[int, int, int]]:
+    def _excess(self, tile: Claim, left: list[Array]) -> Array:
+        """Of each block's checksum. `left` keeps that operand and its magnitudes for the band."""
+        key = self._weight and (self._weight, tile.b.box)
+        fold = self._folds.get(key)
+        stacks = {"got": tile.got, "addend": tile.addend, "a": None if left else tile.a}
+        found = self._read(stacks | {"b": tile.b if fold is None else None})
+        left += [] if left else [found["a"].values, np.abs(found["a"].values)]
+        got, addend = found["got"].values, found["addend"].values if tile.addend else None
+        if fold is not None:
+            excess = checksums.excess(left[0], left[1], fold, got, addend, self._bound)
+            if (excess <= 1).all():
+                self.judged += got.size
+                return excess
+            got = got.copy()  # the next read takes its memory
+            found = self._read({"b": tile.b})
+        fold = checksums.folded(found["b"].values)
+        if key:
+            self._folds.keep(key, fold)
+        excess = checksums.excess(left[0], left[1], fold, got, addend, self._bound)
+        self.judged += got.size * int(np.count_nonzero(~np.isnan(excess))) // excess.size
+        return excess
+
+    def _suspects(self, excess: Array) -> list[tuple[int, int, int]]:
         """The blocks that are furthest off, and one whose operands are not finite."""
-        excess = checksums.excess(tile.a, sizes, tile.b, tile.got, tile.bias, self._bound)
-        self.judged += tile.got.size * int(np.count_nonzero(excess == excess)) // excess.size
         off = np.flatnonzero(excess > 1)
         found = [*off[np.argsort(-excess.flat[off])[:_FOLLOWED]]]
         found += [] if self.non_finite else [*np.flatnonzero(np.isnan(excess))[:1]]
@@ -161,20 +186,20 @@ class Verification:
         start = _start(self._rng.index(size + length - 1) - length + 1, length, size)
         return slice(start, start + length)
 
-    def _read(self, claim: Claim, a: Array | None = None) -> tuple[Product, Values]:
-        """And its right operand as it was read. `a` is the left one, if an earlier read gave it."""
-        stacks = [claim.b, claim.got, *([claim.addend] if claim.addend else [])]
-        found = read(self._remote, stacks if a is not None else [*stacks, claim.a])
-        if a is None:
-            a = found[-1].values.astype(np.float64)
-            a *= self._bound.alpha
-        bias = self._bound.beta * found[2].values.astype(np.float64) if claim.addend else None
-        return Product(found[1].values, ORIGIN, ORIGIN, a, found[0].values, bias), found[0]
+    def _read(self, stacks: dict[str, Stack | None]) -> dict[str, Values]:
+        """`a` and `addend` are scaled, and are copies in float64."""
+        wanted = {name: stack for name, stack in stacks.items() if stack}
+        found = dict(zip(wanted, read(self._remote, [*wanted.values()]), strict=True))
+        for name, scale in (("a", self._bound.alpha), ("addend", self._bound.beta)):
+            if name in found:
+                found[name] = Values(np.multiply(found[name].values, scale, dtype=np.float64))
+        return found
 
     def _compare(self, claim: Claim, entries: slice, rows: slice, columns: slice) -> None:
-        window, right = self._read(claim.part(entries, rows, columns))
-        b, got = window.b.astype(np.float64), window.got.astype(np.float64)
-        window = replace(window, b=b, got=got, reach=right.reach() if right.reach else None)
+        held = self._read(vars(claim.part(entries, rows, columns)))
+        b, got = (held[name].values.astype(np.float64) for name in ("b", "got"))
+        bias, reach = held["addend"].values if claim.addend else None, held["b"].reach
+        window = Product(got, ORIGIN, ORIGIN, held["a"].values, b, bias, reach() if reach else None)
         found = compare(window, self._bound, self._rng)
         tally, entry, top, left = found.tally, entries.start, rows.start, columns.start
         self.judged += tally.judged
@@ -197,6 +222,11 @@ class Verification:
         self.wrong.elements += tally.wrong
         self.wrong.rows.update(rows_of([*tally.rows]))
         self.wrong.columns.update(box[2][left + column] for column in tally.columns)
+
+
+def _columns(n: int, k: int, height: int) -> list[slice]:
+    """The width is a power of two, so that calls with a similar m share their folds."""
+    return _cut(n, max(1 << (_TILE // (k + height)).bit_length(), BLOCK))
 
 
 def _cut(size: int, length: int) -> list[slice]:

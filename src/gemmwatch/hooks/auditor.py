@@ -18,28 +18,30 @@ from .quota import FIRST_SIZES
 from .schedule import Schedule
 
 # An operand that is no parameter may be a weight or an activation, and only time tells. Once this
-# many of an op's have been freed, new ones are taken for activations. It covers one step of a
+# many of an op's have been freed, new ones are taken for activations. That covers one step of a
 # model with 70 layers.
 _MOST_FREED = 512
 _MOST_WEIGHTS = 1 << 16  # 61 layers of 256 experts have 47,000
+_MOST_SHORTCUTS = 32  # of one weight; its first sizes, and one in each power of two
 _SMALL_PROGRAM = 1 << 24  # elements of all its live weights; a fifth of distilgpt2
 
 
 class _Weight:
-    __slots__ = ("calls", "lasting", "octaves", "sites")
-
-    def __init__(self, lasting: bool) -> None:
-        self.calls, self.lasting = 0, lasting
+    def __init__(self, is_parameter: bool) -> None:
+        self.calls, self.is_parameter = 0, is_parameter
         self.sites: set[_SiteAuditor] = set()
+        """Those whose first call with it has been judged."""
         self.octaves: set[int] = set()
+        self.shortcuts: list[tuple[dict[Hashable, Any], Hashable]] = []
 
 
 class Auditor:
     def __init__(self, observer: Observer) -> None:
         self.observer, self.client = observer, Client(observer)
         self.schedule = Schedule(time.perf_counter())
-        self.due = self.step = self.sites = self.live_weights = self.live_elements = 0
+        self.sites = self.live_weights = self.live_elements = 0
         self.weights: dict[Hashable, dict[int, _Weight]] = {}
+        """By the op and the weight's description, and then by its address."""
         self.freed: Counter[str] = Counter()
         os.register_at_fork(after_in_child=self._start_anew)
 
@@ -48,94 +50,101 @@ class Auditor:
         return _SiteAuditor(self, site).watch
 
     def _start_anew(self) -> None:
-        self.schedule, self.due = Schedule(time.perf_counter()), 0
+        self.schedule = Schedule(time.perf_counter())
 
 
 class _SiteAuditor:
     def __init__(self, auditor: Auditor, site: Site) -> None:
         self._auditor, self._site, self._library = auditor, site, site.hook.library
         self._is_new = auditor.sites <= MOST_SITES  # endless new shapes must not break the budget
-        self._at: int | None = None
-        self._weights: dict[int, _Weight] | None = None
+        self._weight_name, self._at = "", 0
+        self._weights: dict[int, _Weight] = {}
+        self._has_weight = self._refused = False
         self._octave = math.prod(site.call["tensors"]["x"][1]).bit_length()
-        self._refused = False
 
-    def watch(self, args: Arguments, kwargs: Keywords) -> Finish | None:
-        auditor, whole, address = self._auditor, False, 0
-        if self._at is None:
-            whole = self._is_new
-            self._find_weight(args)
-            assert self._at is not None
+    def watch(self, args: Arguments, kwargs: Keywords, key: Hashable) -> Finish | None:
+        auditor, observer = self._auditor, self._auditor.observer
+        whole, self._is_new, address, weight = self._is_new, False, 0, None
         if self._refused:
             return None
-        if self._weights is not None:
+        if not self._weight_name:
+            self._find_weight(args)
+        if self._has_weight:
             address = self._library.address(args[self._at])
             weight = self._weights.get(address) or self._adopt(args[self._at], address)
-            if weight:
-                weight.calls += 1
-                if weight.lasting or weight.calls > 1:
-                    auditor.step = weight.calls
-                if self not in weight.sites and self._admits(weight):
-                    whole = True
-        if not whole and auditor.observer.calls < auditor.due and not auditor.client.wants_all:
+        if weight:
+            weight.calls += 1
+            whole = self._is_first(weight) or whole
+            if weight.is_parameter or weight.calls > 1:
+                observer.weight = weight
+                self._add_shortcut(weight, address, key)
+        if not whole and observer.calls <= observer.due:
             return None
         given = self._library.before_call(self._site.hook.given(args, kwargs))
-        whole = whole or auditor.client.wants_all
         # Until an operand has been freed, each is taken for a weight on its first call.
-        step = auditor.step or int(bool(address) and not auditor.freed)
-        moment: dict[str, Any] = {"whole": whole, "weight": address, "step": step}
-        moment["number"] = auditor.observer.calls
-        moment["weight_shape"] = address and tuple(args[self._at].shape)
+        step = observer.weight.calls if observer.weight else int(bool(weight and not auditor.freed))
+        moment = {
+            "whole": whole or auditor.client.wants_all,
+            "step": step,
+            "number": observer.calls,
+            "weight": address,
+            "weight_name": self._weight_name if self._has_weight else "",
+            "lasting": weight is not None and weight is observer.weight,
+        }
         return partial(self._judge, given, self._library.versions(given), moment)
 
     def _find_weight(self, args: Arguments) -> None:
         """It is w, unless only x is a parameter. A batch of activations is no weight."""
-        call, names, is_parameter = (
-            self._site.call,
-            self._site.hook.names,
-            self._library.is_parameter,
-        )
-        x, w = args[names.index("x")], args[names.index("w")]
-        name = "x" if is_parameter(x) and not is_parameter(w) else "w"
+        call, names, auditor = self._site.call, self._site.hook.names, self._auditor
+        x, w = (self._library.is_parameter(args[names.index(name)]) for name in "xw")
+        name = "x" if x and not w else "w"
         self._at, operand = names.index(name), call["tensors"][name]
-        if call["family"] != "matmul" or len(operand[1]) == 2 or is_parameter(args[self._at]):
-            if len(self._auditor.weights) >= MOST_SITES:
-                self._auditor.weights = {key: it for key, it in self._auditor.weights.items() if it}
+        if x or w or call["family"] != "matmul" or len(operand[1]) == 2:
+            if len(auditor.weights) >= MOST_SITES:
+                auditor.weights = {form: held for form, held in auditor.weights.items() if held}
             form = call["op"], call["options"].get("output"), name, operand
-            self._weights = self._auditor.weights.setdefault(form, {})
+            self._weights, self._has_weight = auditor.weights.setdefault(form, {}), True
+        self._weight_name = name
 
     def _adopt(self, tensor: Tensor, address: int) -> _Weight | None:
-        auditor, op = self._auditor, self._site.call["op"]
-        lasting = self._library.is_parameter(tensor)
-        if auditor.live_weights >= _MOST_WEIGHTS or (
-            not lasting and auditor.freed[op] >= _MOST_FREED
-        ):
+        auditor, is_parameter = self._auditor, self._library.is_parameter(tensor)
+        may_be_weight = is_parameter or auditor.freed[self._site.call["op"]] < _MOST_FREED
+        if auditor.live_weights >= _MOST_WEIGHTS or not may_be_weight:
             return None
-        assert self._weights is not None
+        self._weights[address] = weight = _Weight(is_parameter)
         elements = math.prod(tensor.shape)
         auditor.live_weights += 1
         auditor.live_elements += elements
-        weakref.finalize(
-            self._library.owner(tensor), self._forget, address, elements
-        ).atexit = False
-        self._weights[address] = weight = _Weight(lasting)
+        forget = weakref.finalize(self._library.owner(tensor), self._forget, address, elements)
+        forget.atexit = False
         return weight
 
     def _forget(self, address: int, elements: int) -> None:
-        auditor = self._auditor
-        assert self._weights is not None
-        self._weights.pop(address, None)
+        auditor, weight = self._auditor, self._weights.pop(address, None)
+        for shortcuts, key in weight.shortcuts if weight else ():
+            shortcuts.pop(key, None)
         auditor.freed[self._site.call["op"]] += 1
         auditor.live_weights -= 1
         auditor.live_elements -= elements
 
-    def _admits(self, weight: _Weight) -> bool:
-        """A weight's first few shapes, and then one in each power of two."""
-        if len(weight.sites) >= FIRST_SIZES and self._octave in weight.octaves:
+    def _is_first(self, weight: _Weight) -> bool:
+        """A weight's first few shapes count, and then one in each power of two."""
+        is_full = len(weight.sites) >= FIRST_SIZES and self._octave in weight.octaves
+        if self in weight.sites or is_full:
             return False
         weight.sites.add(self)
         weight.octaves.add(self._octave)
         return True
+
+    def _add_shortcut(self, weight: _Weight, address: int, key: Any) -> None:
+        """A key begins with the address of w, which must be the weight's own and no cast's."""
+        site, shortcuts = self._site, self._site.hook.shortcuts
+        if key and key[0] == address and site.flops is not None and key not in shortcuts:
+            if len(weight.shortcuts) >= _MOST_SHORTCUTS:
+                holder, oldest = weight.shortcuts.pop(0)
+                holder.pop(oldest, None)
+            shortcuts[key] = site.kind, site.flops, weight
+            weight.shortcuts.append((shortcuts, key))
 
     def _judge(
         self, given: dict[str, Any], versions: object, moment: dict[str, Any], result: Tensor
@@ -151,4 +160,5 @@ class _SiteAuditor:
                 auditor.schedule.skip(end - start)
             else:
                 small = auditor.live_elements < _SMALL_PROGRAM
-                auditor.due = auditor.schedule.next_call(moment["number"], start, end, small)
+                gap = auditor.schedule.gap(moment["number"], start, end, small)
+                auditor.observer.due = moment["number"] + gap

@@ -43,7 +43,7 @@ class Client:
         """Whether calls like this one can be judged."""
         library = site.hook.library
         message = {
-            "call": site.call,
+            "call": site.text,
             "indices": indices_of(site, given, as_sizes=False),
             "result": library.describe(result),
             "facts": library.facts(given),

@@ -22,8 +22,8 @@ _GROWTH = 1.1  # of a kind's FLOPs between two writes of the totals, in case the
 Arguments = Sequence[Any]
 Keywords = dict[str, Any]
 Finish = Callable[[Tensor], None]
-Watcher = Callable[[Arguments, Keywords], "Finish | None"]
-"""Takes a call's arguments before it runs, and may return a function to take the result."""
+Watcher = Callable[[Arguments, Keywords, Hashable], "Finish | None"]
+"""Takes a call's arguments and its shortcut's key, and may return a function to take the result."""
 
 
 class Kind:
@@ -38,6 +38,7 @@ class Site:
 
     def __init__(self, hook: Hook, kind: Kind, call: dict[str, Any]) -> None:
         self.hook, self.kind, self.call = hook, kind, call
+        self.text = json.dumps(call)
         self.flops: int | None = None
         self.watcher: Watcher | None = None
 
@@ -52,7 +53,11 @@ class Observer:
 
     def __init__(self, watch: Watch) -> None:
         self.watch, self.log, self.thread = watch, Log(watch.log), _Thread()
-        self.calls = 0
+        self.calls = self.due = 0
+        """The products so far, and the number of the last that may take a shortcut."""
+        self.weight: Any = None
+        """The last lasting weight that was used. Its count of `calls` is the program's step."""
+        self.after_call: Callable[[], None] = lambda: None
         self._kinds: dict[str, Kind] = {}
         self._process = os.urandom(8).hex()
         self.watcher_of: Callable[[Site], Watcher]
@@ -71,6 +76,12 @@ class Observer:
 
     def kind(self, name: str, hidden: bool) -> Kind:
         return self._kinds.setdefault(name, Kind(name, hidden))
+
+    def count(self, kind: Kind, flops: int) -> None:
+        kind.flops += flops
+        if kind.flops > kind.due:
+            kind.due = 0
+            self.write_totals()
 
     def write_totals(self) -> None:
         kinds = list(self._kinds.values())
@@ -91,13 +102,13 @@ class Observer:
         self.log.write(unseen=str(error) if isinstance(error, Opaque) else f"{reason[:200]})")
 
     def _start_anew(self) -> None:
-        self._process, self.calls = os.urandom(8).hex(), 0
+        self._process, self.calls, self.due = os.urandom(8).hex(), 0, 0
         for kind in self._kinds.values():
             kind.flops, kind.due = 0, -1
 
 
 class Hook:
-    """One entry point. A call whose description is known costs one look-up and two additions."""
+    """One entry point of a library."""
 
     def __init__(
         self,
@@ -113,20 +124,24 @@ class Hook:
         self.names = [*ours, *names[len(ours) :]]
         self._renamed = dict(zip(names, ours))  # noqa: B905
         self._sites: dict[Hashable, Site] = {}
+        self.shortcuts: dict[Hashable, tuple[Kind, int, Any]] = {}
+        """The kind, FLOPs and weight of calls that need only be counted until a sample is due."""
 
     def given(self, args: Arguments, kwargs: Keywords) -> dict[str, Any]:
         named = {self._renamed.get(name, name): value for name, value in kwargs.items()}
         every = {**dict(zip(self.names, args)), **named, **self._options}  # noqa: B905
         return {name: value for name, value in every.items() if value is not None}
 
-    def observe(self, run: Callable[..., Any], args: Arguments, kwargs: Keywords) -> Any:
+    def observe(
+        self, run: Callable[..., Any], args: Arguments, kwargs: Keywords, key: Hashable = None
+    ) -> Any:
         """`run(*args, **kwargs)`, watched."""
         observer, finish = self.observer, None
         try:
             site = self._site(args, kwargs)
             if site and site.watcher:
                 observer.calls += 1
-                finish = site.watcher(args, kwargs)
+                finish = site.watcher(args, kwargs, key)
         except Exception as error:
             site = None
             observer.excuse(error)
@@ -140,13 +155,10 @@ class Hook:
                 if site.flops is None:
                     site.flops = 0
                     site.flops = self.row.flops(self.given(args, kwargs), result)
-                kind = site.kind
-                kind.flops += site.flops
-                if kind.flops > kind.due:
-                    kind.due = 0
-                    observer.write_totals()
+                observer.count(site.kind, site.flops)
                 if finish:
                     finish(result)
+                    observer.after_call()
             except Exception as error:
                 observer.excuse(error)
         finally:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 
-SHARE = 0.04  # of the program's time; the hooks and the first calls take the rest of a tenth
+SHARE = 0.03  # of the program's time; with the hooks and the first calls, that makes about a tenth
 
 # A small program ends before its share buys enough samples, so it gets this much more. Each call
 # may spend the part of what is left that would last for the horizon and twice the calls so far.
@@ -27,8 +27,8 @@ class Schedule:
         """This time went into a first call, and is not the program's."""
         self._since += seconds
 
-    def next_call(self, call: int, start: float, end: float, small: bool) -> int:
-        """Given when the sample of this call began and ended, the number of the next to sample.
+    def gap(self, call: int, start: float, end: float, small: bool) -> int:
+        """Given when the sample of this call began and ended, how many calls to leave alone.
 
         Gaps are geometric, so each call is as likely as another, whatever the period of a fault.
         """
@@ -43,5 +43,5 @@ class Schedule:
             for_each_call += self._extra / (_HORIZON + 2 * call)
         chance = max(for_each_call * self._samples / self._cost, 1 / _LONGEST_GAP)
         if chance >= 1:
-            return call + 1
-        return call + 1 + int(math.log(1 - self._random.random()) / math.log1p(-chance))
+            return 0
+        return int(math.log(1 - self._random.random()) / math.log1p(-chance))

@@ -171,6 +171,8 @@ class Torch(Library):
         if output := given.get("output"):
             gradients = "t['x'], t['dy'], t['w'], (True, True, False)"
             return f"torch.ops.aten.{op}({gradients})[{('dx', 'dw').index(output[1:-1])}]"
+        if op == "F.linear":
+            return f"torch.nn.functional.linear({', '.join(given.values())})"
         packet = getattr(torch.ops.aten, f"{op}_" if "in_place" in given else op)
         overloads = (getattr(packet, name)._schema for name in packet.overloads())
         schema = next(each for each in overloads if len(each.arguments) == len(names))

@@ -42,7 +42,7 @@ class _SiteTracer:
 
             self._autograd = torch_gradients
 
-    def watch(self, args: Arguments, kwargs: Keywords) -> Finish | None:
+    def watch(self, args: Arguments, kwargs: Keywords, key: Hashable) -> Finish | None:
         site, autograd, wanted = self._site, self._autograd, ""
         if autograd and site.call["op"] != "linear" and autograd.is_implied():
             if site.kind.name not in self._tracer.implied:
