@@ -105,7 +105,7 @@ def bound_of(probe: Probe, output: str, contract: Contract) -> Bound:
     return Bound(
         case.result,
         contract,
-        scaled_late=case.global_scale or alpha != 1,
+        scaled_late=case.global_scale or alpha != 1 or contract.scales_late,
         equal_terms=case.has_equal_terms(output),
         parts=max(case.parts(output), 1),
         alpha=alpha,

@@ -60,6 +60,8 @@ class Contract:
     nan_for_infinity: str = ""
     """Why a result that should be infinite may be NaN. Without a reason it may not."""
 
+    scales_late: bool = False
+    """A quantised product may be rounded to the result's format before its scales are applied."""
     own_partials: bool = False
     """The kernel rounds partial sums in its own code, which no switch of the library reaches."""
 
