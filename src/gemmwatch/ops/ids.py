@@ -55,7 +55,7 @@ def id_fields(case: Case) -> dict[str, str]:
         elif name == "vector":
             written |= {"n": name} if value else {}
         elif name in OPS[case.op].required or value != defaults[name]:
-            written[name] = _format_value(value)
+            written[name] = _format_value(name, value)
     return written
 
 
@@ -63,7 +63,7 @@ def default_fields(op: str) -> dict[str, str]:
     """The fields that an id of this op leaves out, as they would be written."""
     defaults = DEFAULTS | {"grad": OPS[op].grad}
     named = (name for name in OPS[op].optional if defaults[name] is not None)
-    return {name: _format_value(defaults[name]) for name in named}
+    return {name: _format_value(name, defaults[name]) for name in named}
 
 
 def seed_of(case: Case) -> str:
@@ -142,16 +142,16 @@ def last_case(id: str) -> Case:
     return steps_of(parse_id(id))[-1]
 
 
-def _format_value(value: Any) -> str:
+def _format_value(name: str, value: Any) -> str:
     if isinstance(value, tuple):
         return "x".join(map(str, value))
-    if isinstance(value, float):
-        return repr(value + 0).removesuffix(".0")  # adding 0 drops the sign of a zero
+    if name in ("alpha", "beta"):
+        return repr(float(value) + 0).removesuffix(".0")  # adding 0 drops the sign of a zero
     return str(int(value) if isinstance(value, bool) else value)
 
 
 def _format_dimensions(case: Case) -> str:
-    return _format_value(case.m) or "vector"
+    return _format_value("m", case.m) or "vector"
 
 
 def _format_groups(case: Case) -> str:
