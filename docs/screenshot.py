@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
 from playwright.sync_api import sync_playwright
 
@@ -38,9 +39,9 @@ with sync_playwright() as playwright:
 
     page.goto(BOARD)
     overview = picture("header", ".news")
-    page.goto(f"{BOARD}#/history?track={page.evaluate(LONGEST)}&op={op}")
+    page.goto(f"{BOARD}#/history?track={quote(page.evaluate(LONGEST))}&op={op}")
     page.wait_for_selector(".lane .bar")
-    history = picture("h1", ".lane.axis")
+    history = picture("h1", ".legend")
     page = browser.new_page(viewport={"width": 1200, "height": 100})
     page.set_content(f'<body style="margin: 0">{overview}{history}')
     page.screenshot(path=ROOT / "docs" / "board.png", full_page=True)

@@ -34,6 +34,7 @@ def explain(
     from gemmwatch.commands.explain import output as explanation
     from gemmwatch.commands.explain import signed_files
     from gemmwatch.commands.explain.explanation import Passed, explain
+    from gemmwatch.commands.explain.report import markdown
     from gemmwatch.suite.workarounds import built_in
 
     choice = target.TargetOptions(backend, host, build, python, kernel)
@@ -47,11 +48,12 @@ def explain(
         session = opened.session
         [job] = session.suite_for_kernels(suite).jobs([subject])
         stock = not (suite.workaround or session.platform.kernels)
-        found = explain(session, job.subject, journal, workarounds if stock else [], budget)
+        known = (workarounds, suite.reports) if stock else ([], [])
+        found = explain(session, job.subject, journal, budget, *known)
     if isinstance(found, Passed):
         print(explanation.nothing_to_explain(found, [path for path in paths if path.exists()]))
         return
     print(explanation.summary(found, out))
     signed_files.write(script, explanation.script(found))
-    signed_files.write(report, explanation.markdown(found))
+    signed_files.write(report, markdown(found))
     raise typer.Exit(0 if found.reproduction.shown else 1)

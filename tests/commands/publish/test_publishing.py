@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from asv_site import Site
 from command import ROOT
+from gemmwatch.journal.storage import Journal
 from gemmwatch.records.record import Record, Status
 from history.histories import A, add, timed
 
@@ -75,6 +76,18 @@ def test_a_journal_in_which_nothing_could_run_still_publishes(gemmwatch):
     add(site.journal, "1.0", Record(A, Status.UNSUPPORTED, reason="no device"), swept=False)
     site.publish()
     assert '"cells":[]' in (site.html / "board/data/overview.js").read_text()
+
+
+def test_a_teams_own_reports_are_on_its_board(gemmwatch):
+    reports = gemmwatch.folder / "correctness" / "reports"
+    reports.mkdir(parents=True)
+    (reports / "ours.py").write_text(
+        "from gemmwatch import Report\n"
+        "report = Report(name='ours#1', title='t', cases=[], ops=('linear',), backend='mlx')"
+    )
+    add(Journal(gemmwatch.folder / "results", pytest.fail), "1.0", timed(1.0))
+    assert gemmwatch("publish").code == 0
+    assert "ours#1" in (gemmwatch.folder / "site/board/data/known.js").read_text()
 
 
 def test_the_wheel_holds_the_boards_files(tmp_path):

@@ -1,6 +1,6 @@
 """An explanation as sentences, for the terminal and for the report alike."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gemmwatch.commands.explain.boundary import ChoiceRule, Condition
@@ -12,9 +12,13 @@ from gemmwatch.commands.explain.reproducing import Ending, Reproduction
 from gemmwatch.commands.explain.sizes import SizeRule
 from gemmwatch.journal.storage import Run
 from gemmwatch.ops.probe import ProbeKind
+from gemmwatch.oracle.formats import Dtype
 from gemmwatch.output.wording import confounded, count, listed
-from gemmwatch.records.record import Claim, Crash, Kind, Record, Status
+from gemmwatch.records.record import Claim, Crash, Kind, Platform, Record, Status
 from gemmwatch.records.symptom import Symptom
+from gemmwatch.suite.reports import Report
+
+Need = Callable[[Condition], str]
 
 _LISTED = 8
 _AN_EMPTY_GROUP = "an empty group"
@@ -38,8 +42,45 @@ _PRESENT = {"beta": "an addend", "out": "out=", BATCH_RANK: "a batch"}
 
 def headline(found: Diagnosis) -> str:
     """What fails, and all that it was found to need."""
-    case, needs = found.minimal[-1], list(map(need, _mattering(found)))
-    subject = f"{case.op}: {_failure(found)}"
+    return _headline(found, found.minimal[-1].op, found.symptom.output, need)
+
+
+def title(explanation: Explanation) -> str:
+    """The headline in the library's own names."""
+    found = explanation.diagnosis
+    text = _headline(found, function_name(explanation), output_name(found), _spelled_need)
+    return f"{text} ({sum_of_ones(explanation)})" if explanation.plain else text
+
+
+def failure(found: Diagnosis) -> str:
+    return _failure(found, output_name(found), _spelled_need)
+
+
+def function_name(explanation: Explanation) -> str:
+    return explanation.entry or explanation.diagnosis.minimal[-1].op
+
+
+def output_name(found: Diagnosis) -> str:
+    case, output = found.minimal[-1], found.symptom.output
+    if case.quantizes or output not in case.outputs:
+        return output
+    return "the result" if output == case.outputs[0] else f"the gradient of {output[1:]}"
+
+
+def _spelled_need(condition: Condition) -> str:
+    if condition.factor.name != "dtype":
+        return need(condition)
+    return _either(list(map(spelled, condition.rule.wrong)))
+
+
+def spelled(value: Any) -> Any:
+    """A dtype as the frameworks write it, and any other value as it is."""
+    return value.info.name if isinstance(value, Dtype) else value
+
+
+def _headline(found: Diagnosis, function: str, output: str, need: Need) -> str:
+    needs = list(map(need, _mattering(found)))
+    subject = f"{function}: {_failure(found, output, need)}"
     if found.after_backward:
         subject += " after a backward pass"
     elif len(found.minimal) > 1:
@@ -57,9 +98,9 @@ def _mattering(found: Diagnosis) -> list[Condition]:
     return [each for each in found.boundary.needs if each.factor.name != named]
 
 
-def _failure(found: Diagnosis) -> str:
+def _failure(found: Diagnosis, output: str, need: Need) -> str:
     symptom, fault = found.symptom, found.symptom.fault_in(found.record)
-    what = symptom.output if fault else "the call"
+    what = output if fault else "the call"
     if found.after_backward:
         dtype = next(each for each in found.boundary.conditions if each.factor.name == "dtype")
         what = f"the {need(dtype) + ' ' if dtype.matters else ''}forward pass"
@@ -131,7 +172,8 @@ def _choice_need(name: str, rule: ChoiceRule) -> str:
             return _AN_EMPTY_GROUP
         return "no empty group" if wrong == (Empty.NONE,) else f"empty groups: {_either(wrong)}"
     if name.startswith("layout of "):
-        layouts = f"not {_either(right)}" if len(right) < len(wrong) else _either(wrong)
+        spared = f"anything but {_either(right)}" if right[1:] else f"not {_either(right)}"
+        layouts = spared if len(right) < len(wrong) else _either(wrong)
         return f"{name.split()[-1]} {layouts}"
     return _either(wrong) if name == "dtype" else f"{name}={_either(wrong)}"
 
@@ -151,7 +193,7 @@ def tried(condition: Condition, wrong: bool) -> str:
     rule = condition.rule
     values, others = (rule.wrong, rule.right) if wrong else (rule.right, rule.wrong)
     if isinstance(rule, ChoiceRule) or len(values) <= _LISTED:
-        return ", ".join(map(_word, values))
+        return ", ".join(_word(spelled(value)) for value in values)
     ends = (others[0], others[-1]) if others else (condition.factor.value,)
     nearest = sorted(values, key=lambda value: min(abs(value - end) for end in ends))
     shown = {values[0], values[-1], *nearest[: _LISTED - 2]}
@@ -212,6 +254,28 @@ def rate(found: Diagnosis) -> str:
     if found.effort.calls:
         return f"it shows only in some calls, so each case had at least {found.effort.calls}"
     return ""
+
+
+def sum_of_ones(explanation: Explanation) -> str:
+    if not (plain := explanation.plain):
+        return ""
+    dtype = plain.steps[-1].dtype.info.name
+    if plain.right != plain.terms:  # alpha scales it
+        return f"operands of ones give {plain.got:g} in place of {plain.right:g} in {dtype}"
+    return f"{plain.terms} ones sum to {plain.got:g} in {dtype}"
+
+
+def standing(report: Report, platform: Platform) -> str:
+    """What a report that describes the failure means on this build."""
+    name = f"“{report.title}” ({report.url or report.name})"
+    fix = f"{platform.package} {report.first_good}"
+    if report.fixed_on(platform):
+        return f"it looks like {name}, which was fixed in {fix}, so that fault may be back"
+    if not report.expected_on(platform):
+        return f"it looks like {name}, which was known only from {report.first_bad} on"
+    if report.first_good:
+        return f"this is a known fault, {name}, and it is fixed in {fix}"
+    return f"this is a known fault, {name}, and no release is known to fix it"
 
 
 def stand_in(explanation: Explanation) -> str:
