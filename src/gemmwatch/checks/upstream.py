@@ -1,5 +1,6 @@
 """What a report for a library's maintainers needs from the worker, in their own terms."""
 
+import builtins
 import re
 from types import ModuleType
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ones_probe import ones_like
 
 _PRODUCT = re.compile(r"mm(_|$)|matmul|linear|mv$|dot$", re.IGNORECASE)
-_QUANTIZER = re.compile(r"quantize$|^to_mx$")
+_QUANTIZER = re.compile(r"quantize(_|$)|^to_mx$")
 
 
 class _Reached(BaseException):
@@ -50,6 +51,11 @@ def entry_point(caller: Caller, case: Case, wanted: Wanted) -> str:
     exec("\n".join(script.imports), {}, imported)
     entries = _QUANTIZER if case.quantizes else _PRODUCT
     scope = {name: _watched(value, name, entries) for name, value in imported.items()}
+
+    def import_inside(name: str, *arguments: Any) -> Any:
+        return _watched(__import__(name, *arguments), name, entries)
+
+    scope["__builtins__"] = vars(builtins) | {"__import__": import_inside}
     try:
         exec("\n".join([*script.definitions.values(), *script.upload, *script.call]), scope)
     except _Reached as reached:

@@ -55,7 +55,7 @@ def test_the_librarys_function_is_named_without_being_called(backend, id, name):
 )
 def test_a_right_build_sums_ones_rightly_in_every_kind_of_format(id, output):
     probe = ask(lambda caller, case, _: check_of(caller, case).exact_probe(), "mlx", id, None)
-    assert all((values == (name != "b")).all() for name, values in ones_like(probe).values.items())
+    assert all((ones_like(probe).values[name] == (name != "b")).all() for name in probe.operands)
     assert ask(sum_of_ones, "mlx", id, Wanted(output)) is None
 
 
