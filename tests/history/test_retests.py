@@ -74,7 +74,18 @@ def test_a_machine_that_became_slower_costs_a_few_retests_and_hides_nothing(jour
 
 
 def test_steady_times_need_no_retest(journal):
-    assert nights(journal, [1, 1.02, 0.99, 1.03, 1, 0.97, 1.01, 1]) == ([], 0)
+    assert nights(journal, [1, 1.02, 0.99, 1.02, 1, 0.98, 1.01, 1]) == ([], 0)
+
+
+def test_times_from_a_slower_state_of_the_machine_hide_no_slowdown(journal):
+    def taken(seconds, reference):
+        record = timed(seconds)
+        return replace(record, timing=replace(record.timing, reference=reference))
+
+    add_all(journal, taken(1, 1), *[taken(1.12, 1.12)] * 5)
+    assert not level_of(journal).step_suspect()
+    add_all(journal, taken(1.1, 1))
+    assert level_of(journal).step_suspect()
 
 
 def test_a_confirmed_step_is_sure_at_once_and_is_told_once(journal):

@@ -92,8 +92,7 @@ def compare(
     else:
         raise CannotRun(
             "give two builds and --host, two environments, or two hosts, without --build or "
-            "--python; "
-            "or give --kernel and no builds, to set it beside the framework's own"
+            "--python; or give --kernel and no builds, to set it beside the framework's own"
         )
     if json:
         save_json(report.as_json(comparison), json)

@@ -42,9 +42,6 @@ def run(
     journal = options.journal(results)
     recorder = Recorder(catalogue, machine, suite, journal, given, again, timeout)
 
-    to_bisect = ["--host", host, *options.kernel_options(kernel)]
-    to_bisect += ["--machine", machine] if machine else []
-
     chosen, code = [catalogue.resolve(text)] if builds is None else catalogue.span(builds), 0
     if builds is None and (stale := catalogue.staleness(chosen[0], text)):
         progress.say(stale)
@@ -52,7 +49,8 @@ def run(
         try:
             outcome = recorder.record(each)
             where = ["--host", host, "--build", each.spec, *options.kernel_options(kernel)]
-            terminal.show(outcome, where + suite.options, notes(outcome, to_bisect))
+            series = recorder.builds_timed(each, outcome.platform) if outcome.slower else []
+            terminal.show(outcome, where + suite.options, notes(outcome, series))
             renamed = f" as {each.name}" if each.spec != each.name else ""
             print(f"Recorded in {journal.folder}{renamed}\n", flush=True)
             code = max(code, outcome.exit_code(fail_on is options.FailOn.NEW))

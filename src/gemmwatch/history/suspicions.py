@@ -20,8 +20,10 @@ _SUSPECT = 1.04  # far enough under 10% that such a slowdown does not hide in a 
 _SUSPECT_GAIN = 1.08  # a gain can wait for the history to show it
 _LEAST_CHANGE = 1.05  # two installs of one build can differ by 2%; less adds up as drift
 _SUSPECT_DRIFT = 1.08  # far enough beyond the least change that a retest is seldom in vain
-_RECENT = 5  # times, of which two may be strays
-_NOISES = 3
+_ALIKE = 1.05  # in the reference kernel's time; more could hide half of such a slowdown
+_RECENT = 5  # times, which span a working week
+_LATEST = 2  # times that must both show a drift
+_NOISES = 3  # by how many times their scatter the old times must be left behind
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,13 @@ class Level:
         """The previous build, if the new time differs from the recent ones or there are none."""
         if len(self.points) < 2 or self.new.retest_with(self.points[-2]):
             return None
-        recent = _clean(self.points[:-1])[-_RECENT:]
-        ratio = self.new.timing.median / median(recent) if recent else math.inf
+        # A time from a slower state of the machine would hide a slowdown, and a stray one is
+        # always too long. So only times from as quick a state count, by their lower quartile.
+        slowest = _ALIKE * self.new.timing.reference or math.inf
+        recent = sorted(
+            _clean([p for p in self.points[:-1] if p.timing.reference < slowest])[-_RECENT:]
+        )
+        ratio = self.new.timing.median / recent[len(recent) // 4] if recent else math.inf
         return None if 1 / _SUSPECT_GAIN < ratio < _SUSPECT else self.points[-2]
 
     def drift_suspect(self) -> Timed | None:
@@ -57,12 +64,12 @@ class Level:
         for at, point in enumerate(self.points):
             if (found := point.retest_with(first)) and found.live and found.speed is Speed.SAME:
                 start, drift = at, found.ratio.value
-                if times := _clean(self.points[: at + 1])[-HELD:]:
-                    base = median(times) / drift
+                if times := _clean(self.points[: at + 1])[-_LATEST:]:
+                    base = min(times) / drift
         steps = (b.retest_with(a) for a, b in pairwise(self.points[start:]))
         paired = drift * math.prod(step.ratio.value for step in steps if step and step.live)
-        latest = [] if self.new.timing.disturbed else _clean(self.points)[-HELD:]
-        recorded = median(latest) / base if latest else 0
+        latest = [] if self.new.timing.disturbed else _clean(self.points)[-_LATEST:]
+        recorded = min(latest, default=0) / base
         return first if max(paired, recorded) >= _SUSPECT_DRIFT else None
 
     def by_history(self, earlier: Timed, fresh: Sequence[float]) -> Retest | None:

@@ -44,7 +44,7 @@ def bandwidth(backend: Backend, size: int) -> float:
     """In going over `size` bytes again and again."""
     device = backend.device
     if device.scale is not Scale.CPU:
-        seconds = _best(device, doubling(device, size // 8), 4, _TRIES)
+        seconds = _best(device, doubling(device, size // 8), 4)
         return max(size / seconds, 1e9 * datasheet(device.describe().device).gb_per_s)
     threads = _threads(device)
     shares = np.ones((threads, 2, size // 8 // threads), np.float32)
@@ -60,7 +60,7 @@ def bandwidth(backend: Backend, size: int) -> float:
 
 def launches(backend: Backend) -> float:
     """Of the least work that the framework can be asked for."""
-    return 1 / _best(backend.device, doubling(backend.device, 1), _LAUNCHES, _TRIES)
+    return 1 / _best(backend.device, doubling(backend.device, 1), _LAUNCHES)
 
 
 def doubling(device: Device, elements: int) -> Launch:
@@ -74,15 +74,18 @@ def _plain_product(backend: Backend, dtype: Dtype) -> float:
     for side in _SIDES:
         values = np.tile(tile, (side // len(tile),) * 2)
         operands = {name: device.upload(values) for name in "ab"}
-        seconds = _best(device, device.forward(backend.matmul, operands), 1, _LIBRARY_TRIES)
-        rates.append(2 * side**3 / seconds)
-        if seconds > _SATURATING_SECONDS:
+        launch, waits = device.forward(backend.matmul, operands), []
+        for _ in range(_LIBRARY_TRIES):
+            start = time.monotonic()
+            rates.append(2 * side**3 / device.time(launch, 1))
+            waits.append(time.monotonic() - start)
+        if min(waits) > _SATURATING_SECONDS:  # not by the device's timer, which may miss work
             break
     return max(rates)
 
 
-def _best(device: Device, launch: Launch, number: int, tries: int) -> float:
-    return min(device.time(launch, number) for _ in range(tries))
+def _best(device: Device, launch: Launch, number: int) -> float:
+    return min(device.time(launch, number) for _ in range(_TRIES))
 
 
 def _threads(device: Device) -> int:

@@ -36,6 +36,7 @@ def test_run_records_a_workaround_beside_the_stock_kernel(gemmwatch, small_suite
     stock, patched = (records(gemmwatch)[SUMS, "timed", name] for name in ("", "nvfp4_in_fp32"))
     assert (stock.status, stock.timing, patched.status) == ("wrong", None, "ok")
     assert patched.timing and patched.errors["y"] < stock.errors["y"]
+    assert patched.cost.low <= patched.cost.value <= patched.cost.high and not stock.cost
     assert "all already recorded" in gemmwatch(*RUN).out
 
 

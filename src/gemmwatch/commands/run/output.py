@@ -1,26 +1,30 @@
 """What a run has to say of speed, beyond its table of times."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from gemmwatch.history.changes import Change, Move
+from gemmwatch.history.finding_keys import FindingKey
+from gemmwatch.history.series import Snapshot
 from gemmwatch.ops.ids import last_case
+from gemmwatch.output.history import change_text
 from gemmwatch.output.terminal import Note
 from gemmwatch.records.record import Record, Retest, Timing
+from gemmwatch.records.severity import Direction
 from gemmwatch.runner.outcome import Outcome
 from gemmwatch.stats.ratios import Speed
 
 _FAR_BELOW = 0.05  # torch's bf16 on a CPU without instructions for it still reaches a tenth
 
 
-def notes(outcome: Outcome, options: Sequence[str]) -> list[Note]:
-    """`options` are those with which `bisect` runs the cases as this run did."""
+def notes(outcome: Outcome, series: Sequence[Snapshot]) -> list[Note]:
+    """`series` ends in this build. It is needed only if a case is slower."""
     records = [*outcome.records, *outcome.variants]
     timed = [(record, record.timing) for record in records if record.timing]
-    return [*_retests(outcome, options), *_disturbed(timed), *_far_below(timed), *_costs(records)]
+    return [*_retests(outcome, series), *_disturbed(timed), *_far_below(timed), *_costs(records)]
 
 
-def _retests(outcome: Outcome, options: Sequence[str]) -> Iterator[Note]:
+def _retests(outcome: Outcome, series: Sequence[Snapshot]) -> Iterator[Note]:
     groups: dict[tuple[Speed, str, bool], list[tuple[Record, Retest]]] = defaultdict(list)
     for record in outcome.records:
         for retest in record.retests:
@@ -33,16 +37,22 @@ def _retests(outcome: Outcome, options: Sequence[str]) -> Iterator[Note]:
         lines = [f"takes {retest.ratio} as long as on {build}, {how}"]
         if speed is Speed.SLOWER:
             lines += [f"and {other.id}: {its.ratio}" for other, its in members[1:]]
-            lines.append(_next_step(record.id, outcome.narrowing.get(build), options))
+            lines.append(_next_step(record, build, series))
         style = {Speed.SLOWER: "bold red", Speed.FASTER: "bold green"}.get(speed, "bold yellow")
         yield Note(speed.upper(), style, [each for each, _ in members], lines)
 
 
-def _next_step(id: str, ends: tuple[str, str] | None, options: Sequence[str]) -> str:
-    command = shlex.join(["gemmwatch", "bisect", *(ends or ("A", "B")), id, *options, "--speed"])
-    if ends:
-        return f"next: {command}"
-    return f"no build between the two is known; for other ends, such as git:REF, use {command}"
+def _next_step(record: Record, build: str, series: Sequence[Snapshot]) -> str:
+    """The command that `status` and the board give for it."""
+    finding, moves = FindingKey(record.op, "", ""), (Move(record.id, "", ""),)
+    for before in (snapshot for snapshot in series if snapshot.build == build):
+        change = Change(Direction.SLOWER, finding, before, series[-1], (), moves=moves)
+        for command in change_text(change).commands:
+            return f"next: {command}"
+    return (
+        "no build between the two is known; with commits from a host's repository, "
+        "`gemmwatch bisect git:A git:B --speed` narrows it down"
+    )
 
 
 def _disturbed(timed: list[tuple[Record, Timing]]) -> Iterator[Note]:

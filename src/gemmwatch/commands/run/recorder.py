@@ -10,9 +10,10 @@ from gemmwatch.builds.build import Build
 from gemmwatch.builds.choosing import Catalogue
 from gemmwatch.builds.environments import Environment, prepare
 from gemmwatch.commands.run.costs import with_costs
-from gemmwatch.commands.run.retests import Retester, builds_up_to, narrowing
+from gemmwatch.commands.run.retests import Retester, builds_up_to
 from gemmwatch.commands.run.timing import TimingRunner
 from gemmwatch.errors import CannotRun, PatchFailed
+from gemmwatch.history.series import Snapshot
 from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
 from gemmwatch.ops.cases import ModeName, Subject
 from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
@@ -97,6 +98,14 @@ class Recorder:
                 suite = session.suite_for_kernels(self.suite)
                 outcome = replace(self, suite=suite)._measure(environment, session)
         return replace(outcome, seconds=time.monotonic() - start)
+
+    def builds_timed(self, build: Build, platform: Platform) -> list[Snapshot]:
+        """The end of the series of a build that has just been recorded."""
+        point, history = (
+            point_of(self.catalogue, build, platform, self.machine),
+            self.journal.entries(),
+        )
+        return builds_up_to(next(e.run for e in reversed(history) if e.run.point == point), history)
 
     def _from_journal(
         self, build: Build, point: SeriesPoint, history: list[Entry]
@@ -192,7 +201,6 @@ class Recorder:
             reused=len(jobs) - len(_missing(jobs, reuse.records)),
             reuse=reuse,
             lost=_lost(records, run, history),
-            narrowing=narrowing(builds_up_to(run, history)),
         )
 
     def _entries_at(self, point: SeriesPoint, entries: list[Entry]) -> list[Entry]:

@@ -14,6 +14,7 @@ from gemmwatch.history.series import Snapshot, series_of
 from gemmwatch.history.steps import Timed, all_points
 from gemmwatch.history.suspicions import LOOKED_BACK, Level, by_pairing
 from gemmwatch.journal.storage import Entry, Run
+from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Key, Record, Retest
 from gemmwatch.records.versions import BuildKind, kind_of
 from gemmwatch.runner.opening import live
@@ -23,9 +24,11 @@ from gemmwatch.stats.ratios import ALPHA
 from gemmwatch.suite.jobs import Job
 from gemmwatch.words import count
 
-_FRESH_WORKERS = (
-    2  # with the run's own, three; one process in fifty is slow for as long as it lives
-)
+_FRESH_WORKERS = 2  # one process in fifty is slow for as long as it lives, but not three in a row
+
+
+Suspects = dict[Job, tuple[Level, Timed]]
+"""Each with its level, and the earlier time that it is to be set against."""
 
 
 def builds_up_to(run: Run, history: Sequence[Entry]) -> list[Snapshot]:
@@ -44,23 +47,6 @@ def builds_up_to(run: Run, history: Sequence[Entry]) -> list[Snapshot]:
     return list(series.snapshots[max(place - LOOKED_BACK, 0) : place + 1])
 
 
-def narrowing(snapshots: Sequence[Snapshot]) -> dict[str, tuple[str, str]]:
-    """For `Outcome`. Between two neighbours, only upstream's commits are left to search."""
-    *earlier, last = snapshots
-    now, found = last.run, {}
-    kind = kind_of(now.build, now.depth)
-    for snapshot in earlier:
-        then = snapshot.run
-        commits = f"git:{then.commit}", f"git:{now.commit}"
-        known = then.commit and now.commit and then.commit != now.commit
-        neighbours = snapshot is earlier[-1] and not last.gap
-        if kind is not BuildKind.LOCAL and not neighbours:
-            found[then.build] = commits if kind is BuildKind.COMMIT else (then.build, now.build)
-        elif now.repository and kind is not BuildKind.COMMIT and known:
-            found[then.build] = commits
-    return found
-
-
 @dataclass(frozen=True)
 class Retester:
     catalogue: Catalogue
@@ -75,7 +61,7 @@ class Retester:
         *earlier, tonight = snapshots
         points, changed = all_points(earlier), dict[Key, Record]()
         for suspect_of in (Level.step_suspect, Level.drift_suspect):
-            suspects: dict[Snapshot, dict[Job, tuple[Level, Timed]]] = defaultdict(dict)
+            suspects: dict[Snapshot, Suspects] = defaultdict(dict)
             for job in jobs:
                 record = changed.get(job.key, known[job.key])
                 if record.timing and not record.workaround:
@@ -89,34 +75,38 @@ class Retester:
                     changed[record.key] = record
         return changed
 
-    def _against(self, earlier: Run, cases: dict[Job, tuple[Level, Timed]]) -> list[Record]:
-        found, records = self._paired(earlier, list(cases)), []
-        crashes = {
-            job: crash.died
-            for job, crash in found.crashes.items()
-            if crash.of_second and not crash.died.infra
-        }
-        fresh = self._fresh_times([j for j in cases if j not in found.ratios and j not in crashes])
+    def _against(self, earlier: Run, cases: Suspects) -> list[Record]:
+        found = self._paired(earlier, list(cases))
+        records = []
+        unpaired: Suspects = {}
         for job, (level, other) in cases.items():
-            record = level.new.record
-            retest: Retest | None = None
-            if job in crashes:
-                records.append(crashes[job].amend(replace(record, timing=None)))
-            elif job in found.ratios:
-                retest = by_pairing(other, found.ratios[job])
+            record, crash = level.new.record, found.crashes.get(job)
+            if job in found.ratios:
+                records.append(_with(record, by_pairing(other, found.ratios[job])))
+            elif crash and crash.of_second and not crash.died.infra:
+                records.append(crash.died.amend(replace(record, timing=None)))
             else:
-                retest = level.by_history(other, fresh[job])
-            if retest:
-                records.append(replace(record, retests=(*record.retests, retest)))
+                unpaired[job] = level, other
+        return records + (self._by_history(unpaired) if unpaired else [])
+
+    def _by_history(self, cases: Suspects) -> list[Record]:
+        tries = [self.timer.again(list(cases)) for _ in range(_FRESH_WORKERS)]
+        records = []
+        for job, (level, other) in cases.items():
+            fresh = [each[job.key] for each in tries]
+            times = [r.timing.median for r in fresh if r.timing and not r.timing.disturbed]
+            if failures := [r for r in fresh if r.failed and not is_infra_failure(r)]:
+                records.append(failures[0])
+            elif retest := level.by_history(other, times):
+                records.append(_with(level.new.record, retest))
         return records
 
     def _paired(self, earlier: Run, jobs: list[Job]) -> PairedTimes:
         progress.say(f"Timing {count(len(jobs), 'case')} against {earlier.build}")
         self.session.restart()  # or one side would be timed on a heap that the other has not had
         try:
-            with live(self.catalogue, [self._build_of(earlier)], self.session.timeout) as [
-                (other, _)
-            ]:
+            build = self._build_of(earlier)
+            with live(self.catalogue, [build], self.session.timeout) as [(other, _)]:
                 return time_paired(other, self.session, jobs, ALPHA / len(jobs))
         except CannotRun as error:
             progress.say(f"Going by the recorded times of {earlier.build}, as {error}")
@@ -131,11 +121,6 @@ class Retester:
             raise CannotRun("the journal does not say where a local build lies")
         return build
 
-    def _fresh_times(self, jobs: list[Job]) -> dict[Job, list[float]]:
-        times: dict[Job, list[float]] = {job: [] for job in jobs}
-        for _ in range(_FRESH_WORKERS if jobs else 0):
-            records = self.timer.again(jobs)
-            for job in jobs:
-                if (timing := records[job.key].timing) and not timing.disturbed:
-                    times[job].append(timing.median)
-        return times
+
+def _with(record: Record, retest: Retest) -> Record:
+    return replace(record, retests=(*record.retests, retest))
