@@ -31,6 +31,8 @@ def _sweep(package, entry, op):
     """The cheapest first, each with its sites. The reports' cases are left out."""
     jobs = Suite(ROOT, (op,)).checked(backend_of(package).device.scale)
     jobs = [job for job in jobs if job.role is Role.SWEEP and not job.ranked]
+    # These patches take only the usual forms; `mutation.calls` has those for the others.
+    jobs = [job for job in jobs if not steps_of(job.subject)[-1].rare_options]
     jobs = [job for job in jobs if entry_of(steps_of(job.subject)[-1], package) == entry]
     jobs = [job for job in jobs if _supported(backend_of(package), job)]
     jobs.sort(key=lambda job: sum(map(cost, steps_of(job.subject))))
