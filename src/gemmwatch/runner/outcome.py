@@ -45,8 +45,6 @@ class Outcome:
     """A backend for each other framework that is installed."""
     variants: Sequence[Record] = ()
     """Of cases under a workaround, beside the stock ones. They are no verdict on the build."""
-    narrowing: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """By earlier build, the two ends from which `bisect` can narrow down a change since then."""
 
     @cached_property
     def findings(self) -> list[Finding]:
