@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import subprocess
+import sys
 
 import mlx.core as mx
 import pytest
@@ -144,3 +146,16 @@ def test_a_bad_declaration_is_refused_at_once(limits, problem):
 def test_a_kernel_that_can_take_no_case_is_refused(kernel, problem):
     with pytest.raises(CannotRun, match=problem):
         gemmwatch.check(kernel)
+
+
+def test_declaring_needs_no_more_than_a_worker_has():
+    code = """
+import sys, numpy, ml_dtypes
+before = {*sys.modules}
+import gemmwatch
+gemmwatch.kernel, gemmwatch.cases
+print(*{name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names)
+print("tomllib" in sys.modules)  # which Python 3.10 lacks
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert {word for word in printed.split() if word[0] != "_"} <= {"gemmwatch", "numpy", "cython_runtime", "False"}

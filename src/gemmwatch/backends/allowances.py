@@ -6,6 +6,7 @@ from typing import Any
 
 from gemmwatch.ops.cases import Case, Operands
 from gemmwatch.oracle.contract import Contract
+from gemmwatch.oracle.formats import INT8
 
 Allowance = Callable[[Contract, Case], Contract]
 
@@ -27,8 +28,8 @@ def _narrowing(bits: int) -> Allowance:
     return allow
 
 
-def _multiplies_codes(case: Case) -> bool:
-    return case.quantized is Operands.XW
+def _multiplies_floats(case: Case) -> bool:
+    return case.quantized is Operands.XW and case.block_format.element is not INT8
 
 
 # The mildest comes first, since a failure is put down to the first that explains it.
@@ -37,10 +38,10 @@ ALLOWANCES: dict[str, Allowance] = {
     "truncating_adders": _granting(truncates=True),
     "floor_scales": _granting(lambda case: case.quantizes, floors_scales=True),
     "fp8_accumulator": _granting(
-        _multiplies_codes, accumulator_bits=_FP8_UNIT_BITS, promotes_every=_FP8_PROMOTION
+        _multiplies_floats, accumulator_bits=_FP8_UNIT_BITS, promotes_every=_FP8_PROMOTION
     ),
     "fp8_fast_accum": _granting(
-        _multiplies_codes, accumulator_bits=_FP8_UNIT_BITS, promotes_every=0
+        _multiplies_floats, accumulator_bits=_FP8_UNIT_BITS, promotes_every=0
     ),
     "tf32": _narrowing(_TF32_BITS),
     "split_k": _granting(partials=_PARTIALS, own_partials=True),

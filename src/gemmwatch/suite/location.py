@@ -48,7 +48,7 @@ def suite_root() -> Path:
 def team_root() -> Path | None:
     """The folder whose hosts, cases, reports and workarounds are added to the suite's."""
     named = os.environ.get(TEAM_VARIABLE)
-    found = Path(named).expanduser().resolve() if named else None if _project() else _team_around()
+    found = Path(named).expanduser().resolve() if named else _team_around()
     return None if found == suite_root() else found
 
 
@@ -62,5 +62,5 @@ def suite_files(root: Path, folder: str) -> list[Path]:
 
 
 def results_folder() -> Path:
-    default = os.path.relpath((_project() or _team_around() or Path.cwd()) / "results")
+    default = os.path.relpath((_team_around() or _project() or Path.cwd()) / "results")
     return Path(os.environ.get("GEMMWATCH_RESULTS") or default)
