@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import DEFAULTS, MAX_ROWS, Case, Grad, Pass
+from gemmwatch.ops.cases import DEFAULTS, MAX_ROWS, OPS, Case, Grad, Pass
 from gemmwatch.ops.ids import id_fields
 
 Dimensions = tuple[int, ...]
@@ -83,7 +83,8 @@ class Limits:
         `turn` picks among the values that may replace one. Raises `CannotRun` if the op has no
         such case.
         """
-        fields = {name: getattr(case, name) for name in case.fields} | changes
+        names = OPS[self.op].required + OPS[self.op].optional
+        fields = {name: getattr(case, name) for name in names} | changes
         for name, values in self.choices.items():
             if fields[name] not in values:
                 turn, place = divmod(turn, len(values))
@@ -93,7 +94,9 @@ class Limits:
         if fields.get("grad") is Grad.NONE:
             fields["time"] = DEFAULTS["time"]
             fields["dy"] = fields["dy"] if "y" not in case.outputs else DEFAULTS["dy"]
-        m = fields["m"]
+        m, rows = fields["m"], case.rows
+        if case.grouped != self.grouped:
+            m = (rows // 2, 0, rows - rows // 2) if self.grouped else (rows,)
         if self.grouped:
             fields["m"] = self._groups(m)
         elif "batch" in self.axes:

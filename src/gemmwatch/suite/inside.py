@@ -85,7 +85,7 @@ class Sweep:
     def like(self, cases: Sequence[Case]) -> list[Case]:
         """The nearest cases that the kernel takes. If none is of its op, their shapes serve."""
         limits = self.domain.limits
-        found = [new for _, new in _images(limits, cases, every_value=False)]
+        found = [new for case in _own(limits, cases) for new in _fit(limits, case)]
         if not found:
             plain = [
                 case for case in cases if case.grouped == limits.grouped and not case.quantized
@@ -172,6 +172,7 @@ class Sweep:
 
 def sweep_of(domain: Domain, cases: Sequence[Case], scale: Scale, quick: bool) -> Sweep:
     """Raises `CannotRun` if the kernel takes no case at all."""
+    cases = _nearest(domain.limits, cases)
     images = _images(domain.limits, cases)
     tried = [new for _, new in images]
     taken = _taken(domain, tried)
@@ -184,15 +185,27 @@ def sweep_of(domain: Domain, cases: Sequence[Case], scale: Scale, quick: bool) -
     return sweep
 
 
-def _images(
-    limits: Limits, cases: Sequence[Case], every_value: bool = True
-) -> list[tuple[Case, Case]]:
-    own = [case for case in cases if (case.op, case.grouped) == (limits.op, limits.grouped)]
-    found = [(old, new) for turn, old in enumerate(own) for new in _fit(limits, old, turn)]
+def _own(limits: Limits, cases: Sequence[Case]) -> list[Case]:
+    return [case for case in cases if (case.op, case.grouped) == (limits.op, limits.grouped)]
+
+
+def _nearest(limits: Limits, cases: Sequence[Case]) -> list[Case]:
+    """Those of the kernel's op and grouping. Where the suite has none, others stand in."""
+    required = OPS[limits.op].required
+    return (
+        _own(limits, cases)
+        or [case for case in cases if case.op == limits.op]
+        or [case for case in cases if OPS[case.op].required == required]
+    )
+
+
+def _images(limits: Limits, cases: Sequence[Case]) -> list[tuple[Case, Case]]:
+    """Every value that the kernel takes gets some, even if the cases lack it."""
+    found = [(old, new) for turn, old in enumerate(cases) for new in _fit(limits, old, turn)]
     free = {"dtype": tuple(Dtype)} | {
         name: LAYOUTS for name in LAYOUT_FIELDS if name in OPS[limits.op].optional
     }
-    for name, values in (free | dict(limits.choices)).items() if every_value else ():
+    for name, values in (free | dict(limits.choices)).items():
         seen = {getattr(new, name) for _, new in found}
         some = found[:: len(found) // _FEW + 1]
         for value in (value for value in values if value not in seen):
@@ -230,16 +243,15 @@ def _narrowed(limits: Limits, tried: Sequence[Case], taken: Sequence[Case]) -> L
 
 def _why_none(domain: Domain, cases: Sequence[Case]) -> str:
     limits, reasons = domain.limits, Counter[str]()
-    own = [case for case in cases if (case.op, case.grouped) == (limits.op, limits.grouped)]
     fitting = []
-    for turn, case in enumerate(own):
+    for turn, case in enumerate(cases):
         try:
             fitting.append(limits.fit(case, turn))
         except CannotRun as error:
             reasons[str(error)] += 1
     if reasons := Counter(domain.refusals(fitting)) or reasons:
         return reasons.most_common(1)[0][0] or "every one would be too large"
-    return f"the suite has no {'grouped ' if limits.grouped else ''}case of {limits.op}"
+    return f"the suite has no case like those of {limits.op}"
 
 
 def _remainders(axes: Sequence[SizeLimit]) -> Iterator[Shape]:

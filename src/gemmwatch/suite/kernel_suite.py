@@ -121,10 +121,10 @@ class KernelSuite(Suite):
         return self._sweeps_by_scale[scale]
 
     def _own_cases(self, scale: Scale) -> list[Case]:
-        """Those of the kernels' ops in the sweeps and the reports, whatever their mode."""
+        """Those of the sweeps and the reports, whatever their mode."""
         listed = [case for report in self._plain.reports for case in report.cases_for(scale)]
         for file in self._sweeps:
             with file.blamed("has a mistake in `cases`"):
                 given = file.names["cases"](scale)
                 listed += [parse_id(case) if isinstance(case, str) else case for case in given]
-        return [case for case in listed if isinstance(case, Case) and case.op in self._ops]
+        return [case for case in listed if isinstance(case, Case)]
