@@ -37,6 +37,7 @@ ALLOWANCES: dict[str, Allowance] = {
     "flush_subnormals": _granting(flushes=True),
     "truncating_adders": _granting(truncates=True),
     "floor_scales": _granting(lambda case: case.quantizes, floors_scales=True),
+    "late_scale": _granting(lambda case: bool(case.quantized), scales_late=True),
     "fp8_accumulator": _granting(
         _multiplies_floats, accumulator_bits=_FP8_UNIT_BITS, promotes_every=_FP8_PROMOTION
     ),
