@@ -4,7 +4,7 @@ import html
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from asv.feed import FeedEntry, write_atom
 
@@ -46,7 +46,8 @@ def _entry(series: Series, change: Change) -> FeedEntry:
     label = "" if change.of_speed else f"{text.label}, "
     lines = [f"{text.cases}, such as {text.example}: {text.detail}", *text.caveats, text.link]
     lines += [f"next: {command}" for command in text.commands[:1]]
-    query = urlencode({"track": series.name, "id": text.example, "build": change.after.build})
+    place = {"track": series.name, "id": text.example, "build": change.after.build}
+    query = urlencode(place, quote_via=quote)  # the board reads a plus as itself
     return FeedEntry(
         title=printable(f"{text.op}: {label}{text.title}; {where}"),
         updated=_found(change),
