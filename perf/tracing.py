@@ -10,7 +10,7 @@ from perf.commands import GEMMWATCH, ROOT, Ran, timed
 from perf.figure import Figure
 
 _ROUNDS = 3
-_MODELS = ROOT / "tests" / "tracing" / "programs" / "models.py"
+_MODELS = ROOT / "tests" / "commands" / "trace" / "programs" / "models.py"
 _CALLS = """
 import sys, timeit, torch
 layer, x = torch.nn.Linear(8, 8), torch.ones(2, 4, 8)

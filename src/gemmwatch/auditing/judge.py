@@ -3,6 +3,7 @@
 import json
 import math
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
@@ -38,6 +39,7 @@ class Judge:
     def __init__(
         self, every_call: bool, out: Path | None, announce: Callable[[Finding], None]
     ) -> None:
+        """`announce` gets the first finding at once, since the program may run for hours yet."""
         self.every_call, self.out, self.announce = every_call, out, announce
         self.lock = threading.Lock()
         self.report = Report()
@@ -53,7 +55,9 @@ class Judge:
         remote.send({"all": self.every_call})
         with np.errstate(all="ignore"):
             while True:
-                remote.send({"judged": process.answer(remote.receive())})
+                start = time.thread_time()
+                judged = process.answer(remote.receive())
+                remote.send({"judged": judged, "seconds": time.thread_time() - start})
 
     def conclude(self, events: list[Event]) -> Report:
         with self.lock:
@@ -123,14 +127,15 @@ class _Process:
             judge.judged[group] += 1
             judge.verified.add(call.kind)
             judge.report.judged_calls += 1
-            judge.report.whole_calls += message["whole"]
+            judge.report.whole_calls += check.is_whole
             if not is_wrong:
                 return
             if group not in judge.findings:
                 wrong = check.measure_extent() if check.wrong else None
                 finding = self._finding(call, y, self._place(message, backward), wrong, flaw)
                 judge.findings[group], judge.wrong_weights[group] = finding, set()
-                judge.announce(finding)
+                if len(judge.findings) == 1:
+                    judge.announce(finding)
                 self._keep(call, finding)
             self._count(group, message["weight"])
 

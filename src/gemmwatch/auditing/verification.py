@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import nsmallest
 from itertools import product as combinations
 
 import numpy as np
@@ -39,9 +40,8 @@ class Wrong:
     example: Example
     excess: str
     claim: Claim
-    """The one entry that the example is in."""
-    at: tuple[int, int]
-    """The example's row and column in that claim."""
+    at: tuple[int, int, int]
+    """The example's entry, row and column in that claim."""
     elements: int = 0
     compared: int = 0
     rows: set[int] = field(default_factory=set)
@@ -57,13 +57,14 @@ class Verification:
         """`weight` names the right operand among `folds`, if it will be used again."""
         self._remote, self._bound, self._rng = remote, bound, rng
         self._folds, self._weight = folds, weight
-        self.judged = 0
+        self.judged, self.is_whole = 0, False
         self.wrong: Wrong | None = None
         self.non_finite = ""
         """The first tensor that was seen to hold NaN or infinity through no fault of the kernel."""
 
     def whole(self, claims: Sequence[Claim]) -> None:
         """Every element is in a checksum, and a window of each claim is compared closely."""
+        self.is_whole = True
         for claim in claims:
             entries, m, n, k = claim.sizes
             height = min(m, _TALLEST, max(_LEFT // max(k, 1), 1))
@@ -83,6 +84,7 @@ class Verification:
         entries, m, n, k = claim.sizes
         if entries * ((k + m) * n + m * k) <= _SMALL_CALL:
             self.whole([claim])
+            self.is_whole = len(claims) == 1
             return
         entry = self._span(entries, 1)
         if self._rng.index(_TILE_PERIOD):
@@ -98,22 +100,23 @@ class Verification:
             )
 
     def measure_extent(self) -> Wrong:
-        """Compare every element of the wrong entry, or of as much round the example as is quick."""
+        """Compare every element of the wrong claim, or of as much round the example as is quick."""
         first = self.wrong
         assert first
-        claim, (_, m, n, k) = first.claim, first.claim.sizes
+        claim, (entries, m, n, k) = first.claim, first.claim.sizes
         height = min(m, _SIDE)
         width = max(_SIDE, self._window_shape(claim)[1])
         most = min(max(_EXTENT // (height * width * max(k, 1)), 1), _EXTENT_WINDOWS)
 
-        def distance(window: tuple[slice, slice]) -> tuple[float, float]:
-            rows, columns = window
-            return abs(rows.start + height / 2 - first.at[0]), abs(columns.start - first.at[1])
+        def distance(window: tuple[slice, ...]) -> list[float]:
+            pairs = zip(window, first.at, strict=True)
+            return [max(span.start - at, at - span.stop + 1, 0) for span, at in pairs]
 
         self.wrong = whole = replace(first, elements=0, rows=set(), columns=set())
         self.judged = 0
-        for window in sorted(combinations(_cut(m, height), _cut(n, width)), key=distance)[:most]:
-            self._compare(claim, slice(0, 1), *window)
+        windows = combinations(_cut(entries, 1), _cut(m, height), _cut(n, width))
+        for window in nsmallest(most, windows, key=distance):
+            self._compare(claim, *window)
         whole.compared = self.judged
         return whole if whole.elements >= first.elements else first
 
@@ -215,10 +218,9 @@ class Verification:
             in_source = np.array(rows) + top + box[1].start
             return list(source.rows_in_tensor(box[0][entry], in_source).tolist())
 
-        at = example.row + top, example.column + left
-        example = replace(example, row=rows_of([example.row])[0], column=box[2][at[1]])
-        alone = claim.part(slice(entry, entry + 1))
-        self.wrong = self.wrong or Wrong(example, found.excess, alone, at, compared=tally.judged)
+        at = entry, example.row + top, example.column + left
+        example = replace(example, row=rows_of([example.row])[0], column=box[2][at[2]])
+        self.wrong = self.wrong or Wrong(example, found.excess, claim, at, compared=tally.judged)
         self.wrong.elements += tally.wrong
         self.wrong.rows.update(rows_of([*tally.rows]))
         self.wrong.columns.update(box[2][left + column] for column in tally.columns)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 import weakref
 from collections import Counter
@@ -13,9 +12,9 @@ from typing import Any
 
 from .client import Client
 from .library import Tensor
-from .observer import MOST_SITES, Arguments, Finish, Keywords, Observer, Site, Watcher
+from .observer import MOST_SITES, Arguments, Finish, Keywords, Observer, Site, Watcher, after_fork
 from .quota import FIRST_SIZES
-from .schedule import Schedule
+from .schedule import Sample, Schedule
 
 # An operand that is no parameter may be a weight or an activation, and only time tells. Once this
 # many of an op's have been freed, new ones are taken for activations. That covers one step of a
@@ -27,8 +26,8 @@ _SMALL_PROGRAM = 1 << 24  # elements of all its live weights; a fifth of distilg
 
 
 class _Weight:
-    def __init__(self, is_parameter: bool) -> None:
-        self.calls, self.is_parameter = 0, is_parameter
+    def __init__(self, is_parameter: bool, finalizer: weakref.finalize[Any, Any]) -> None:
+        self.calls, self.is_parameter, self.finalizer = 0, is_parameter, finalizer
         self.sites: set[_SiteAuditor] = set()
         """Those whose first call with it has been judged."""
         self.octaves: set[int] = set()
@@ -43,11 +42,18 @@ class Auditor:
         self.weights: dict[Hashable, dict[int, _Weight]] = {}
         """By the op and the weight's description, and then by its address."""
         self.freed: Counter[str] = Counter()
-        os.register_at_fork(after_in_child=self._start_anew)
+        after_fork(self._start_anew)
+        observer.watch.undo.callback(self._let_go)
 
     def watcher_of(self, site: Site) -> Watcher:
         self.sites += 1
         return _SiteAuditor(self, site).watch
+
+    def _let_go(self) -> None:
+        """The weights outlive a block, and must not keep its audit alive."""
+        for weights in list(self.weights.values()):
+            for weight in list(weights.values()):
+                weight.finalizer.detach()
 
     def _start_anew(self) -> None:
         self.schedule = Schedule(time.perf_counter())
@@ -111,12 +117,12 @@ class _SiteAuditor:
         may_be_weight = is_parameter or auditor.freed[self._site.call["op"]] < _MOST_FREED
         if auditor.live_weights >= _MOST_WEIGHTS or not may_be_weight:
             return None
-        self._weights[address] = weight = _Weight(is_parameter)
         elements = math.prod(tensor.shape)
         auditor.live_weights += 1
         auditor.live_elements += elements
         forget = weakref.finalize(self._library.owner(tensor), self._forget, address, elements)
         forget.atexit = False
+        self._weights[address] = weight = _Weight(is_parameter, forget)
         return weight
 
     def _forget(self, address: int, elements: int) -> None:
@@ -151,14 +157,14 @@ class _SiteAuditor:
     ) -> None:
         auditor = self._auditor
         self._library.wait(result)  # that time is the program's own
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), auditor.client.cpu_seconds()
         try:
             self._refused = not auditor.client.submit(self._site, given, result, versions, moment)
         finally:
-            end = time.perf_counter()
+            end, cpu = time.perf_counter(), auditor.client.cpu_seconds() - cpu
             if moment["whole"]:
                 auditor.schedule.skip(end - start)
             else:
-                small = auditor.live_elements < _SMALL_PROGRAM
-                gap = auditor.schedule.gap(moment["number"], start, end, small)
-                auditor.observer.due = moment["number"] + gap
+                sample = Sample(moment["number"], start, end, cpu)
+                gap = auditor.schedule.gap(sample, auditor.live_elements < _SMALL_PROGRAM)
+                auditor.observer.due = sample.call + gap

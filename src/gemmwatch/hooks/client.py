@@ -7,7 +7,7 @@ The program waits meanwhile, so that nothing it computes can change. Each messag
     judge:   {"window"}, and a file descriptor           use this much shared memory from now on
     judge:   {"read"}                                    copy these parts of tensors into it
     judge:   {"ask": "changed" | "place" | "save", ...}  something is wrong with the call
-    judge:   {"judged"}                                  the end; false if such calls cannot be
+    judge:   {"judged", "seconds"}                       the end; false if such calls cannot be
 
 No value passes through a file.
 """
@@ -18,12 +18,13 @@ import json
 import os
 import sys
 import threading
+import time
 from mmap import mmap
 from multiprocessing import connection, reduction
 from typing import Any
 
 from .library import Opaque, Tensor
-from .observer import Observer, Site, flattened
+from .observer import Observer, Site, after_fork, flattened
 from .places import place_of
 from .tracer import indices_of
 
@@ -33,9 +34,13 @@ class Client:
         self._address, self.wants_all = observer.watch.judge, False
         self._connection: Any = None
         self._lock = threading.Lock()
-        self._is_gone = False
+        self._is_gone, self._judges_seconds = False, 0.0
         observer.watch.undo.callback(self._close)
-        os.register_at_fork(after_in_child=self._start_anew)
+        after_fork(self._start_anew)
+
+    def cpu_seconds(self) -> float:
+        """Of this thread and of the judge, so far."""
+        return time.thread_time() + self._judges_seconds
 
     def submit(
         self, site: Site, given: dict[str, Any], result: Tensor, versions: object, moment: Any
@@ -86,6 +91,7 @@ class Client:
                 message = place_of(library, tensors)
             else:
                 message = _save(site, tensors, request["path"])
+        self._judges_seconds += request["seconds"]
         return bool(request["judged"])
 
     def _exchange(self, message: object) -> Any:

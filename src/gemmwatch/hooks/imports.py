@@ -28,13 +28,23 @@ class Watch:
 
     def start(self) -> None:
         for framework, module in _HOOKS.items():
-            self.after_import(framework, partial(self._install, framework, module))
+            self.after_import(framework, partial(self._install, module))
 
-    def after_import(self, name: str, action: Callable[[], None]) -> None:
+    def after_import(self, name: str, action: Callable[[Any], None]) -> None:
+        """`action` gets the module, which is not yet an attribute of its package."""
+
+        def act() -> None:
+            try:
+                action(sys.modules[name])
+            except Exception as error:  # the program must run, watched or not
+                from .log import Log
+
+                Log(self.log).write(unseen=f"calls of {name}, whose hooks failed: {error!r}")
+
         if name in sys.modules:
-            action()
+            act()
         else:
-            finder = _Finder(name, action)
+            finder = _Finder(name, act)
             sys.meta_path.insert(0, finder)
             self.undo.callback(finder.cancel)
 
@@ -45,16 +55,11 @@ class Watch:
             setattr(owner, name, wrap(original))
             self.undo.callback(setattr, owner, name, original)
 
-    def _install(self, framework: str, module: str) -> None:
-        from .log import Log
+    def _install(self, hooks: str, framework: ModuleType) -> None:
+        from .observer import Observer
 
-        try:
-            from .observer import Observer
-
-            self.observer = self.observer or Observer(self)
-            importlib.import_module(f"{__package__}.{module}").install(self.observer)
-        except Exception as error:  # the program must run, watched or not
-            Log(self.log).write(unseen=f"all calls of {framework}, whose hooks failed: {error!r}")
+        self.observer = self.observer or Observer(self)
+        importlib.import_module(f"{__package__}.{hooks}").install(self.observer)
 
 
 watches: "list[Watch]" = []

@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -72,7 +73,7 @@ class Observer:
         atexit.register(self.write_totals)
         watch.undo.callback(atexit.unregister, self.write_totals)
         watch.undo.callback(self.write_totals)
-        os.register_at_fork(after_in_child=self._start_anew)
+        after_fork(self._start_anew)
 
     def kind(self, name: str, hidden: bool) -> Kind:
         return self._kinds.setdefault(name, Kind(name, hidden))
@@ -200,6 +201,12 @@ class Hook:
         site = Site(self, kind, {**call, "tensors": tensors, "options": options})
         site.watcher = self.observer.watcher_of(site)
         return site
+
+
+def after_fork(method: Callable[[], None]) -> None:
+    """In the child, for as long as the method's object lives. Such a hook cannot be removed."""
+    reference = weakref.WeakMethod(method)
+    os.register_at_fork(after_in_child=lambda: (live := reference()) and live())
 
 
 def flattened(name: str, value: Any, library: Library) -> list[tuple[str, Any]]:

@@ -26,8 +26,8 @@ def place_of(library: Library, tensors: dict[str, Tensor]) -> dict[str, Any]:
     users = [frame for frame in frames + waiting if _is_users(frame)]
     frame = users[0] if users else frames[-1]
     file, line = frame.f_code.co_filename, frame.f_lineno
-    layer, is_leaf = ("", False) if library.in_backward() else _running_layer(library, frames)
-    if not is_leaf:
+    layer, is_settled = ("", False) if library.in_backward() else _running_layer(library, frames)
+    if not is_settled:
         layer = _holder(library, [tensors["w"], tensors["x"], *library.trained_weights()]) or layer
     return {
         "file": file,
@@ -50,13 +50,14 @@ def _is_users(frame: FrameType) -> bool:
 
 
 def _running_layer(library: Library, frames: list[FrameType]) -> tuple[str, bool]:
-    """The innermost module that is running, and whether it has no layers inside it."""
+    """The innermost module that is running, and whether that settles it: it is a part of the
+    module that called it, and has no layers inside it."""
     selves = (it.f_locals.get("self") for it in frames if it.f_code.co_varnames[:1] == ("self",))
     running = [each for each in selves if issubclass(type(each), library.module)]
     for outer in reversed(running):
         for name, layer, _ in library.layers(outer):
             if layer is running[0]:
-                return _named(name, layer), len(list(library.layers(layer))) == 1
+                return _named(name, layer), bool(name) and len(list(library.layers(layer))) == 1
     return "", False
 
 

@@ -89,10 +89,10 @@ class _Registry:
                 op, f"Autograd{device}", _watching_layer(hook, op, getattr(_Key, device))
             )
 
-    def hide_from_dynamo(self) -> None:
+    def hide_from_dynamo(self, dynamo: Any) -> None:
         """This runs only once the program has imported Dynamo, which takes seconds."""
         for code in self._codes:
-            torch._dynamo.eval_frame.skip_code(code)
+            dynamo.eval_frame.skip_code(code)
 
     def _register(self, op: Any, key: str, kernel: Function, *with_keys: bool) -> None:
         if _has_kernel(op.name(), getattr(_Key, key)):  # the program's own must keep running
@@ -230,7 +230,7 @@ class _ReplacedLinear:
     def _watched(self, replacement: Function) -> Function:
         @wraps(replacement)
         def linear(*args: Any, **kwargs: Any) -> Any:
-            if torch._utils.is_compiling() or kwargs or not self._is_plain(args):
+            if torch.compiler.is_compiling() or kwargs or not self._is_plain(args):
                 return replacement(*args, **kwargs)
             return self._hook.observe(replacement, args, {})
 
@@ -243,7 +243,7 @@ class _ReplacedLinear:
         return ordinary and not (changes or self._observer.thread.inside or torch.jit.is_tracing())
 
 
-def _watch_inductor(observer: Observer) -> None:
+def _watch_inductor(observer: Observer, module: Any) -> None:
     """Each compiled graph, cached or not, waits for its kernels, which are named for their ops."""
 
     def noting(wait: Function) -> Function:
@@ -255,7 +255,7 @@ def _watch_inductor(observer: Observer) -> None:
 
         return note_and_wait
 
-    observer.watch.patch(torch._inductor.async_compile.AsyncCompile, "wait", noting)
+    observer.watch.patch(module.AsyncCompile, "wait", noting)
 
 
 def _noting_replay(observer: Observer, replay: Function) -> Function:

@@ -34,12 +34,16 @@ def case_of(call: Call, grads: str = "") -> tuple[Case, list[str]]:
 
 def _linear(call: Call, grads: str) -> Stated:
     operands, dtype = operands_of(call, *"xwb"), call.dtype(*"xwb")
+    accumulates = call.options.get("in_place")  # as TransformerEngine does to a weight's gradient
+    if accumulates:
+        del operands["b"]
     x, w, b = operands["x"], operands["w"], operands.get("b")
     if len(w.shape) not in (1, 2) or x.shape[-1:] != w.shape[-1:]:
         raise Unsupported(f"with a weight of {w.shape} and rows of {x.shape[-1:]}")
     n, k = (1, *w.shape)[-2:]
     fields: dict[str, Any] = {"bias": bool(b), "grad": grad_of(grads), "vector": len(w.shape) == 1}
     case, differences = Linear(m=x.shape[:-1], n=n, k=k, dtype=dtype, **fields), []
+    differences += ["it adds to its result"] if accumulates else []
     if b and b.shape != case.shape("b"):
         differences.append(f"the bias has shape {b.shape}")
         del operands["b"]

@@ -159,6 +159,6 @@ def test_compare_exits_by_its_verdict_and_points_to_the_kernel(gemmwatch, tmp_pa
     assert (answer["fork"]["a"]["text"], answer["fork"]["b"]["gap"]) == (" w0", 0.125)
     fault = gemmwatch("drift", "compare", "a.json", "fault.json")
     assert fault.code == 1
-    assert all(f"gemmwatch {name}" in fault.out for name in ("trace", "check", "drift kernels"))
+    assert all(f"gemmwatch {name}" in fault.out for name in ("audit", "check", "drift kernels"))
     assert gemmwatch("drift", "compare", "a.json", "tie.json", "--json", "a.json").code == 2
     assert load(tmp_path / "a.json").prompt == PROMPT

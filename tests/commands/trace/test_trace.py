@@ -170,6 +170,25 @@ def test_endless_new_sizes_give_a_bounded_file_that_keeps_late_extremes(gemmwatc
     assert "left out: further sizes" in traced.err and "left out: further group" in traced.err
 
 
+def test_an_mlx_program_gives_cases_with_their_gradients_and_says_what_it_could_not_see(gemmwatch):
+    source = """
+        import mlx.core as mx, mlx.nn as nn
+        layers = nn.Sequential(nn.Linear(8, 64, bias=False), nn.QuantizedLinear(64, 32, bias=False))
+        x, ids = mx.ones((2, 8)), mx.array([2, 0, 2])
+        mx.eval(nn.value_and_grad(layers, lambda: layers(x).square().sum())())
+        mx.gather_mm(mx.ones((3, 1, 8)), mx.ones((4, 5, 8)).swapaxes(1, 2), rhs_indices=ids)
+        mx.fast.scaled_dot_product_attention(*[mx.ones((1, 1, 4, 8))] * 3, scale=1)
+    """
+    traced = gemmwatch("trace", "--", *script(gemmwatch, source))
+    assert sorted(cases(gemmwatch)) == [
+        "affine:m=2,n=32,k=64,dtype=fp32,quantized=w,bits=4,group=64,grad=x",
+        "grouped_mm:m=1+0+2+0,n=5,k=8,dtype=fp32,grad=none,shuffled=1",
+        "matmul:m=2,n=64,k=8,dtype=fp32,grad=w,w=transposed",
+    ]
+    assert "97.5% of matmul FLOPs were in calls of a kind that was traced" in traced.err
+    assert gemmwatch("check", "--backend", "mlx", "--cases", "cases.txt").code == 0
+
+
 def test_no_file_is_lost_and_a_missing_program_is_named(gemmwatch):
     path = gemmwatch.folder / "cases.txt"
     earlier = as_text(Trace({parse_id(ONE_CASE): ""}))
@@ -186,7 +205,7 @@ def test_no_file_is_lost_and_a_missing_program_is_named(gemmwatch):
 
 
 @pytest.mark.slow
-def test_compiled_regions_are_named_and_compile_as_they_would(gemmwatch):
+def test_compiled_regions_give_their_library_calls_and_compile_as_they_would(gemmwatch):
     source = """
         import torch
         from torch._dynamo.utils import counters
@@ -203,10 +222,9 @@ def test_compiled_regions_are_named_and_compile_as_they_would(gemmwatch):
     command = script(gemmwatch, source)
     traced = gemmwatch("trace", "--", *command)
     assert (traced.code, traced.out) == (0, run(gemmwatch, *command).stdout), traced.err
-    assert cases(gemmwatch) == ["linear:m=2,n=3,k=8,dtype=fp32,bias=1,grad=w"]
-    assert "left out: calls inside torch.compile" in traced.err
-    uncompiled = gemmwatch("trace", "--", *command, TORCHDYNAMO_DISABLE="1")
-    assert len(cases(gemmwatch)) == 2 and "left out" not in uncompiled.err
+    assert cases(gemmwatch) == [
+        "matmul:m=2,n=4,k=8,dtype=fp32,beta=1,addend=n,grad=none,w=transposed,x=padded",
+    ]
 
 
 @pytest.mark.slow

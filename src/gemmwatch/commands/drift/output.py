@@ -40,7 +40,7 @@ _DOUBTS = {
 }
 _NEXT = [
     "which kernel? On each machine:",
-    "  gemmwatch trace          checks the very calls that your model makes",
+    "  gemmwatch audit -- ...   verifies your model's own calls, and names the first wrong one",
     "  gemmwatch check          sweeps the shapes and layouts at which kernels fail",
     "  gemmwatch drift kernels  sets the machines' kernels side by side",
 ]
@@ -205,7 +205,7 @@ def _caveats(drift: RecordingComparison) -> list[str]:
             lines.append("a server counts as bf16 unless it is recorded with --dtype")
         elif a.engine.dtype != b.engine.dtype:
             lines.append("the dtypes differ, so the limits are those of the coarser")
-        lines.append("a fault below these limits shows only in `gemmwatch check` or `trace`")
+        lines.append("a fault below these limits shows only in `gemmwatch audit` or `check`")
     return lines
 
 

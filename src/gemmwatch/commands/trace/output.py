@@ -48,7 +48,7 @@ class CaseFile:
 
 
 def as_text(trace: Trace) -> str:
-    where = f" on {' and '.join(trace.devices)}" if trace.devices else ""
+    where = f" on {' and '.join(trace.backends)}" if trace.backends else ""
     lines = [f"# {' and '.join(trace.libraries)}{where}"]
     lines.append(f"{COVERAGE}{trace.coverage.sentence('traced')}")
     lines += [f"# left out: {' '.join(what.split())}" for what in trace.left_out]
@@ -70,5 +70,8 @@ def _summary(trace: Trace, path: Path) -> list[str]:
     lines += [f"  left out: {what}" for what in trace.left_out]
     lines.append(f"  {trace.coverage.sentence('traced')}")
     if trace.cases:
-        lines.append(f"  next: {shlex.join(['gemmwatch', 'check', '--cases', str(path)])}")
+        backend = ["--backend", *trace.backends] if len(trace.backends) == 1 else []
+        lines.append(
+            f"  next: {shlex.join(['gemmwatch', 'check', '--cases', str(path), *backend])}"
+        )
     return lines

@@ -22,7 +22,7 @@ class Trace:
     left_out: tuple[str, ...] = ()
     libraries: tuple[str, ...] = ()
     """The frameworks that the traced processes imported, with their versions."""
-    devices: tuple[str, ...] = ()
+    backends: tuple[str, ...] = ()
     coverage: Coverage = field(default_factory=Coverage)
 
     @property
@@ -32,7 +32,7 @@ class Trace:
 
 def trace_of(events: list[Event]) -> Trace:
     cases: dict[Case, str] = {}
-    covered, refused = set(), {}
+    covered, refused, backends = set(), {}, set()
     notes, quota = [event["note"] for event in events if "note" in event], Quota()
     for event in _telling(events):
         call, grads = Call.of(event["call"]), event.get("grads", "")
@@ -43,6 +43,7 @@ def trace_of(events: list[Event]) -> Trace:
         except Unsupported as reason:
             refused[call.kind] = f"{call.op.lstrip('_')} {reason}"
             continue
+        backends.add(call.backend)
         covered |= {call.kind, *event.get("kinds", ())}
         if "implied" in event:
             continue
@@ -56,9 +57,8 @@ def trace_of(events: list[Event]) -> Trace:
     notes = list(dict.fromkeys([*notes, *refused.values()]))
     if rest := notes[_MOST_NOTES:]:
         notes[_MOST_NOTES:] = [f"{len(rest):,} more kinds of call"]
-    devices = {event["call"]["device"].rpartition("_")[2] for event in events if "call" in event}
     coverage = coverage_of(events, covered, refused)
-    return Trace(cases, tuple(notes), libraries_of(events), tuple(sorted(devices)), coverage)
+    return Trace(cases, tuple(notes), libraries_of(events), tuple(sorted(backends)), coverage)
 
 
 def _telling(events: list[Event]) -> list[Event]:
