@@ -1,7 +1,8 @@
 """Files that the command itself wrote. Every later version must read them.
 
 journals/format1 is of real MLX releases. In the `planted` journals and in check.json, torch had a
-fault planted for each n. Version 0.1.0 wrote everything but journals/format2-planted.
+fault planted for each n. Version 0.1.0 wrote everything but journals/format2-*. In
+format2-retests, stand-ins of MLX had a slowdown planted.
 """
 
 import json

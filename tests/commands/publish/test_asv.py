@@ -180,6 +180,7 @@ def test_only_a_confirmed_slowdown_reaches_the_regressions_and_the_feeds(site):
     ]
 
 
+@pytest.mark.slow
 def test_the_feed_tells_a_break_and_its_fix_under_ids_that_last(site):
     def entries():
         site.publish()

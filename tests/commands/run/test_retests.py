@@ -104,6 +104,7 @@ def test_a_time_under_load_is_marked_and_a_quiet_run_takes_it_again(night, gemmw
     assert not records(gemmwatch, nightly_name(0))[CASE].timing.disturbed
 
 
+@pytest.mark.slow
 def test_a_slow_build_does_not_set_its_own_roofline_and_a_patch_has_a_cost(night, gemmwatch):
     wrong_and_slow = planted.matmul("time.sleep(0.002); y = y + (len(x) == 5)")
     finished = night(0, wrong_and_slow)
