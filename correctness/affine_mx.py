@@ -52,7 +52,12 @@ def variants(op: str) -> dict[str, Any]:
 
 def cases(scale: Scale) -> list[Case]:
     parts = (shapes, tiles, layouts, experts, batches, long_axes, repeats)
-    found = [case for op in OPS for part in parts for case in part(op)]
+    found = [case for part in parts for case in part("affine")]
+    for turn, op in enumerate(OPS[1:]):
+        # One template serves both MX formats, so on a CPU they share the larger parts between them.
+        for part in parts:
+            shared = scale is Scale.CPU and part in (shapes, experts, repeats)
+            found += list(part(op))[turn::2] if shared else part(op)
     found += [*instances(), *packed_int4(scale), *both_operands(scale)]
     return found if scale is Scale.CPU else [*found, *many_tiles()]
 
@@ -213,7 +218,7 @@ def many_tiles() -> Iterator[Case]:
 
 def scanned(scale: Scale) -> list[Lattice]:
     """Models have k in multiples of 64, and the fast kernels want no less."""
-    less = 7 if scale is Scale.CPU else 3
+    less = 8 if scale is Scale.CPU else 3
     widths = [{"bits": bits, "group": group} for group in (64, 32) for bits in (8, 3, 6, 2, 5)]
     forms = [form for width in widths for form in ({}, {"grad": Grad.X, **width})]
     dtypes = [{"dtype": dtype} for dtype in (Dtype.BF16, Dtype.FP16, Dtype.BF16, Dtype.FP32)]

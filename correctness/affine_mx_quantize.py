@@ -54,7 +54,8 @@ def sweep(format: str, scale: Scale) -> Iterator[Case]:
     for dtype, layout in zip(cycle(Dtype), LAYOUTS[1:]):
         yield quantizer(format, dtype, (2, 4), 2, x=layout)
     yield quantizer(format, Dtype.FP32, (0,), 1)
-    yield quantizer(format, Dtype.BF16, (4,), 2, calls=REPEATED_CALLS)
+    if scale is not Scale.CPU or format == "affine":  # the others are made of plain ops there
+        yield quantizer(format, Dtype.BF16, (4,), 2, calls=REPEATED_CALLS)
     yield quantizer(format, Dtype.FP16, (1,), PAST_POWERS[-1] // 32 + 1)
     # Two million values would take a CPU seconds to judge.
     yield quantizer(format, Dtype.BF16, (PAST_POWERS[4 if scale is Scale.CPU else -1],), 1)

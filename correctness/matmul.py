@@ -271,7 +271,9 @@ def scanned(scale: Scale) -> list[Lattice]:
     vectors = [{"vector": True, "dtype": dtype} for dtype in Dtype]
     return [
         Lattice(template, entries[1::2], **tiled, less=5),
-        Lattice(template, entries[::2], m=Axis(least=1 << 19), n=Axis(most=2), k=Axis(most=2), less=3),
+        Lattice(
+            template, entries[::2], m=Axis(least=1 << 19), n=Axis(most=2), k=Axis(most=2), less=3
+        ),
         Lattice(template, vectors, n=Axis(most=1), k=Axis(least=1 << 12), less=5),
         batched(template, 6, [Dtype.FP32]),
         batched(template, 16),

@@ -158,4 +158,9 @@ print(*{name.partition(".")[0] for name in sys.modules.keys() - before} - sys.st
 print("tomllib" in sys.modules)  # which Python 3.10 lacks
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert {word for word in printed.split() if word[0] != "_"} <= {"gemmwatch", "numpy", "cython_runtime", "False"}
+    assert {word for word in printed.split() if word[0] != "_"} <= {
+        "gemmwatch",
+        "numpy",
+        "cython_runtime",
+        "False",
+    }

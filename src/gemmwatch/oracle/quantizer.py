@@ -57,7 +57,7 @@ def legal_scales(
     given, blocks = _by_block(got), _extremes(values, got.format, got.global_scale or 1.0)
     tried = []
     for rule in rules_of(got.format, contract):
-        legal = dict(zip(given, _under(rule, got.format, blocks, element), strict=True))
+        legal = dict(zip(given, _under(rule, got, blocks, element), strict=True))
         broken = sum(np.count_nonzero(~legal[name].holds(given[name])) for name in given)
         tried.append((broken, legal))
         if not broken:
@@ -129,21 +129,25 @@ def _extremes(values: Array, format: BlockFormat, global_scale: float) -> Extrem
     return Extremes(-amax / global_scale, amax / global_scale)
 
 
-def _under(rule: Rule, format: BlockFormat, blocks: Extremes, element: ElementType) -> list[Legal]:
-    margin, found = slack(element), []
+def _under(rule: Rule, got: Quantized, blocks: Extremes, element: ElementType) -> list[Legal]:
+    format, margin = got.format, slack(element)
     answers = [rule(format, blocks, 1 + sign * margin) for sign in (0, -1, 1)]
-    steps = answers[0][0]
-    for place, (wanted, *ends) in enumerate(zip(*answers, strict=True)):
-        low, high = np.minimum(*ends), np.maximum(*ends)
-        if not format.microscaled:  # what is stored may be rounded to the input's type
-            size = _bias_size(format, steps, wanted) if place else np.abs(wanted)
-            room = element.unit * (size + element.smallest_normal) + margin * size * place
-            low, high = low - room, high + room
-        # Any scale decodes a block of zeros. So it does a block of one value, given its bias.
-        free = blocks.amax == 0 if place or not format.biased else blocks.least == blocks.greatest
-        low, high = np.where(free, -FP32.largest, low), np.where(free, FP32.largest, high)
-        found.append(Legal(wanted, low, high))
-    return found
+
+    def legal(place: int, room: Array | float, free: Array, limit: Array | float) -> Legal:
+        wanted, *ends = (answer[place] for answer in answers)
+        low, high = np.minimum(*ends) - room, np.maximum(*ends) + room
+        return Legal(wanted, np.where(free, -limit, low), np.where(free, limit, high))
+
+    # What is stored may be rounded to the input's type, unless it is a code.
+    steps, smallest = answers[0][0], element.smallest_normal * element.unit
+    room = 0.0 if format.microscaled else element.unit * np.abs(steps) + smallest
+    # Any scale decodes a block of zeros. So it does a block of one value, given its bias.
+    scales = legal(0, room, blocks.least == blocks.greatest, FP32.largest)
+    if not format.biased:
+        return [scales]
+    room = (element.unit + margin) * _bias_size(format, steps, answers[0][1]) + smallest
+    within_codes = np.abs(got.scales.astype(np.float64)) * format.element.largest + smallest
+    return [scales, legal(1, room, blocks.amax == 0, within_codes)]
 
 
 def _bias_size(format: BlockFormat, steps: Array | float, biases: Array) -> Array:

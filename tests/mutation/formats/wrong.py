@@ -543,6 +543,11 @@ affine_quantize = [
         lambda c: c.bits == 5 and c.group == 32,
         {"codes": each(lambda q: q & 15)},
     ),
+    (
+        "zero groups get a bias",
+        bf16,
+        {"rule": lambda c, a, b: (least_to_most(c, a, b)[0], a + (amax(a, b) == 0))},
+    ),
     ("code order", lambda c: c.bits == 2 and fp16(c), {"codes": _SWAPPED}),
     ("scales through fp16", fp32, {"scales": through(FP16)}),
     ("rows at 2^16", lambda c: c.rows > 1 << 16, {"biases": wrapped(0, 1 << 16)}),
