@@ -1,4 +1,4 @@
-"""The programs that perf/auditing.py audits: `python perf/audited.py NAME ARGUMENT...`."""
+"""The programs that perf/auditing.py audits: `python -m perf.audited NAME ARGUMENT...`."""
 
 import sys
 import time
@@ -78,10 +78,10 @@ def plant(op, wrong):
 
 def planted_linears(dtype):
     """Each in a block of its own, so that the model is loaded once."""
-    import drift_faults
     import torch
 
     import gemmwatch
+    from perf import drift_faults
 
     model, tokenizer = load("SmolLM2", dtype)
     inputs = tokenizer(PROMPT, return_tensors="pt").input_ids[:, :4]

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from perf.audited import DTYPES
-from perf.commands import GEMMWATCH, ROOT, timed
+from perf.commands import GEMMWATCH, timed
 from perf.figure import Figure
 
-PROGRAM = (sys.executable, ROOT / "perf" / "audited.py")
+PROGRAM = (sys.executable, "-m", "perf.audited")
 _FAULTY_MLX = "0.32.4"  # its affine products sum in half precision on the CPU
 
 

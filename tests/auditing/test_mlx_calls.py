@@ -126,6 +126,14 @@ def test_a_wrong_gradient_is_named_with_its_layer(monkeypatch):
     assert finding.case == "matmul:m=5,n=9,k=8,dtype=fp32,dy=scalar,grad=x,w=transposed"
 
 
+def test_a_gradient_of_a_gradient_is_no_false_alarm():
+    first = mx.grad
+    with gemmwatch.audit(every_call=True) as report:
+        mx.grad(lambda x: mx.grad(lambda y: (y @ y).square().sum())(x).sum())(normal(4, 4))
+    assert (report.findings, [*report.seen.unseen]) == ([], ["some gradients of matmul"])
+    assert mx.grad is first
+
+
 def test_compiled_products_count_against_coverage_at_every_call():
     x = normal(8, 8)
     with gemmwatch.audit() as report:

@@ -1,7 +1,6 @@
 """`with gemmwatch.audit():`, for a notebook or a part of a training loop."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,11 +27,7 @@ def audit(out: str | os.PathLike[str] | None = None, every_call: bool = False) -
     The report that it gives is filled in by then. With `out`, that folder keeps the operands of
     wrong calls, with scripts that replay them. With `every_call`, nothing is sampled.
     """
-    if (
-        imports.watches
-        or "_gemmwatch.hooks.observer" in sys.modules
-        or os.getenv(imports.LOG_VARIABLE)
-    ):
+    if imports.watches or os.getenv(imports.LOG_VARIABLE):
         raise CannotRun("this process is being audited or traced already; leave out one of the two")
     folder = None if out is None else Path(out)
     if folder:

@@ -137,7 +137,7 @@ class _Process:
                 if len(judge.findings) == 1:
                     judge.announce(finding)
                 self._keep(call, finding)
-            self._count(group, message["weight"])
+            self._count(group, message["weight"] if is_lasting or not backward else 0)
 
     def _count(self, group: Hashable, weight: int) -> None:
         finding, weights = self._judge.findings[group], self._judge.wrong_weights[group]

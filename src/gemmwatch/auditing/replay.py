@@ -32,7 +32,7 @@ sys.exit(not is_right)
 
 
 def prepare(folder: Path) -> None:
-    """Refuse a folder that holds anything but an earlier audit's files, and clear those away."""
+    """Refuse a folder that holds anything but an earlier audit's files."""
     if stray := foreign_entry(folder):
         raise CannotRun(f"{folder} holds {stray.name}, which is not ours; choose another --out")
     try:

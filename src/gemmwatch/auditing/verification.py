@@ -92,12 +92,8 @@ class Verification:
             self._compare(claim, entry, self._span(m, height), self._span(n, width))
         else:
             tiles = _columns(n, k, min(m, _SAMPLED_ROWS))
-            self._band(
-                claim,
-                (entry, self._span(m, _SAMPLED_ROWS)),
-                [tiles[self._rng.index(len(tiles))]],
-                0,
-            )
+            band, tile = (entry, self._span(m, _SAMPLED_ROWS)), tiles[self._rng.index(len(tiles))]
+            self._band(claim, band, [tile], close=0)
 
     def measure_extent(self) -> Wrong:
         """Compare every element of the wrong claim, or of as much round the example as is quick."""
@@ -123,31 +119,30 @@ class Verification:
     def _band(
         self, claim: Claim, band: tuple[slice, slice], tiles: list[slice], close: int | None
     ) -> None:
-        """Tiles side by side, which share their left operand."""
+        """Tiles side by side, which share their left operand. Tile `close` gets a window too."""
         left: list[Array] = []
-        height, width = self._window_shape(claim)
         for index, columns in enumerate(tiles):
             tile = claim.part(*band, columns)
             entries, m, n, _ = tile.sizes
             if entries == 1 and max(m, n) <= _SIDE:
-                self._compare(claim, *band, columns)
-                places = []
+                windows = [(*band, columns)]
             else:
                 places = self._suspects(self._excess(tile, left))
                 if index == close:
-                    entry, row, column = map(self._rng.index, (entries, m, n))
-                    places.append((entry, row, column))
-            for entry, row, column in places:
-                top = _start(band[1].start + row, height, claim.sizes[1])
-                edge = _start(columns.start + column, width, claim.sizes[2])
-                at = band[0].start + entry
-                self._compare(
-                    claim, slice(at, at + 1), slice(top, top + height), slice(edge, edge + width)
-                )
+                    places.append(tuple(map(self._rng.index, (entries, m, n))))
+                corner = band[0].start, band[1].start, columns.start
+                windows = [self._window(claim, np.add(corner, at).tolist()) for at in places]
+            for window in windows:
+                self._compare(claim, *window)
                 if self.wrong:
-                    break
-            if self.wrong:
-                return
+                    return
+
+    def _window(self, claim: Claim, at: list[int]) -> tuple[slice, slice, slice]:
+        """The one that starts at this entry, row and column, or as near as fits."""
+        lengths = 1, *self._window_shape(claim)
+        starts = map(_start, at, lengths, claim.sizes)
+        entry, rows, columns = (slice(a, a + b) for a, b in zip(starts, lengths, strict=True))
+        return entry, rows, columns
 
     def _excess(self, tile: Claim, left: list[Array]) -> Array:
         """Of each block's checksum. `left` keeps that operand and its magnitudes for the band."""
@@ -171,7 +166,7 @@ class Verification:
         self.judged += got.size * int(np.count_nonzero(~np.isnan(excess))) // excess.size
         return excess
 
-    def _suspects(self, excess: Array) -> list[tuple[int, int, int]]:
+    def _suspects(self, excess: Array) -> list[tuple[int, ...]]:
         """The blocks that are furthest off, and one whose operands are not finite."""
         off = np.flatnonzero(excess > 1)
         found = [*off[np.argsort(-excess.flat[off])[:_FOLLOWED]]]

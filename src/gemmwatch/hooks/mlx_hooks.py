@@ -92,16 +92,16 @@ def _with_taps(
     hook: Hook, gradients: dict[str, Hook], function: Function, args: Any, kwargs: Any
 ) -> Tensor:
     """Gradients are built in C++. An identity on each side of the product sees them pass."""
-    if not _has_plain_gradients(hook.row, hook.given(args, kwargs)):
+    # In a gradient of a gradient, what passes a tap is a sum of several products.
+    if thread.differentiating > 1 or not _has_plain_gradients(hook.row, hook.given(args, kwargs)):
         hook.observer.log.write(unseen=hook.row.hidden or f"some gradients of {hook.row.op}")
         return hook.observe(function, args, kwargs)
     held: dict[str, Tensor] = {}
     transposed = thread.transposed
 
     def see(name: str, gradient: Tensor) -> None:
-        if "dy" in held:  # which a gradient of the gradient does not pass
-            thread.transposed = transposed
-            gradients[name].observe(lambda *_, **__: gradient, args, {**kwargs, **held})
+        thread.transposed = transposed
+        gradients[name].observe(lambda *_, **__: gradient, args, {**kwargs, **held})
 
     tapped = list(args)
     for name in "x" if "quantized" in hook.row.family else "xw":

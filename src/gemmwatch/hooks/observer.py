@@ -155,7 +155,8 @@ class Hook:
             try:
                 if site.flops is None:
                     site.flops = 0
-                    site.flops = self.row.flops(self.given(args, kwargs), result)
+                    with suppress(RuntimeError):  # a nested tensor has no shape
+                        site.flops = self.row.flops(self.given(args, kwargs), result)
                 observer.count(site.kind, site.flops)
                 if finish:
                     finish(result)
