@@ -159,6 +159,7 @@ def test_a_right_call_passes_and_one_wrong_element_is_named(plant, tmp_path, op,
         exec(finding.replay.read_text(), {"__file__": str(finding.replay)})
 
 
+@pytest.mark.slow
 def test_a_replay_passes_where_the_kernel_is_right(plant, tmp_path):
     plant("mm", spoil_the_last)
     with gemmwatch.audit(out=tmp_path) as report:

@@ -66,7 +66,9 @@ def _holder(library: Library, weights: list[Tensor]) -> str:
 
     No layer is running in a backward pass, nor in compiled code.
     """
-    modules = [each for each in gc.get_objects() if issubclass(type(each), library.module)]
+    objects = gc.get_objects()
+    kinds = {kind for kind in set(map(type, objects)) if issubclass(kind, library.module)}
+    modules = [each for each in objects if type(each) in kinds]
     inner = {id(layer) for it in modules for name, layer, _ in library.layers(it) if name}
     names: dict[int, str] = {}
     for model in (each for each in modules if id(each) not in inner):

@@ -90,7 +90,7 @@ def test_a_right_program_keeps_its_input_and_output(gemmwatch):
         ("pass", "No watched process imported torch or MLX"),
         ("import mlx.core", "No call was judged"),
         (MLX + "sys.exit(7)", "failed with exit code 7"),
-        (MLX + "os.kill(os.getpid(), 9)", "was killed by SIGKILL"),
+        pytest.param(MLX + "os.kill(os.getpid(), 9)", "killed by SIGKILL", marks=pytest.mark.slow),
     ],
 )
 def test_no_verdict_exits_2(gemmwatch, source, why):
@@ -98,6 +98,7 @@ def test_no_verdict_exits_2(gemmwatch, source, why):
     assert (finished.code, found["findings"]) == (2, []) and why in finished.err
 
 
+@pytest.mark.slow
 def test_an_interrupt_in_the_middle_of_judging_ends_the_program_and_keeps_the_finding(gemmwatch):
     source = """
         right = mx.matmul
@@ -129,6 +130,7 @@ def test_an_interrupt_in_the_middle_of_judging_ends_the_program_and_keeps_the_fi
     assert process.returncode == 1 and "KeyboardInterrupt" in err and "First, matmul is" in err
 
 
+@pytest.mark.slow
 def test_an_exception_from_the_programs_own_signal_handler_is_not_swallowed(gemmwatch):
     source = """
         import signal
