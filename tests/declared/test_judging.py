@@ -31,7 +31,7 @@ def test_check_returns_what_assert_correct_raises():
     ids = ["linear:m=40,n=16,k=800,dtype=bf16", "linear:m=4,n=16,k=800,dtype=bf16"]
     found = gemmwatch.check(wrong_kernels.drops_the_odd_stage, ids)
     assert (len(found), found.ok, found.ran) == (1, False, 2)
-    assert found.smallest == "linear:m=17,n=8,k=288,dtype=bf16,grad=none"
+    assert found.complete and found.smallest == "linear:m=17,n=8,k=288,dtype=bf16,grad=none"
     assert gemmwatch.check(right_kernels.aligned, ids) == []
 
 
@@ -95,7 +95,7 @@ def test_a_budget_is_kept_by_a_kernel_that_pays_for_each_tile():
         return x @ w.T
 
     found = gemmwatch.assert_correct(slow, budget=1.5)
-    assert 0 < found.ran < found.planned
+    assert found.ran and not found.complete
     assert found.seconds < 15  # the whole sweep would sleep for minutes
 
 

@@ -24,15 +24,15 @@ class Findings(list[Finding]):
         name: str,
         platform: Platform,
         records: Sequence[Record],
-        planned: int,
+        complete: bool,
         seconds: float,
     ) -> None:
         super().__init__(findings)
         self.name, self.platform, self.seconds = name, platform, seconds
         self.records = list(records)
         """One for each case that was tried, in order."""
-        self.planned = planned
-        """How many cases there were to try. A budget or an early stop leaves some untried."""
+        self.complete = complete
+        """Whether every case was tried. A budget, or a stop after a failure, leaves some out."""
 
     @property
     def ok(self) -> bool:
@@ -76,9 +76,9 @@ class Findings(list[Finding]):
             "wrong": statuses[Status.WRONG],
             "crashed": statuses[Status.CRASHED],
             "not run": statuses[Status.UNSUPPORTED],
-            "not tried": self.planned - len(self.records),
         }
         tally = ", ".join(f"{number:,} {word}" for word, number in counts.items() if number)
+        tally += "" if self.complete else ", and more not tried"
         head = wording.count(len(self), "finding") if self else "all right"
         calls = wording.count(sum(record.calls for record in self.records), "call")
         return (

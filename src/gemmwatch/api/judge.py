@@ -1,7 +1,10 @@
 """What a session and its worker do for the commands, within one process."""
 
+import math
 import time
+from collections.abc import Iterable
 from functools import cache
+from itertools import count
 
 from gemmwatch.backends.declared import DeclaredKernels
 from gemmwatch.checks.scan import Scanned
@@ -13,6 +16,7 @@ from gemmwatch.records.record import Depth, Kind, Record, Role, Scale, Status
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.scanning import Scanner
 from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.ordering import within
 from gemmwatch.worker.measuring import allowance_for, measure, scan_case
 
 _SCANNED_FROM = 1 << 14  # elements; among fewer, one call can come out right by luck
@@ -22,6 +26,20 @@ class Judge:
     def __init__(self, declared: DeclaredKernels, scale: Scale) -> None:
         self._declared, self._backend = declared, declared.backend
         self._scanner = Scanner(scale)
+
+    def measure_all(
+        self, jobs: Iterable[Job], deadline: float, after_a_failure: float
+    ) -> tuple[list[Record], bool]:
+        """The records, and whether every job got one."""
+        offered, records, last = count(), list[Record](), math.inf
+        counted = (job for job, _ in zip(jobs, offered, strict=False))
+        for job in within(counted, deadline - time.monotonic()):
+            if len(records) >= last:
+                break
+            records.append(self.measure(job))
+            if records[-1].failed:
+                last = min(last, len(records) + after_a_failure)
+        return records, next(offered) == len(records)
 
     def measure(self, job: Job) -> Record:
         if job.role is Role.SCAN and isinstance(job.subject, Case) and is_scannable(job.subject):

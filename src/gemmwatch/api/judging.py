@@ -1,6 +1,5 @@
 """`check`, `assert_correct` and `cases`."""
 
-import gc
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,19 +9,20 @@ from unittest import SkipTest
 
 from gemmwatch.api.findings import Findings
 from gemmwatch.api.judge import Judge
+from gemmwatch.api.planning import planned
 from gemmwatch.backends.declared import DeclaredKernels
 from gemmwatch.backends.frameworks import framework_of
 from gemmwatch.backends.restoring import restored
 from gemmwatch.errors import CannotRun, unknown
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import as_subjects
-from gemmwatch.records.record import Record, Role, Scale
+from gemmwatch.records.record import Role, Scale
 from gemmwatch.runner.allowances import with_allowances
 from gemmwatch.suite.findings import fold
+from gemmwatch.suite.inside import Extent
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.kernel_suite import KernelSuite
 from gemmwatch.suite.location import suite_root
-from gemmwatch.suite.ordering import most_telling_first, within
 
 Given = Iterable[Case | str] | Case | str
 
@@ -103,7 +103,7 @@ def cases(
     `assert_correct(kernel, case)` gives one of them the depth that it has in the whole sweep.
     """
     with _opened(kernel, thorough) as (declared, suite):
-        jobs = _planned(suite, _scale(scale, declared))
+        jobs = [*planned(suite, _scale(scale, declared))]
     found = [CaseId(job.id) for job in jobs]
     for case, job in zip(found, jobs, strict=True):
         case.job = job
@@ -116,7 +116,8 @@ def _opened(
 ) -> Iterator[tuple[DeclaredKernels, KernelSuite]]:
     with restored(framework_of(kernel)):
         declared = DeclaredKernels([(kernel, None)])
-        yield declared, KernelSuite(suite_root(), domains=declared.domains, quick=not thorough)
+        extent = Extent.WHOLE if thorough else Extent.QUICK
+        yield declared, KernelSuite(suite_root(), domains=declared.domains, extent=extent)
 
 
 def _judged(
@@ -132,14 +133,9 @@ def _judged(
     start = time.monotonic()
     with _opened(kernel, thorough) as (declared, suite):
         size = _scale(scale, declared)
-        jobs = _planned(suite, size, bool(budget)) if given is None else _given(suite, given)
-        judge, records, failed_at = Judge(declared, size), list[Record](), math.inf
-        left = (budget or math.inf) - (time.monotonic() - start)
-        for job in within(jobs, left):
-            records.append(judge.measure(job))
-            failed_at = min(failed_at, len(records) if records[-1].failed else math.inf)
-            if len(records) >= failed_at + after_a_failure:
-                break
+        jobs = planned(suite, size, bool(budget)) if given is None else _given(suite, given)
+        judge = Judge(declared, size)
+        records, complete = judge.measure_all(jobs, start + (budget or math.inf), after_a_failure)
         platform = declared.backend.device.describe()
         end = time.monotonic() + (budget * _SHRINKING_SHARE if budget else _SHRINKING_SECONDS)
         firsts = (each.records[0] for each in fold(records, [], platform)[:_SHRUNK_FINDINGS])
@@ -149,7 +145,7 @@ def _judged(
         every = with_allowances(every, judge.allowance)
     seconds, name = time.monotonic() - start, declared.domains[0].name
     return Findings(
-        fold(every, [], platform), name, platform, every[: len(records)], len(jobs), seconds
+        fold(every, [], platform), name, platform, every[: len(records)], complete, seconds
     )
 
 
@@ -157,17 +153,6 @@ def _scale(name: str | None, declared: DeclaredKernels) -> Scale:
     if name is not None and name not in list(Scale):
         raise unknown("scale", str(name), Scale)
     return Scale(name) if name else declared.backend.device.scale
-
-
-def _planned(suite: KernelSuite, scale: Scale, slow: bool = False) -> list[Job]:
-    """Making thousands of objects would have the collector walk the whole framework, many times."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return most_telling_first(suite.unrecorded(scale), slow)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _given(suite: KernelSuite, given: Given) -> Sequence[Job]:

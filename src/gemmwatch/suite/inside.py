@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from itertools import combinations, product
 from typing import Any
@@ -32,6 +33,15 @@ _QUICK_LEVELS = 2  # a lattice's cost is that of its largest tensors, so this le
 _GROWTH = 4  # a case that the limits have made so many times larger is only scanned
 
 
+class Extent(Enum):
+    WHOLE = auto()
+    """Every shape in every dtype."""
+    QUICK = auto()
+    """The dtypes share the shapes out, and a smaller lattice stands for the whole one."""
+    OPENING = auto()
+    """As that, but with no lattice, so that it takes little time to generate."""
+
+
 @dataclass(frozen=True)
 class Sweep:
     """The cases of one kernel. Its *forms* are cases that stand for their layouts and options."""
@@ -40,8 +50,7 @@ class Sweep:
 
     domain: Domain
     scale: Scale
-    quick: bool
-    """Whether the dtypes share the shapes out, and a smaller lattice stands for the whole one."""
+    extent: Extent
     images: list[tuple[Case, Case]]
     """Each case of the suite, with the one inside the limits that it has become."""
     taken: list[Case]
@@ -55,7 +64,7 @@ class Sweep:
             if new.elements > max(_GROWTH * old.elements, self.SMALL_ELEMENTS)
         }
         found = [case for case in self.taken if case not in grown]
-        if self.quick:
+        if self.extent is not Extent.WHOLE:
             alike = defaultdict(list)
             for case in found:
                 alike[(*(getattr(case, n) for n in case.fields if n != "dtype"),)].append(case)
@@ -104,10 +113,20 @@ class Sweep:
 
     @cached_property
     def _shaped(self) -> list[Case]:
-        lattice, rng = replace(self._lattice, less=_QUICK_LEVELS if self.quick else 0), Rng("forms")
-        shapes = [*_remainders(self._axes), *map(self._shape_of, lattice.cases(self.scale))]
-        found = self._in_forms(shapes, rng, shared=self.quick)
-        return found + self._in_forms([*_extremes(self._axes, BUDGETS[self.scale])], rng)
+        shapes = [*_remainders(self._axes)]
+        if self.extent is Extent.WHOLE:
+            shapes += map(self._shape_of, self._lattice.cases(self.scale))
+        elif self.extent is Extent.QUICK:
+            budget = BUDGETS[self.scale]
+            dear = 1 << budget.elements - _QUICK_LEVELS
+            # Each of the dearest shapes comes in whole tiles and just past them. One is enough.
+            shapes += [
+                self._shape_of(case)
+                for case in replace(self._lattice, less=_QUICK_LEVELS).cases(self.scale)
+                if case.elements < dear or (case.rows * case.n * case.k).bit_count() > 1
+            ]
+            shapes += _extremes(self._axes, budget)
+        return self._in_forms(shapes, Rng("forms"), shared=self.extent is not Extent.WHOLE)
 
     @cached_property
     def _forms(self) -> list[list[Case]]:
@@ -170,7 +189,7 @@ class Sweep:
         return _fit(self.domain.limits, form, turn, **changes)
 
 
-def sweep_of(domain: Domain, cases: Sequence[Case], scale: Scale, quick: bool) -> Sweep:
+def sweep_of(domain: Domain, cases: Sequence[Case], scale: Scale, extent: Extent) -> Sweep:
     """Raises `CannotRun` if the kernel takes no case at all."""
     cases = _nearest(domain.limits, cases)
     images = _images(domain.limits, cases)
@@ -179,7 +198,7 @@ def sweep_of(domain: Domain, cases: Sequence[Case], scale: Scale, quick: bool) -
     if (limits := _narrowed(domain.limits, tried, taken)) != domain.limits:
         domain, images = replace(domain, limits=limits), images + _images(limits, cases)
         taken = _taken(domain, [new for _, new in images])
-    sweep = Sweep(domain, scale, quick, images, taken)
+    sweep = Sweep(domain, scale, extent, images, taken)
     if not sweep.checked:
         raise CannotRun(f"the kernel {domain.name} takes no case: {_why_none(domain, cases)}")
     return sweep

@@ -1,29 +1,33 @@
 """The suite as a user's kernels meet it, with every case generated inside their limits."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import count
 
+from gemmwatch.errors import CannotRun
 from gemmwatch.ops.cases import Case, Subject
 from gemmwatch.ops.cases import Sequence as CaseSequence
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.ops.limits import Domain
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
-from gemmwatch.suite.inside import Sweep, sweep_of
+from gemmwatch.suite.files import SuiteFile
+from gemmwatch.suite.inside import Extent, Sweep, sweep_of
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite, sweep_name
+from gemmwatch.suite.location import suite_files
 from gemmwatch.suite.reports import Report
 
+_SAMPLED = 7  # prime, so that it follows no period of a sweep
 _FUZZED_AT_ONCE = 128  # shapes; the worker is asked once for each batch
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelSuite(Suite):
     domains: Sequence[Domain]
-    quick: bool = False
-    """As in `Sweep`."""
+    extent: Extent = Extent.WHOLE
 
     @classmethod
     def of(cls, suite: Suite, domains: Sequence[Domain]) -> "KernelSuite":
@@ -55,11 +59,17 @@ class KernelSuite(Suite):
 
     def unrecorded(self, scale: Scale) -> list[Job]:
         """As `default`, but quicker, since the jobs lack the sweep's name that a journal needs."""
-        sweeps = self._inside(scale)
-        checked = [Job(case, Role.SWEEP) for sweep in sweeps for case in sweep.checked]
-        return checked + [
-            Job(case, Role.SCAN, optional=True) for each in sweeps for case in each.scanned
-        ]
+        return _unnamed_jobs(self._inside(scale))
+
+    def opening(self, scale: Scale) -> list[Job]:
+        """Jobs to start on, from a sample of the sweep that is named after each op, if one is."""
+        paths = [path for path in suite_files(self.root, "correctness") if path.stem in self._ops]
+        cases = _only_cases(_listed((SuiteFile(path, "cases") for path in paths), scale))
+        sweeps = []
+        for domain in self.domains:
+            with suppress(CannotRun):  # it is raised again by the whole sweep, if it holds for that
+                sweeps.append(sweep_of(domain, cases[::_SAMPLED], scale, Extent.OPENING))
+        return _unnamed_jobs(sweeps)
 
     def benchmarks(self, scale: Scale, role: Role = Role.TIMED) -> list[Job]:
         return self._like(self._plain.benchmarks(scale), scale, role)
@@ -95,7 +105,7 @@ class KernelSuite(Suite):
         return min(meant, key=lambda pair: bool(pair[0].refusal(pair[1])))[1] if meant else case
 
     def _like(self, jobs: Sequence[Job], scale: Scale, role: Role) -> list[Job]:
-        cases = [job.subject for job in jobs if isinstance(job.subject, Case)]
+        cases = _only_cases(job.subject for job in jobs)
         return self.jobs((case for each in self._inside(scale) for case in each.like(cases)), role)
 
     @cached_property
@@ -113,18 +123,31 @@ class KernelSuite(Suite):
 
     def _inside(self, scale: Scale) -> list[Sweep]:
         if scale not in self._sweeps_by_scale:
-            cases = self._own_cases(scale)
-            domains = [domain for domain in self.domains if domain.limits.op in self._ops]
+            triggers = [case for report in self._plain.reports for case in report.cases_for(scale)]
+            cases = _only_cases([*triggers, *_listed(self._sweeps, scale)])
             self._sweeps_by_scale[scale] = [
-                sweep_of(domain, cases, scale, self.quick) for domain in domains
+                sweep_of(domain, cases, scale, self.extent)
+                for domain in self.domains
+                if domain.limits.op in self._ops
             ]
         return self._sweeps_by_scale[scale]
 
-    def _own_cases(self, scale: Scale) -> list[Case]:
-        """Those of the sweeps and the reports, whatever their mode."""
-        listed = [case for report in self._plain.reports for case in report.cases_for(scale)]
-        for file in self._sweeps:
-            with file.blamed("has a mistake in `cases`"):
-                given = file.names["cases"](scale)
-                listed += [parse_id(case) if isinstance(case, str) else case for case in given]
-        return [case for case in listed if isinstance(case, Case)]
+
+def _listed(files: Iterable[SuiteFile], scale: Scale) -> Iterator[Subject]:
+    """Whatever their mode. They are not read back from their ids, as none is run as it is."""
+    for file in files:
+        with file.blamed("has a mistake in `cases`"):
+            given = [*file.names["cases"](scale)]
+            listed = [parse_id(case) if isinstance(case, str) else case for case in given]
+        yield from listed
+
+
+def _only_cases(subjects: Iterable[Subject]) -> list[Case]:
+    return [subject for subject in subjects if isinstance(subject, Case)]
+
+
+def _unnamed_jobs(sweeps: Sequence[Sweep]) -> list[Job]:
+    checked = [Job(case, Role.SWEEP) for sweep in sweeps for case in sweep.checked]
+    return checked + [
+        Job(case, Role.SCAN, optional=True) for each in sweeps for case in each.scanned
+    ]
