@@ -95,6 +95,13 @@ def tests_slow(session: nox.Session) -> None:
 
 
 @nox.session
+def examples(session: nox.Session) -> None:
+    """The kernels in examples/, with Triton and bitsandbytes."""
+    install(session, "examples")
+    session.run("pytest", "-m", "slow", "tests/declared/test_examples.py", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """ruff on all code; strict mypy and import-linter on the source."""
     install(session, "lint")

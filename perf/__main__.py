@@ -17,6 +17,7 @@ DEFAULT = (
     "drifting",
     "fingerprints",
     "tracing",
+    "kernels",
     "scaling",
 )
 
