@@ -1,5 +1,6 @@
 """The rarer forms of linear: a 1-D weight, high ranks, and layouts that need three axes or more."""
 
+import math
 from collections.abc import Iterator
 
 from gemmwatch import (
@@ -87,10 +88,10 @@ def images() -> Iterator[Case]:
 def random_case(rng: Rng, scale: Scale) -> Case:
     rows, n, k = random_sizes(rng, scale, 3)
     m = [one_of(rng, (1, 1, 1, 2, 3)) for _ in range(rng.index(7))]
-    m.insert(rng.index(len(m) + 1), -(-rows // 8))
+    m.insert(rng.index(len(m) + 1), -(-rows // math.prod(m)))
     return Linear(
         m=tuple(m),
-        k=k,
+        k=-(-k * max(rows, 1) // max(math.prod(m), 1)),  # for as much work as was drawn
         dtype=one_of(rng, list(Dtype)),
         bias=one_of(rng, BOTH),
         x=mostly_contiguous(rng, LAYOUTS),

@@ -1,5 +1,6 @@
 """The blind sweep of matmul: mm and its kin, with batches, addends and `out=`."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import product
@@ -297,6 +298,8 @@ def random_case(rng: Rng, scale: Scale) -> Case:
     row |= one_of(rng, BROADCASTS if rng.index(4) == 0 else ADDING)
     if "batch" in row:
         row["batch"] = tuple(1 + rng.index(2 * size) for size in row["batch"])
+        longest = max("nk", key=row.__getitem__)  # it makes room for the batch
+        row[longest] = -(-row[longest] // math.prod(row["batch"]))
     row |= {name: mostly_contiguous(rng, EVERY_LAYOUT) for name in "xw"}
     if rng.index(2) and not {"x_batch", "w_batch"} & {*row}:
         row |= one_of(rng, SCALARS) | {"b": mostly_contiguous(rng, EVERY_LAYOUT)}

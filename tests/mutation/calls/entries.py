@@ -17,6 +17,7 @@ from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case
 from gemmwatch.records.record import Role, Status
 from gemmwatch.suite.loading import Suite
+from gemmwatch.worker.measuring import scan_case
 from mutation.hunt import backend_of, cost, judge
 
 ADDING = ("addmm", "addmv", "baddbmm", "addbmm")
@@ -72,6 +73,8 @@ class StandIn:
     """The result is the library's own, and only the gradients are those of `kernel`."""
     only: Callable = lambda case: True
     """The cases to try, if the trigger lies in dy. That saves time and changes no verdict."""
+    large: bool = False
+    """Whether its trigger is left to the scan."""
 
     op = property(lambda self: _OPS.get(self.entries.split()[0], "matmul"))
 
@@ -214,6 +217,21 @@ def exposed(stand_in):
 def judged(stand_in, job):
     with installed(stand_in.package, stand_in.entries.split(), stand_in), np.errstate(all="ignore"):
         return judge(stand_in, job)
+
+
+def suspected(stand_in):
+    """The scan's jobs that look wrong with the stand-in."""
+    backend = backend_of(stand_in.package)
+    for job in _scanned(backend.device.scale, stand_in.op):
+        with installed(stand_in.package, stand_in.entries.split(), stand_in):
+            found = scan_case(backend, job.subject, lambda: None)[1]
+        if found and found.wrong:
+            yield job
+
+
+@cache
+def _scanned(scale, op):
+    return Suite(ROOT, (op,)).scanned(scale)
 
 
 def failures(stand_in, jobs):

@@ -49,6 +49,11 @@ def materialised(p):
     return p.right(a=a, b=b)
 
 
+widened_too_late = kernel(
+    EVERY, "widened too late", lambda p: stored(p, widened(torch.float32)(p).to(p.a.dtype).float())
+)
+"""Wrong with `out_dtype`: its result has been through the operands' format."""
+
 kernels = [
     kernel(EVERY, "in float64", widened(torch.float64)),
     kernel(EVERY, "in fp32", widened(torch.float32)),

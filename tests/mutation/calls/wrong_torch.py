@@ -10,6 +10,7 @@ from mutation.damage import as_if_contiguous, with_mantissa, without
 
 forward = partial(StandIn, "torch")
 backward = partial(StandIn, "torch", backward=True)
+large = partial(StandIn, "torch", large=True)
 SCALED = "addmm addmv baddbmm addbmm"
 
 
@@ -153,7 +154,7 @@ mutants = [
     # Dropped and misread scalars
     forward("addmm", "alpha lost in one row", lost("alpha"), scaled(lambda p: p.m == 1 and p.bf16)),
     forward("addmm", "alpha lost in a split", lost("alpha"), scaled(lambda p: p.k >= 4096)),
-    forward("baddbmm", "alpha lost", lost("alpha"), scaled(lambda p: p.fp16 and p.batch > 8)),
+    large("baddbmm", "alpha lost", lost("alpha"), scaled(lambda p: p.fp16 and p.batch > 8)),
     forward("addmv", "beta lost", lost("beta"), weighted(lambda p: p.fp32)),
     forward(
         "addmm",
@@ -288,43 +289,43 @@ mutants = [
     ),
     forward("matmul", "rank 5", reads("b", first_entry), real(lambda p: p.b.dim() > 4)),
     # Sizes
-    forward(
+    large(
         "bmm",
         "batch at 2^8",
         reads("b", lambda b: wrapped(b, 0, 8)),
         real(lambda p: p.batch > 1 << 8 and p.fp16),
     ),
-    forward(
+    large(
         "bmm",
         "batch at 2^16",
         reads("a", lambda a: wrapped(a, 0, 16)),
         real(lambda p: p.batch > 1 << 16 and p.bf16),
     ),
-    forward(
+    large(
         "baddbmm",
         "batch at 2^15",
         reads("a", lambda a: wrapped(a, 0, 15)),
         real(lambda p: p.batch > 1 << 15),
     ),
-    forward(
+    large(
         "bmm",
         "long sums in tiles",
         last_term_lost,
         real(lambda p: p.k > 1 << 15 and min(p.m, p.n) >= 16 and p.batch > 1),
     ),
-    forward(
+    large(
         "bmm",
         "many large matrices",
         last_term_lost,
         real(lambda p: p.batch >= 64 and min(p.m, p.n, p.k) >= 64 and p.fp32),
     ),
-    forward(
+    large(
         "mm",
         "rows at 2^19",
         reads("a", lambda a: wrapped(a, 0, 19)),
         real(lambda p: p.m > 1 << 19 and p.fp32),
     ),
-    forward(
+    large(
         "mv",
         "terms at 2^16",
         reads("b", lambda b: wrapped(b, 0, 16)),
