@@ -39,7 +39,7 @@ def rounding_explains(case: Case, output: str, found: Deviation, dtype: Dtype, d
 
 
 def _independent_elements(case: Case, output: str) -> int:
-    *rows, columns = case.shape(output)
+    *rows, columns = case.shape(output) or (1,)
     repeats = {name for name, layout in case.layouts.items() if layout in REPEATING}
     if case.has_equal_terms(output) or "w" in repeats:
         return 1
