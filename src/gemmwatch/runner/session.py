@@ -23,9 +23,11 @@ from gemmwatch.records.severity import Severity, severity
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.scanning import Scanner
 from gemmwatch.runner.worker import Worker, WorkerDied
+from gemmwatch.suite.findings import fold
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.kernel_suite import KernelSuite
 from gemmwatch.suite.loading import Suite
+from gemmwatch.suite.reports import Report
 from gemmwatch.suite.workarounds import Workaround
 from gemmwatch.worker.pipe import Greeting
 
@@ -84,6 +86,8 @@ class Session(AbstractContextManager["Session"]):
         self.target, self.timeout = target, timeout
         self.workaround = workaround
         """That of every job which has none of its own."""
+        self.reports: list[Report] = []
+        """Wrong values that these expect on this build need no second look in a fresh worker."""
         self._worker = Worker(target)
         self._cancelled = False
         self._confirmed: Counter[tuple[object, ...]] = Counter()
@@ -159,6 +163,7 @@ class Session(AbstractContextManager["Session"]):
         sibling = Session(target, self.timeout, self.workaround)
         sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
         sibling._derived, sibling._scanner = self._derived, self._scanner
+        sibling.reports = self.reports
         return sibling
 
     def cancel(self) -> None:
@@ -241,7 +246,7 @@ class Session(AbstractContextManager["Session"]):
 
     def _retried(self, job: Job, record: Record, earlier: tuple[str, ...]) -> Record:
         """A failure is tried again in a fresh worker, since an earlier case may have caused it."""
-        if not record.failed or is_infra_failure(record):
+        if not record.failed or is_infra_failure(record) or (earlier and self._is_expected(record)):
             return record
         # Which outputs lose precision depends on the case, and not on what ran before it.
         imprecise = severity(record) is Severity.IMPRECISE
@@ -276,6 +281,11 @@ class Session(AbstractContextManager["Session"]):
         if hung and not cause:  # a wrong value is proof, but one silence may be the machine's
             return replace(first, reason=_SILENT_ONCE)
         return replace(record, alone=False, after=cause or earlier)
+
+    def _is_expected(self, record: Record) -> bool:
+        """Whether reports of faults that need no earlier call account for its wrong values."""
+        plain = [report for report in self.reports if not report.after_backward]
+        return record.status is Status.WRONG and bool(fold([record], plain, self.platform)[0].known)
 
     def _alone(self, job: Job, record: Record) -> Record:
         """A crash may have come from the batches of other sizes whose bits the check compares."""

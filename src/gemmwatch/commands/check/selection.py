@@ -52,7 +52,7 @@ def _in_modes(jobs: Iterable[Job], suite: Suite) -> Iterator[Job]:
 
 def check(session: Session, suite: Suite, selection: Selection) -> Outcome:
     start, reports, platform = time.monotonic(), suite.reports, session.platform
-    jobs = selection.jobs(suite, platform.scale)
+    jobs, session.reports = selection.jobs(suite, platform.scale), reports
     budget = selection.budget
     found = measure_within(session, jobs, budget) if budget else measure_all(session, jobs)
     records = [found[job.key] for job in jobs]
