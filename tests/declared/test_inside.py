@@ -41,6 +41,7 @@ def test_a_range_is_filled_and_kept():
     assert {Layout.TRANSPOSED, Layout.SLICED, Layout.BROADCAST} <= {case.w for case in cases}
 
 
+@pytest.mark.slow
 def test_groups_are_limited_and_may_be_empty():
     cases = cases_of(experts)
     assert max(len(case.m) for case in cases) == 64

@@ -29,6 +29,7 @@ def write(folder, files):
         (folder / name).write_text(text)
 
 
+@pytest.mark.slow
 def test_a_teams_cases_join_the_suite_and_its_other_scripts_are_not_run(gemmwatch, tmp_path):
     benchmark = SWEEP.replace("m=7", "m=70")
     files = {"correctness/ours.py": SWEEP, "benchmarks/ours.py": benchmark, ".git/HEAD": ""}

@@ -60,14 +60,12 @@ class Findings(list[Finding]):
             lines += [_INDENT + line for line in details]
         if hidden := self[_SHOWN_FINDINGS:]:
             lines += ["", f"and {wording.count(len(hidden), 'more finding')}"]
+        doubtful = [r for r in self.records if r.status is Status.OK and r.reason]
+        lines += [f"DOUBTFUL {record.id}: {record.reason}" for record in doubtful[:_SHOWN_FINDINGS]]
         declined = Counter(r.reason for r in self.records if r.status is Status.UNSUPPORTED)
-        return "\n".join(
-            lines
-            + [
-                f"not run ({wording.count(number, 'case')}): {reason}"
-                for reason, number in declined.most_common(_SHOWN_FINDINGS)
-            ]
-        )
+        for reason, number in declined.most_common(_SHOWN_FINDINGS):
+            lines.append(f"not run ({wording.count(number, 'case')}): {reason}")
+        return "\n".join(lines)
 
     def _verdict(self) -> str:
         statuses = Counter(record.status for record in self.records)

@@ -3,8 +3,10 @@
 import math
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from itertools import count
+from typing import Any
 
 from gemmwatch.backends.declared import DeclaredKernels
 from gemmwatch.checks.scan import Scanned
@@ -19,6 +21,7 @@ from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.ordering import within
 from gemmwatch.worker.measuring import allowance_for, measure, scan_case
 
+_FIRST_SIZES = 18  # of an axis; the sweep meets each of these too
 _SCANNED_FROM = 1 << 14  # elements; among fewer, one call can come out right by luck
 
 
@@ -68,7 +71,18 @@ class Judge:
             found = shown[format_id(smaller)] = self._check(Job(smaller))
             return symptom.judge(found)
 
-        smallest = Job(shrink(case, fails))
+        case = shrink(case, fails)
+        # The search goes by powers of two, and can step over the first of a periodic fault's sizes.
+        limits = next(
+            each.limits for each in self._declared.domains if not each.refusals([case])[0]
+        )
+        for name in sorted({"n", "k"} & limits.axes.keys()):
+            sizes = limits.sizes_of(case)[name].sizes[:_FIRST_SIZES]
+            changes: list[dict[str, Any]] = [
+                {name: size} for size in sizes if 0 < size < getattr(case, name)
+            ]
+            case = next(filter(fails, (replace(case, **change) for change in changes)), case)
+        smallest = Job(case)
         found = shown.get(smallest.id) or self._check(smallest)
         return found if symptom.shown_by(found) else record
 

@@ -28,7 +28,7 @@ Given = Iterable[Case | str] | Case | str
 
 _AFTER_A_FAILURE = 20  # cases that `assert_correct` goes on for, to see what the failures share
 _SHRUNK_FINDINGS = 3
-_SHRINKING_SECONDS = 5
+_SHRINKING_SECONDS = 15
 _SHRINKING_SHARE = 0.25  # of a budget
 
 
