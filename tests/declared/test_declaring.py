@@ -92,6 +92,11 @@ def test_the_framework_is_the_one_that_the_function_reaches():
         return mx.matmul(x, w.T)
 
     assert framework_of(lambda x, w: helper(x, w)) == "mlx"
+
+    def uses_torch_further_on():
+        return torch.pi
+
+    assert framework_of(lambda x, w: mx.matmul(x, w.T) * uses_torch_further_on()) == "mlx"
     assert framework_of(functools.partial(helper)) == "mlx"
     assert framework_of(lambda x, w: F.linear(x, w)) == "torch"
 

@@ -55,6 +55,15 @@ def test_a_multiple_that_only_a_predicate_states_is_generated_too():
     assert {*range(48, 48 * 19, 48)} <= {case.k for case in gemmwatch.cases(kernel)}
 
 
+@pytest.mark.slow
+def test_a_kernel_for_one_large_weight_gets_full_checks_and_each_small_batch():
+    ranges = dict.fromkeys("nk", (4096, 4096))
+    cases = gemmwatch.cases(gemmwatch.kernel(dtypes="fp32", ranges=ranges)(lambda x, w: x @ w.T))
+    assert {(case.n, case.k) for case in cases} == {(4096, 4096)}
+    assert {*range(1, 33)} <= {case.rows for case in cases}
+    assert 0 < sum(case.job.role is Role.SWEEP for case in cases) < 20
+
+
 def test_the_first_cases_are_small_and_of_both_depths():
     first = cases_of(aligned)[:30]
     assert first[0].job.role is Role.SWEEP

@@ -17,7 +17,7 @@ from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.backends.parameters import by_name, parameters_of
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import OPS, Case, Form
+from gemmwatch.ops.cases import OPS, Case, Entry
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.limits import LAYOUT_FIELDS, Domain
 from gemmwatch.ops.quantize_probes import QuantizeProbes
@@ -27,15 +27,8 @@ from gemmwatch.oracle.rng import Rng
 Origin = tuple[str, str, str]
 """The arguments with which `load_kernel` finds a function."""
 
-_UNSEEN = (
-    "m",
-    "n",
-    "k",
-    "batch",
-    "calls",
-    "time",
-    *LAYOUT_FIELDS,
-)  # they do not change which operands exist
+# These fields do not change which operands a case has.
+_UNSEEN = ("m", "n", "k", "batch", "calls", "time", *LAYOUT_FIELDS)
 _EQUIVALENT = {"ends": "sizes", "w_biases": "w_zeros", "w_zeros": "w_biases"}
 _WHOLE_BLOCKS = 256  # a multiple of every format's block
 _REMEMBERED_CASES = 16  # a check asks for its case's kernel at every call
@@ -144,7 +137,7 @@ class DeclaredKernels:
             constants=_constants,
             prepare=declaration.prepare,
             declines=(NotImplementedError,),
-            takes=(*OPS[declaration.limits.op].optional, *(f"form={form}" for form in Form)),
+            takes=(*OPS[declaration.limits.op].optional, *(f"entry={entry}" for entry in Entry)),
         )
 
 

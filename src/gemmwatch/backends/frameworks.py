@@ -4,45 +4,49 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from types import CodeType, ModuleType
 
 from gemmwatch.backends.device import Function
 from gemmwatch.backends.names import BACKENDS
 
+_STEPS = 5  # through a decorator or two and a helper; further on lie other people's libraries
 _FRAMEWORKS = tuple(dict.fromkeys(each.framework for each in BACKENDS.values() if each.automatic))
 
 
 def framework_of(function: Function) -> str | None:
-    """The one that its code uses, or else its module, or else this process."""
+    """The one nearest to its code, or else one that its module or this process has imported."""
     inner = inspect.unwrap(function)
-    beside = list(getattr(inner, "__globals__", {}).values())
-    for packages in ({*_used(inner, set())}, {*map(_package, beside)}, sys.modules):
+    beside = {*map(_package, getattr(inner, "__globals__", {}).values())}
+    for packages in chain(_reached(inner), [beside, sys.modules]):
         if found := [framework for framework in _FRAMEWORKS if framework in packages]:
             return found[0]
     return None
 
 
-def _used(value: object, seen: set[int]) -> Iterator[str]:
-    """The package of a value and, if it is a user's function, those of all that it names."""
-    yield (package := _package(value))
-    if id(value) in seen or package in _FRAMEWORKS:
-        return
-    seen.add(id(value))
-    further: list[object] = []
+def _reached(function: Function) -> Iterator[set[str]]:
+    """The packages that are one step from the function, then two, and so on."""
+    values: list[object] = [function]
+    for _ in range(_STEPS):
+        yield {*map(_package, values)}
+        codes = (each.__code__ for each in filter(inspect.isfunction, values))
+        yield {name.partition(".")[0] for code in codes for name in _names(code)}  # with imports
+        values = list({id(new): new for value in values for new in _named_by(value)}.values())
+
+
+def _named_by(value: object) -> Iterator[object]:
     if isinstance(value, functools.partial):
-        further = [value.func, *value.args, *value.keywords.values()]
+        yield from (value.func, *value.args, *value.keywords.values())
     elif inspect.isfunction(value):
-        names = {*_names(value.__code__)}
-        yield from (name.partition(".")[0] for name in names)  # its own imports are among them
-        found = inspect.getclosurevars(value).nonlocals
-        further = [*found.values(), *map(value.__globals__.get, names)]
+        yield from map(value.__globals__.get, _names(value.__code__))
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # its variable has not been assigned yet
+                yield cell.cell_contents
     elif inspect.ismethod(value):
-        further = [value.__func__, value.__self__]
+        yield from (value.__func__, value.__self__)
     elif callable(value) and not inspect.isclass(value):
-        yield from map(_package, type(value).__mro__)
-        further = [type(value).__call__]
-    for each in further:
-        yield from _used(each, seen)
+        yield from (*type(value).__mro__, type(value).__call__)
 
 
 def _names(code: CodeType) -> Iterator[str]:
