@@ -134,9 +134,10 @@ def test_a_fault_that_replaces_another_arrives_as_the_other_is_fixed(journal):
     add(journal, "1.0", wrong(A), wrong(B), Record(C, Status.UNSUPPORTED))
     add(journal, "1.1", coarse[A], right(B), Record(C, Status.UNSUPPORTED))
     add(journal, "1.2", coarse[A], right(B), coarse[C])
-    assert titled(journal) == [
-        ("spread", "y has wrong precision", "1 more case"),
-        ("arrived", "y has wrong precision", "1 case"),
+    sums = replace(REPORT, title="sums in half", trigger=lambda case: True, kinds=[Kind.PRECISION])
+    assert titled(journal, [sums]) == [
+        ("spread", "sums in half", "1 more case"),
+        ("arrived", "sums in half", "1 case"),
         ("fixed", "y has wrong structure", "2 cases"),
     ]
     assert news_of(journal)[-1].example == B
@@ -233,7 +234,7 @@ def test_a_case_that_joins_an_intermittent_finding_is_no_break_but_a_flood_of_th
         )
     assert told(journal) == [("intermittent", "1.1 … 1.2")]
     add(journal, "1.3", *map(wrong, ids))
-    assert ("spread", "1.2 → 1.3") in told(journal)
+    assert ("broken", "1.2 → 1.3") in told(journal)
 
 
 def test_each_case_of_an_episode_can_be_told_though_it_ends_on_a_partial_build(journal):

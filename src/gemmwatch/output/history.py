@@ -181,7 +181,7 @@ def _spreads(change: Change) -> bool:
 def _label(change: Change) -> str:
     if change.unresolved:
         return "partly fixed"
-    if _spreads(change):
+    if _spreads(change) and change.finding.report:  # unreported ones share only their symptom
         return "spread"
     return "arrived" if change.masked else _LABELS.get(change.direction, str(change.direction))
 

@@ -80,7 +80,8 @@ async function caseView(params) {
   const shifted = shifts(series, lines[0].cells);
   const lanes = caseLanes(series, lines, found.changes, shifted.map((each) => each.map(([name]) => name).join(", ")));
   const chosen = params.build ? placeOf(series, params.build) : lines[0].cells.findLastIndex(Boolean);
-  const brief = (place) => [badge(lines[0].cells[place]?.verdict ?? "unmeasured"), time(lines[0].cells[place])];
+  const brief = (place) => lines.map(({ workaround, cells: { [place]: cell } }) => (
+    el("span", workaround && `with ${workaround} `, badge(cell?.verdict ?? "unmeasured"), " ", time(cell))));
   const elsewhere = holders.filter((each) => each.series.id !== series.id).map((each) => [caseLink(each.series, id, null, each.series.name), " ", badge(each.verdict)]);
   const graphs = Object.entries(found.asv).map(([metric, href]) => el("a", { href }, metric));
   const row = (change) => changeRow(change, change.title, change.commands.map(command));

@@ -10,7 +10,7 @@ let visits = 0;
 async function draw(name, params) {
   try {
     site = await load("overview");
-    document.querySelector("footer").textContent = `Published ${site.published}`;
+    document.querySelector("footer span").textContent = `Published ${site.published}`;
     if (!VIEWS.has(name)) throw new Trouble("The board has no such page.");
     return await VIEWS.get(name)(params);
   } catch (error) {
