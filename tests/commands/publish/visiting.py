@@ -34,7 +34,8 @@ class Visitor:
         page.on("request", lambda request: self.requests.append(request.url))
 
     def _hear(self, line):
-        if line.type == "error":
+        """asv asks for a graph under every configuration, and draws those that exist."""
+        if line.type == "error" and "/graphs/branch-" not in line.location["url"]:
             self.errors.append(f"{line.text} {line.location['url']}")
 
     def __enter__(self):

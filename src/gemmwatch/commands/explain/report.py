@@ -48,6 +48,7 @@ def _opening(explanation: Explanation) -> list[str]:
     else:
         text = f"{call} fails on {_operands(found.minimal[-1])}: {plain(words.failure(found))}."
     notes = [
+        "it needs the script's earlier calls in the same process" if found.minimal[1:] else "",
         words.rate(found),
         "the call ran on quantised values that were decoded beforehand"
         if found.record.emulated
