@@ -11,12 +11,12 @@ report = Report(
     name="mlx-bias-gradient-sums-in-half",
     title="the half-precision bias gradient accumulates in half precision on the CPU",
     cases=[Linear(m=(64,), n=16, k=8, dtype=dtype, bias=True) for dtype in HALF],
-    ops=("linear",),
-    trigger=lambda case: case.dtype in HALF and case.rows > 2,
+    ops=("linear", "matmul"),
+    trigger=lambda case: case.dtype in HALF and case.terms("db") > 2,
     outputs=("db",),
     kinds=(Kind.PRECISION,),
     explains=lambda case, output, found: rounding_explains(
-        case, output, found, case.dtype, depth=case.rows
+        case, output, found, case.dtype, depth=case.terms("db")
     ),
     backend="mlx",
     scale=Scale.CPU,

@@ -11,8 +11,10 @@ report = Report(
     name="mlx-empty-sum-hangs",
     title="the bias gradient of an empty batch can hang on the CPU",
     cases=[],
-    ops=("linear",),
-    trigger=lambda case: case.rows == 0 and "db" in case.outputs,
+    ops=("linear", "matmul"),
+    trigger=lambda case: any(
+        case.terms(name) == 0 for name in case.outputs if name == "db" or case.parts(name) == 0
+    ),
     crashes=("hung: ", "killed by SIGSEGV"),
     backend="mlx",
     scale=Scale.CPU,

@@ -11,7 +11,7 @@ HALF = (Dtype.BF16, Dtype.FP16)
 
 def explains(case: Case, output: str, found: Deviation) -> bool:
     # Besides its share, one thread may add a run of 64 terms, and then 32 threads' totals.
-    depth = min(case.rows, case.rows // 32 + 64 + 32)
+    depth = min(case.terms("db"), case.terms("db") // 32 + 64 + 32)
     return rounding_explains(case, output, found, case.dtype, depth)
 
 
@@ -19,8 +19,8 @@ report = Report(
     name="mlx-metal-bias-gradient-sums-in-half",
     title="the half-precision bias gradient accumulates in half precision on Metal",
     cases=[Linear(m=(64,), n=16, k=8, dtype=dtype, bias=True) for dtype in HALF],
-    ops=("linear",),
-    trigger=lambda case: case.dtype in HALF and case.rows > 2,
+    ops=("linear", "matmul"),
+    trigger=lambda case: case.dtype in HALF and case.terms("db") > 2,
     outputs=("db",),
     kinds=(Kind.PRECISION,),
     explains=explains,

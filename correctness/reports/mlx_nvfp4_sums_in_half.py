@@ -19,7 +19,8 @@ HALF = (Dtype.BF16, Dtype.FP16)
 
 
 def explains(case: Case, output: str, found: Deviation) -> bool:
-    depth = case.block_format.block + case.k // case.block_format.block if output == "y" else case.n
+    block = case.block_format.block
+    depth = block + case.k // block if output == "y" else case.terms(output)
     return rounding_explains(case, output, found, case.dtype, depth)
 
 
