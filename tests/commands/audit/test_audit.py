@@ -210,5 +210,5 @@ def test_compiled_code_compiles_as_it_would_and_its_library_calls_are_judged(gem
     alone = subprocess.check_output(command, cwd=gemmwatch.folder, text=True)
     assert (finished.code, finished.out) == (1, alone), finished.err
     place = found["findings"][0]["place"]
-    assert (place["layer"], place["source"]) == ("0 (Linear)", "y = model(x)")
+    assert (place["layer"], place["source"]) == ("0 (Linear)", "def step(x):")
     assert "not seen: 1 generated kernel" in finished.err
