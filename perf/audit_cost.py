@@ -7,16 +7,16 @@ from perf.auditing import PROGRAM
 from perf.commands import GEMMWATCH, timed
 from perf.figure import Figure
 
-_ROUNDS = 2
 _AUDIT = (*GEMMWATCH, "audit", "--")
-_TASKS = {"a 96-token decode": ("decode", 96, 15), "12 training steps": ("train", 12, 10)}
+# Each has its arguments, its rounds, of which the quickest counts, and its target.
+_TASKS = {"a 96-token decode": ("decode", 96, 2, 15), "12 training steps": ("train", 12, 1, 10)}
 
 
 def figures() -> Iterator[Figure]:
-    for name, (task, length, target) in _TASKS.items():
+    for name, (task, length, repeats, target) in _TASKS.items():
         rounds = [
             [_printed(*prefix, *PROGRAM, "timed", task, length) for prefix in ((), _AUDIT)]
-            for _ in range(_ROUNDS)
+            for _ in range(repeats)
         ]
         for index, clock in enumerate(("wall", "CPU")):
             plain, audited = (min(it[index] for it in runs) for runs in zip(*rounds, strict=True))

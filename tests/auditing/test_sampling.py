@@ -71,6 +71,15 @@ def test_without_any_samples_each_weight_is_covered_at_each_of_its_first_shapes(
     assert report.judged_calls == 69 + 5 * (8 + 3) + 1  # and the first of the later calls
 
 
+def test_the_gradients_of_every_layer_are_covered_in_the_first_step_only(monkeypatch):
+    monkeypatch.setattr(Schedule, "gap", lambda *given: 1 << 60)
+    layers = nn.Sequential(*(nn.Linear(8, 8) for _ in range(6)))
+    with gemmwatch.audit() as report:
+        for _ in range(4):
+            layers(randn(5, 8, requires_grad=True)).square().sum().backward()
+    assert report.judged_calls == 6 * 3 + 1  # and the first of the later calls
+
+
 def test_a_large_product_is_covered_in_every_tile(plant):
     plant("mm", lambda y, *operands: y[4100, 1030].mul_(1.5))
     with gemmwatch.audit() as report:

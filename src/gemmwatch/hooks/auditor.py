@@ -114,7 +114,7 @@ class _SiteAuditor:
 
     def _adopt(self, tensor: Tensor, address: int) -> _Weight | None:
         auditor, is_parameter = self._auditor, self._library.is_parameter(tensor)
-        may_be_weight = is_parameter or auditor.freed[self._site.call["op"]] < _MOST_FREED
+        may_be_weight = is_parameter or self._is_early()
         if auditor.live_weights >= _MOST_WEIGHTS or not may_be_weight:
             return None
         elements = math.prod(tensor.shape)
@@ -124,6 +124,14 @@ class _SiteAuditor:
         forget.atexit = False
         self._weights[address] = weight = _Weight(is_parameter, forget)
         return weight
+
+    def _is_early(self) -> bool:
+        """Whether an operand that is no parameter still gets the treatment of a weight."""
+        auditor, last = self._auditor, self._auditor.observer.weight
+        if auditor.freed[self._site.call["op"]] >= _MOST_FREED:
+            return False
+        # Each layer's dw has new activations at every step, and the first step has covered it.
+        return not (last and last.calls > 1 and self._library.in_backward())
 
     def _forget(self, address: int, elements: int) -> None:
         auditor, weight = self._auditor, self._weights.pop(address, None)

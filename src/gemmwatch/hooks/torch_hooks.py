@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch._ops import resolve_key
 
-from .library import LAYERS, Row
+from .library import ALIGNMENT, LAYERS, Row
 from .observer import Hook, Observer
 from .torch_library import TORCH
 from .torch_rows import LINEAR_GRADIENTS, ROWS
@@ -197,15 +197,33 @@ def _splitting(hooks: list[Hook], redispatch: Function) -> Function:
 
 def _watching_layer(hook: Hook, op: Any, device: Any) -> Function:
     """At autograd's key `linear` falls apart into other ops, unless the device has its own."""
-    name, whole = op.name(), partial(op._op_dk, _Key.Autograd)
+    thread, name, whole = hook.observer.thread, op.name(), partial(op._op_dk, _Key.Autograd)
     composite = _has_kernel(name, _Key.CompositeImplicitAutograd)
     in_parts = partial(op._op_dk, _Key.CompositeImplicitAutograd) if composite else whole
 
     def kernel(*args: Any) -> Any:
         run = whole if _has_kernel(name, device) else in_parts  # one may be registered at any time
-        if hook.observer.thread.inside:
+        if thread.inside:
             return shielded(run, *args)
-        return shielded(hook.observe, run, args, {})
+        key = None
+        if len(args) == 2 and not torch.is_grad_enabled():  # a decode, where the hooks' cost shows
+            x, w = args
+            if type(x) in _ORDINARY and type(w) in _ORDINARY:
+                try:
+                    of_x = x.shape, x.stride(), x.dtype, x.data_ptr() % ALIGNMENT
+                    key = w.data_ptr(), w.shape, w.stride(), of_x
+                except RuntimeError:  # it is sparse or nested, or belongs to torch.func
+                    pass
+        shortcut = hook.shortcuts.get(key)
+        if shortcut is None:
+            return shielded(hook.observe, run, args, {}, key)
+        try:
+            thread.inside = True
+            with torch._C.DisableTorchFunction():
+                return run(*args)
+        finally:
+            thread.inside = False
+            shortcut[0].flops += shortcut[1]
 
     return kernel
 

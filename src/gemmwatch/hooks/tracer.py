@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from .library import LAYERS
-from .observer import Arguments, Finish, Keywords, Observer, Site, Watcher
+from .observer import MOST_SITES, Arguments, Finish, Keywords, Observer, Site, Watcher
 from .quota import Quota
 
 INDICES = ("ends", "lhs_indices", "rhs_indices", "segments")  # operands that hold group sizes
@@ -60,6 +60,10 @@ class _SiteTracer:
         elif kept is None:
             kept = self._kept[wanted] = self._keep(call, wanted)
         if not wanted:
+            if key and site.call["op"] == "linear" and site.flops is not None:
+                if len(site.hook.shortcuts) >= MOST_SITES:
+                    site.hook.shortcuts.clear()
+                site.hook.shortcuts[key] = site.kind, site.flops, None
             return None
         report = partial(self._report, call, wanted) if kept else None
         return partial(autograd.follow, self._tracer.observer, wanted, report)

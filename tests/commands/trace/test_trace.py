@@ -189,6 +189,19 @@ def test_an_mlx_program_gives_cases_with_their_gradients_and_says_what_it_could_
     assert gemmwatch("check", "--backend", "mlx", "--cases", "cases.txt").code == 0
 
 
+def test_repeated_calls_all_count_and_a_new_layout_among_them_is_noticed(gemmwatch):
+    source = """
+        import torch
+        x, w = torch.ones(4, 8), torch.ones(8, 8)
+        with torch.no_grad():
+            for rows in [x] * 8 + [x.t().contiguous().t(), x.double()]:
+                torch.nn.functional.linear(rows, w.to(rows.dtype))
+    """
+    traced = gemmwatch("trace", "--", *script(gemmwatch, source))
+    plain = "linear:m=4,n=8,k=8,dtype=fp32,grad=none"
+    assert cases(gemmwatch) == [plain, f"{plain},x=transposed"] and "90% of matmul" in traced.err
+
+
 def test_no_file_is_lost_and_a_missing_program_is_named(gemmwatch):
     path = gemmwatch.folder / "cases.txt"
     earlier = as_text(Trace({parse_id(ONE_CASE): ""}))
