@@ -1,5 +1,7 @@
 """torch's FP8, MX and integer kernels: on the CPU where it has them, and else on `meta`."""
 
+import pickle
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -142,3 +144,10 @@ def test_what_torch_has_no_kernel_for_is_unsupported(gpu, id, reason):
         record = measured(backend, id)
     assert record.status is Status.UNSUPPORTED
     assert reason in record.reason
+
+
+def test_an_int8_case_keeps_its_kernel_on_the_way_to_a_worker():
+    case = parse_id(f"{INT8}xw")
+    with backend_of(None) as backend:
+        kernel = backend.kernel(case)
+        assert backend.kernel(pickle.loads(pickle.dumps(case))) is kernel

@@ -339,6 +339,10 @@ class Case:
         shared = self.rows // self.run % self.top_k == 0
         _require(shared, "the number of indices must be a multiple of top_k")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The fields alone. A cached format would reach the worker as a copy of the table's row."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def _require_format(self) -> None:
         if "bits" in self.fields:
             _require(2 <= self.bits <= 8, "bits can be from 2 to 8")
