@@ -13,6 +13,7 @@ from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
 
 
+@pytest.mark.filterwarnings("ignore:An output with one or more elements was resized")
 @pytest.mark.parametrize(
     "name", ["pytorch-linear-vector-bias", "pytorch-matmul-folded-out", "pytorch-addmv-empty-shape"]
 )
