@@ -11,6 +11,7 @@ DEFAULT = (
     "scanning",
     "comparing",
     "slowdowns",
+    "nights",
     "bisecting",
     "explaining",
     "publishing",

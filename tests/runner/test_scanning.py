@@ -7,6 +7,8 @@ import pytest
 
 from command import ROOT
 from gemmwatch.checks.scan import Scanned
+from gemmwatch.history.series import series_of
+from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.journal.storage import Journal
 from gemmwatch.ops.ids import format_id
 from gemmwatch.records.record import Depth, Record, Role, Scale, Status
@@ -94,7 +96,15 @@ def test_a_run_packs_what_the_scan_passed_and_does_not_repeat_it(gemmwatch):
     assert [record.role for record in entry.records] == [Role.SWEEP]
     assert batch.ids == set(gemmwatch("check", "--list").out.split()[1:])
     assert "all already recorded" in gemmwatch(*run).out
-    assert len(Journal(gemmwatch.folder / "results").files()) == 1
+    [path] = Journal(gemmwatch.folder / "results").files()
+
+    def verdict():
+        [series] = series_of(Journal(gemmwatch.folder / "results").entries())
+        return of_op(series.snapshots[0], "linear")
+
+    assert verdict() is Verdict.RIGHT
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))  # as after a kill
+    assert verdict() is Verdict.PARTIAL
 
 
 @pytest.mark.parametrize("ids", [5, "not base64!", "AAAA", "eJwrSS0u"])

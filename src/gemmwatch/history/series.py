@@ -169,7 +169,8 @@ def _under_one_configuration(entries: list[Entry]) -> Contents:
     last_sweeps: dict[str, set[str]] = {}
     scans: dict[str, list[Batch]] = {}
     for entry in entries:
-        run, sweeps = entry.run, defaultdict(set)
+        run = entry.run
+        sweeps = defaultdict(set, {op: set(names) for op, names in run.planned.items()})
         for batch in (batch for batch in entry.batches if not batch.shared.workaround):
             scans.setdefault(batch.shared.sweep, []).append(batch)
             sweeps[batch.shared.op].add(batch.shared.sweep)
@@ -188,12 +189,12 @@ def _under_one_configuration(entries: list[Entry]) -> Contents:
         if variant not in records or weight(record) >= weight(records[variant]):
             records[variant], origins[variant] = record, run
     done = Counter(sweep for _, _, sweep, workaround in latest if not workaround)
-    left_out: dict[str, int] = {}
+    left_out: Counter[str] = Counter()
     for sweep, batches in scans.items():
         checked = frozenset(id for id, _, name, patch in latest if name == sweep and not patch)
         done[sweep] = _count(checked, *batches)
         judged = _count(checked, *(batch for batch in batches if not batch.shared.left_out))
-        left_out[batches[0].shared.op] = done[sweep] - judged
+        left_out[batches[0].shared.op] += done[sweep] - judged
     passed = (
         batch for each in scans.values() for batch in each if batch.shared.status is Status.OK
     )

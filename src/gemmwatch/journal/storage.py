@@ -90,6 +90,8 @@ class Run:
     """Digests of the system's libraries in the worker, and of the CPU's instruction set."""
     supersedes: str = ""
     """Why the earlier records of this point no longer hold for the machine, if they do not."""
+    planned: dict[str, list[str]] = field(default_factory=dict)
+    """By op, the sweeps and lattices that the run set out to finish on the stock kernels."""
 
     @property
     def point(self) -> SeriesPoint:

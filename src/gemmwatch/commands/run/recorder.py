@@ -46,6 +46,14 @@ def _answered(jobs: Sequence[Job], known: dict[Key, Record]) -> list[Job]:
     return [job for job in jobs if job.key in known and known[job.key].patch == job.patch]
 
 
+def _planned(jobs: Sequence[Job]) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = {}
+    for job in jobs:
+        if job.sweep and not job.workaround:
+            found.setdefault(job.subject.op, set()).add(job.sweep)
+    return {op: sorted(sweeps) for op, sweeps in found.items()}
+
+
 def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict[str, str]:
     """By id, the cases that are unsupported now, and the last earlier build that ran each."""
 
@@ -137,7 +145,7 @@ class Recorder:
         if missing:
             self.journal.require_writable()
             session.restart()  # so that what precedes a case is the same on every run
-        keep = self.journal.writer(replace(run, supersedes=reuse.changed))
+        keep = self.journal.writer(replace(run, supersedes=reuse.changed, planned=_planned(jobs)))
         timer = TimingRunner(session, run, [] if self.again else history, keep)
         answered = _answered(jobs + variants, known)
         known |= timer.measure(missing)
