@@ -52,6 +52,8 @@ def _addend_gradient(case: Case, dy: Array, got: Array) -> Product:
 def _joined(stack: Array, batch: Shape, kept: Shape) -> Array:
     """Matrices of (terms, side), as one for each entry of `kept`, with the terms of all it sums."""
     *_, terms, side = stack.shape
+    if stack.shape[:-2] == batch == kept:  # the rest would take a sixth of a small check
+        return stack.reshape(math.prod(kept), terms, side)
     summed = [axis for axis, size in enumerate(batch) if size != kept[axis]]
     first = len(batch) - len(summed)
     whole = np.broadcast_to(stack, (*batch, terms, side))
