@@ -62,7 +62,8 @@ def graphed(function: Function) -> Function:
             given = dict(enumerate(leaves)) | dict(zip(places, inputs, strict=False))
             return function(**tree_unflatten(list(given.values()), tree))
 
-        key = tensors[0].data_ptr(), *((t.shape, t.requires_grad) for t in tensors + weights)
+        forms = ((each.shape, each.requires_grad) for each in tensors + weights)
+        key = tensors[0].data_ptr(), torch.is_grad_enabled(), *forms
         if key not in graphs:
             for old in list(graphs)[:-7]:  # each holds on to its operands
                 del graphs[old]
@@ -148,6 +149,7 @@ def _compiler_refusal(error: Exception) -> str:
 
 def _require_graphs(device: Any, case: Case) -> None:
     need(device.type == "cuda", "torch captures graphs only on CUDA and ROCm")
+    need(torch.__version__ >= (2, 5), "graphs are captured from torch 2.5")
     need(case.flops, "an empty product launches nothing that a graph could hold")
     if case.grouped and device.package == "torch":
         # A failed capture would ruin the process.
