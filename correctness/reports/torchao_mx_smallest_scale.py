@@ -20,5 +20,5 @@ report = Report(
     outputs=("codes",),
     kinds=(Kind.PRECISION,),
     explains=explains,
-    backend="torch-cpu",
+    backend="torch",
 )

@@ -2,7 +2,6 @@
 
 import ast
 import math
-import runpy
 from types import SimpleNamespace
 
 import pytest
@@ -25,9 +24,11 @@ from backends.te_fp8_double import (
 from backends.te_release import Release
 from backends.test_te import release  # noqa: F401
 from command import ROOT as CHECKOUT
+from gemmwatch.backends.te_limits import format_of
 from gemmwatch.commands.explain.script import WRONG
-from gemmwatch.ops.ids import format_id
+from gemmwatch.ops.cases import steps_of
 from gemmwatch.records.record import Scale, Status
+from gemmwatch.suite.loading import Suite
 
 NEWEST = Release.installed()
 LAYER = "linear:m=32,n=64,k=288,dtype=bf16,bias=1,recipe="
@@ -157,7 +158,13 @@ def test_a_script_passes_on_a_right_library_and_fails_on_a_wrong_one(id, monkeyp
 
 
 @pytest.mark.slow
-def test_the_double_passes_the_sweep_of_recipes(check):
-    cases = runpy.run_path(CHECKOUT / "correctness/linear_recipes_fp8.py")["cases"](Scale.SERVER)
-    for case in (case for case in cases if case.elements < 1 << 18 and not case.calls):
-        assert (record := check(format_id(case))).status is Status.OK, record
+@pytest.mark.parametrize("gpu", [H100, B200, MI300], ids=lambda gpu: gpu.name)
+def test_the_double_passes_a_servers_sweeps(check, gpu):
+    ran = set()
+    for job in Suite(CHECKOUT).checked(Scale.SERVER):
+        case = steps_of(job.subject)[-1]
+        if format_of(case).endswith("fp8") and case.elements < 1 << 16 and not case.calls:
+            assert not (record := check(job.id, gpu=gpu)).failed, record
+            ran |= {case.op} if record.status is Status.OK else set()
+    assert {"fp8", "fp8_quantize"} <= ran
+    assert gpu is not B200 or {"linear", "mxfp8", "mxfp8_quantize"} <= ran

@@ -11,12 +11,14 @@ from torchao.prototype.mx_formats.utils import from_blocked
 from backends.measuring import measured
 from backends.scripting import ending, script_for
 from backends.te_double import B200, H100, MI300, MI355
+from command import ROOT
 from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.checks.checking import check_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.oracle.blocks import unpack
 from gemmwatch.oracle.formats import E2M1
-from gemmwatch.records.record import Status
+from gemmwatch.records.record import Scale, Status
+from gemmwatch.suite.loading import Suite
 from mutation.eight_bit.hunt import backend_of
 
 FP8 = "fp8:m=2x6,n=144,k=272,dtype=bf16,quantized=xw,scales="
@@ -110,6 +112,19 @@ def test_the_mx_arguments_mean_the_product_of_the_case(gpu, id, monkeypatch):
     with backend_of(gpu) as backend:
         assert (record := measured(backend, id)).status is Status.OK, record
         assert ending(script := script_for(backend, id, "y")) is None, script
+
+
+@pytest.mark.slow
+def test_a_b200_has_mx_cases_of_each_kind_in_its_sweep(monkeypatch):
+    monkeypatch.setattr(torch, "_scaled_mm_v2", mx_kernel)
+    monkeypatch.setattr(torch, "_scaled_grouped_mm_v2", grouped_mx_kernel)
+    ran = set()
+    with backend_of(B200) as backend:
+        for job in Suite(ROOT, ("mxfp4", "mxfp8")).checked(Scale.SERVER):
+            if job.elements < 1 << 17:
+                assert not (record := measured(backend, job.id)).failed, record
+                ran |= {(job.subject.op, job.subject.grouped)} if record.calls else set()
+    assert len(ran) == 4, ran
 
 
 def test_a_gpu_gets_int4_codes_as_torchs_own_tests_pack_them(monkeypatch):
