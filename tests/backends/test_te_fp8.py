@@ -164,7 +164,8 @@ def test_the_double_passes_a_servers_sweeps(check, gpu):
     for job in Suite(CHECKOUT).checked(Scale.SERVER):
         case = steps_of(job.subject)[-1]
         if format_of(case).endswith("fp8") and case.elements < 1 << 16 and not case.calls:
-            assert not (record := check(job.id, gpu=gpu)).failed, record
+            record = check(job.id, gpu=gpu)
+            assert not record.failed, record
             ran |= {case.op} if record.status is Status.OK else set()
     assert {"fp8", "fp8_quantize"} <= ran
     assert gpu is not B200 or {"linear", "mxfp8", "mxfp8_quantize"} <= ran

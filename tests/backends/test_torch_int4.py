@@ -1,6 +1,5 @@
 """The contracts of packed int4 on GPUs, against each kernel's arithmetic imitated on the CPU."""
 
-
 import pytest
 import torch
 
@@ -50,7 +49,9 @@ def imitate(monkeypatch):
 def test_cuda_may_decode_in_bf16(imitate, id):
     imitate(tinygemm)
     with backend_of(H100) as backend:
-        assert (record := measured(backend, id.replace("DTYPE", "bf16"))).status is Status.OK, record
+        assert (record := measured(backend, id.replace("DTYPE", "bf16"))).status is Status.OK, (
+            record
+        )
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16", "fp16"])

@@ -122,7 +122,8 @@ def test_a_b200_has_mx_cases_of_each_kind_in_its_sweep(monkeypatch):
     with backend_of(B200) as backend:
         for job in Suite(ROOT, ("mxfp4", "mxfp8")).checked(Scale.SERVER):
             if job.elements < 1 << 17:
-                assert not (record := measured(backend, job.id)).failed, record
+                record = measured(backend, job.id)
+                assert not record.failed, record
                 ran |= {(job.subject.op, job.subject.grouped)} if record.calls else set()
     assert len(ran) == 4, ran
 
