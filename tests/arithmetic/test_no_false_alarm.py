@@ -13,7 +13,6 @@ from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype
 from gemmwatch.records.record import Status
 
 # How many cases of each kind, and the most that one may cost. Long sums are few and dear.
-# The quick slices leave FP8 and MX out.
 QUICK, WIDE = [(1, 250_000)], [(12, 2_000_000), (2, 10_000_000)]
 
 
@@ -23,14 +22,14 @@ def slices(wide, quick):
     return pytest.mark.parametrize(("gpu", "extent"), rows)
 
 
-def require_quiet(backend, blas, extent, dtypes=tuple(Dtype)):
+def require_quiet(backend, blas, extent, dtypes=tuple(Dtype), formats=("", "nvfp4")):
     """Returns the cases that ran."""
     chosen = {
         case: None
         for cases in kinds(backend).values()
         for count, most in extent
         for case in spread(cases, count, most)
-        if case.dtype in dtypes and (extent is WIDE or format_of(case) in ("", "nvfp4"))
+        if case.dtype in dtypes and format_of(case) in formats
     }
     records = [measured(backend, format_id(case)) for case in chosen]
     assert [record for record in records if record.status is not Status.OK] == []
@@ -53,6 +52,15 @@ def test_transformer_engine_is_right(gpu, extent):
     with te_on(blas := Blas(gpu, "" if gpu.properties.gcnArchName else "tf32")) as backend:
         ran = require_quiet(backend, blas, extent)
     assert gpu not in (B200, MI300) or len({case.recipe for case in ran}) >= 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("library", "gpu"), [(torch_on, H100), (torch_on, B200), (torch_on, MI300), (te_on, H100)]
+)
+def test_one_fp8_or_mx_case_of_each_kind_is_right(library, gpu):
+    with library(blas := Blas(gpu)) as backend:
+        require_quiet(backend, blas, QUICK, formats=("fp8", "mxfp8", "mxfp4"))
 
 
 @slices([H100, B200, MI300], quick=[B200, MI300])

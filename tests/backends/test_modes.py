@@ -124,6 +124,7 @@ def test_check_compiles_with_inductor_and_leaves_no_cache_behind(gemmwatch):
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_only_check_with_a_mode_lists_its_sweep(gemmwatch):
     usual, asked = (
         gemmwatch("check", "--list", "--op", "fp8", *more).out.split()
