@@ -3,7 +3,17 @@
 No published rule does either. A block's largest values then saturate, by up to half of their size.
 """
 
-from gemmwatch import Kind, Report, Scale
+from gemmwatch import Case, Deviation, Kind, ProbeKind, Report, Scale
+
+
+def explains(case: Case, output: str, found: Deviation) -> bool:
+    """One binade, to either side of whichever rule comes nearest.
+
+    Where mlx-mxfp8-scale-wraps strikes the same scales, their error says nothing of this fault.
+    """
+    wraps = case.op == "mxfp8_quantize" and found.probe is ProbeKind.WIDE
+    return wraps or found.relative in (-0.5, 1)
+
 
 report = Report(
     name="mlx-mx-scale-not-rounded-up",
@@ -12,8 +22,7 @@ report = Report(
     ops=("mxfp4_quantize", "mxfp8_quantize"),
     outputs=("scales",),
     kinds=(Kind.PRECISION,),
-    # One binade, to either side of whichever rule comes nearest.
-    explains=lambda case, output, found: found.relative in (-0.5, 1),
+    explains=explains,
     backend="mlx",
     scale=Scale.CPU,
     first_bad="0.29.0",  # the oldest release tested

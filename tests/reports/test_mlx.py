@@ -86,17 +86,23 @@ def check(gemmwatch, reports, *where):
     return convert(document["platform"], Platform), records
 
 
+def reports_shown(case, build, records):
+    """A case may meet several faults of a release, but none without a report."""
+    record = records[format_id(case)]
+    known = [finding.known for finding in fold([record], REPORTS, build)]
+    assert all(known) and (known or record.status is Status.OK), record
+    return [report for reports in known for report in reports]
+
+
 def assert_cases_show(report, build, records):
     for case in report.cases:
-        record = records[format_id(case)]
-        known = [finding.known for finding in fold([record], REPORTS, build)]
-        assert known == [(report,)], record
+        assert report in reports_shown(case, build, records)
 
 
 def assert_cases_pass(report, build, records):
     assert not report.expected_on(build)
     for case in report.cases:
-        assert records[format_id(case)].status is Status.OK
+        assert report not in reports_shown(case, build, records)
 
 
 @pytest.fixture(scope="module")
