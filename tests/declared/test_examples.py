@@ -96,9 +96,9 @@ def test_bitsandbytes_followed_strides_from_0_50(tmp_path, release, follows_stri
         import sys; sys.path.insert(0, {str(tmp_path)!r})
         import bitsandbytes.functional as bnb
         codes = torch.arange(128, dtype=torch.uint8).view(64, 2).T
-        state = bnb.QuantState(torch.ones(2), code=torch.arange(256.0), blocksize=64)
-        state.dtype = torch.float32
-        print(torch.equal(bnb.dequantize_blockwise(codes, state), codes.float()))
+        scales, table = torch.tensor([1.0, 2.0]), torch.arange(256.0)
+        state = bnb.QuantState(scales, code=table, blocksize=64, dtype=torch.float32)
+        print(torch.equal(bnb.dequantize_blockwise(codes, state), codes * scales[:, None]))
     """) == [str(follows_strides)]
 
 
