@@ -2,7 +2,7 @@ import subprocess
 import sys
 from importlib import import_module
 
-# cuda_timer needs a GPU, and drift_verdicts runs several language models.
+# cuda_timer needs a GPU, and auditing and drift_verdicts run several language models.
 DEFAULT = (
     "peers",
     "cpu_timer",
@@ -18,6 +18,7 @@ DEFAULT = (
     "drifting",
     "fingerprints",
     "tracing",
+    "audit_cost",
     "kernels",
     "scaling",
 )

@@ -15,7 +15,7 @@ from gemmwatch.checks import caller
 from gemmwatch.checks import product as check_gemm
 from gemmwatch.records.record import Record, Scale, to_json
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 from perf.commands import ROOT
 from perf.figure import Figure
 

@@ -7,7 +7,7 @@ import torch
 
 from gemmwatch.backends.backend import Backend
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 from gemmwatch.worker.timing import Timer
 
 

@@ -13,7 +13,7 @@ from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.fingerprints import fingerprint, sample_of, sampled_places, ulps_apart
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Batches, to_json
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from gemmwatch.backends.opening import open_backend
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -14,7 +14,7 @@ from gemmwatch.ops.scan_probe import is_scannable, scan_probe
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Status
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker.serve import measure, scan_case
+from gemmwatch.worker.measuring import measure, scan_case
 from mutation.hunt import backend_of
 
 

@@ -12,7 +12,7 @@ from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import steps_of
 from gemmwatch.records.record import Role, Status
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 from mutation.sites import entry_of, sites_of
 
 

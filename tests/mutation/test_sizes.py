@@ -9,7 +9,7 @@ from command import ROOT
 from gemmwatch.records.record import Scale
 from gemmwatch.runner.scanning import Scanner
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker.serve import scan_case
+from gemmwatch.worker.measuring import scan_case
 from mutation import hunt
 from mutation.sites import sites_of
 from mutation.wrong.sizes import witnessed

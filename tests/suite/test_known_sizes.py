@@ -16,7 +16,7 @@ from gemmwatch.records.record import Kind, to_json
 from gemmwatch.records.severity import Severity, severity
 from gemmwatch.suite.findings import fold
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 from history.histories import add
 from history.telling import only_series
 from mutation.hunt import backend_of

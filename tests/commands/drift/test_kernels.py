@@ -14,7 +14,7 @@ from gemmwatch.commands.drift.kernels.output import as_json, as_text
 from gemmwatch.commands.drift.kernels.sources import BuildRecords, read_sides
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal.storage import Journal
-from gemmwatch.worker.serve import measure
+from gemmwatch.worker.measuring import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -16,7 +16,7 @@ from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Operands
 from gemmwatch.records.record import Role
 from gemmwatch.suite.loading import Suite
-from gemmwatch.worker.serve import measure, scan_case
+from gemmwatch.worker.measuring import measure, scan_case
 from mutation.eight_bit.planting import behind
 
 LARGEST = 1 << 26  # multiply-adds of a case that a stand-in is given
