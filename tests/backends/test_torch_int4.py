@@ -28,7 +28,7 @@ def tinygemm(x, codes, group, scales_and_zeros):
 
 
 def metal(x, codes, group, scales_and_zeros):
-    """Quantized.metal: x is divided so that four codes need no shift, and biases are added apart."""
+    """Quantized.metal: x is divided so that codes need no shift, and biases are added apart."""
     scales, zeros = by_code(flushed(scales_and_zeros), group)
     shifts = 16.0 ** (torch.arange(x.shape[1]) % 4)
     biases, values = flushed(zeros - scales * 8).float(), flushed(x).float()

@@ -1,4 +1,4 @@
-"""The reports about torch's quantised kernels, against scripts that share no code with the judge."""
+"""The reports on torch's quantised kernels, against scripts that share no code with the judge."""
 
 import runpy
 from pathlib import Path
