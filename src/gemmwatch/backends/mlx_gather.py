@@ -87,14 +87,15 @@ def constants(case: Case) -> dict[str, Any]:
         "in_order": not case.shuffled,
         "ids": routing.experts[order].astype(np.uint32),
     }
-    if case.shuffled:
+    reorders = case.shuffled and case.rows  # MLX's indexing of no rows has no gradient
+    if reorders:
         found["back"] = np.argsort(order)
     if case.indexed:
         found["picks"] = routing.tokens[order].astype(np.uint32)
     elif case.top_k > 1:
         found["tokens"] = (count, 1, routing.run, case.k)
         found["ids"] = found["ids"].reshape(count, case.top_k)
-    elif case.shuffled:
+    elif reorders:
         found["order"] = order
     if case.entry is Entry.BATCHED:  # each expert in turn, which is the default
         found |= {"ids": None, "in_order": False}
