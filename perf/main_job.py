@@ -25,8 +25,8 @@ def resident_bytes() -> int:
 
 
 def figures() -> Iterator[Figure]:
-    bench = (shutil.which("nox"), "-s", "bench-cpu", "--", "--results")
-    check = (*GEMMWATCH, "check", "--backend", "torch-cpu")
+    bench = (shutil.which("nox"), "-s", "bench-cpu", "--", "--fail-on", "new", "--results")
+    check = (*GEMMWATCH, "check", "--backend", "torch-cpu", "--fail-on", "new")
     with TemporaryDirectory() as name, ThreadPoolExecutor(1) as pool:
         folder = Path(name)
         timed(*bench, folder / "first", "linear:m=1,n=8,k=8,dtype=fp32")

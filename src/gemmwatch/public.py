@@ -10,29 +10,23 @@ from gemmwatch.ops.cases import (
     NVFP4,
     REPEATED_CALLS,
     Case,
-    Entry,
-    Form,
-    Grad,
     GroupedMM,
     GroupedNVFP4,
     Linear,
     Matmul,
-    ModeName,
-    Operands,
-    Parallel,
-    Pass,
     Quantize,
-    Recipe,
     Sequence,
     case_of,
 )
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.ops.layouts import BATCH_LAYOUTS, Layout
+from gemmwatch.ops.options import Entry, Form, Grad, ModeName, Operands, Parallel, Pass, Recipe
 from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.formats import Dtype, Fp8, Scales
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Deviation, Kind, Scale
 from gemmwatch.runner.asv_tracks import asv_tracks
+from gemmwatch.suite.budgets import Axis
 from gemmwatch.suite.error_sizes import rounding_explains
 from gemmwatch.suite.features import (
     BACKWARD,
@@ -45,7 +39,7 @@ from gemmwatch.suite.features import (
     random_groups,
     random_sizes,
 )
-from gemmwatch.suite.lattice import Axis, Lattice
+from gemmwatch.suite.lattice import Lattice
 from gemmwatch.suite.models import DENSE, MIXTURE
 from gemmwatch.suite.pairwise import pairwise
 from gemmwatch.suite.reports import Report

@@ -9,8 +9,8 @@ from arithmetic.gpus import B200, GPUS, H100, MI250, MI300
 from arithmetic.libraries import Blas, Modelled, te_on, torch_on
 from arithmetic.slices import kinds, spread, sweeps
 from backends.measuring import measured
-from gemmwatch.ops.cases import Recipe
 from gemmwatch.ops.ids import format_id
+from gemmwatch.ops.options import Recipe
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import Kind, Status
 from mutation.damage import with_mantissa

@@ -9,7 +9,7 @@ from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.torch_cpu import TorchCpu
 from gemmwatch.commands.explain.script import WRONG
-from gemmwatch.ops import cases
+from gemmwatch.ops import op_table
 from gemmwatch.oracle.formats import E2M1, E4M3, BlockFormat
 from gemmwatch.records.record import Kind, Status
 
@@ -37,8 +37,8 @@ def narrow(x, w_codes, w_scales, values):
 
 @pytest.fixture(params=FORMATS, ids=lambda format: format.name)
 def format(request, monkeypatch):
-    for name, op in cases.ops_of(request.param).items():
-        monkeypatch.setitem(cases.OPS, name, op)
+    for name, op in op_table.ops_of(request.param).items():
+        monkeypatch.setitem(op_table.OPS, name, op)
     return request.param
 
 

@@ -7,8 +7,8 @@ hunt builds it from a case, to skip those on which the trigger cannot fire.
 import math
 from dataclasses import dataclass, field
 
-from gemmwatch.ops.cases import Form, Operands
 from gemmwatch.ops.layouts import view_of
+from gemmwatch.ops.options import Form, Operands
 from gemmwatch.oracle.formats import Dtype
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from backends.measuring import measured
 from command import ROOT
-from gemmwatch.ops.cases import ModeName
+from gemmwatch.ops.options import ModeName
 from gemmwatch.records.record import Scale, Status
 from gemmwatch.suite.loading import Suite
 from mutation.hunt import backend_of

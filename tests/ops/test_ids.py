@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from command import ROOT
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import OPS, Case, Sequence, make_case
+from gemmwatch.ops.cases import Case, Sequence, make_case
 from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.op_table import OPS
 from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
 

@@ -1,8 +1,8 @@
 import pytest
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import MAX_DIMENSIONS
 from gemmwatch.ops.ids import MAX_STEPS, format_id, parse_id
+from gemmwatch.ops.validity import MAX_DIMENSIONS
 from gemmwatch.suite.case_files import read_cases
 
 IDS = ["linear:m=2x13,n=8,k=16,dtype=bf16,bias=1", "grouped_mm:m=3+0+5,n=8,k=16,dtype=fp32"]

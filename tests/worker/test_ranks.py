@@ -12,8 +12,8 @@ import pytest
 
 from command import ROOT
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Parallel
 from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.options import Parallel
 from gemmwatch.records.record import Scale
 from gemmwatch.suite.loading import Suite
 

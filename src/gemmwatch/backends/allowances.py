@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from gemmwatch.ops.cases import Case, Operands
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Operands
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import INT8
 

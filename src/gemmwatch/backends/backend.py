@@ -11,7 +11,9 @@ from gemmwatch.backends.device import Device, Function, Launch, Mode, Tensor, Te
 from gemmwatch.backends.kernel import Kernel, need, wanted_by
 from gemmwatch.devices import machine
 from gemmwatch.errors import Unsupported, summary
-from gemmwatch.ops.cases import OPS, Case, ModeName
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.op_table import OPS
+from gemmwatch.ops.options import ModeName
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import CallPattern

@@ -17,9 +17,11 @@ from gemmwatch.backends.kernel import Kernel, need
 from gemmwatch.backends.opening import open_backend
 from gemmwatch.backends.parameters import by_name, parameters_of
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import OPS, Case, Entry
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.limits import LAYOUT_FIELDS, Domain
+from gemmwatch.ops.op_table import OPS
+from gemmwatch.ops.options import Entry
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.rng import Rng

@@ -11,10 +11,13 @@ from gemmwatch.backends.device import Function
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.backends.parameters import Parameters, parameters_of
 from gemmwatch.errors import CannotRun, summary, unknown
-from gemmwatch.ops.cases import DEFAULTS, MAX_DIMENSIONS, MAX_ROWS, OPS, Case, Grad, Op, Operands
+from gemmwatch.ops.cases import DEFAULTS, Case
 from gemmwatch.ops.ids import format_id, parse_field
 from gemmwatch.ops.layouts import Layout
 from gemmwatch.ops.limits import LAYOUT_FIELDS, Limits, SizeLimit
+from gemmwatch.ops.op_table import OPS, Op
+from gemmwatch.ops.options import Grad, Operands
+from gemmwatch.ops.validity import MAX_DIMENSIONS, MAX_ROWS
 
 F = TypeVar("F", bound=Callable[..., Any])
 Range = tuple[int | None, int | None]

@@ -15,8 +15,9 @@ import numpy as np
 from gemmwatch.backends.names import switches
 from gemmwatch.backends.process_state import user_flushes
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Case, ModeName
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import View
+from gemmwatch.ops.options import ModeName
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import CallPattern, Platform, Scale

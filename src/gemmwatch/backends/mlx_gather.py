@@ -7,7 +7,8 @@ import numpy as np
 
 from gemmwatch.backends.device import Function, Tensor
 from gemmwatch.backends.mlx_quantized import options_of
-from gemmwatch.ops.cases import Case, Entry, Operands
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Entry, Operands
 from gemmwatch.ops.routing import routing_of
 
 OPTIONS = ("indexed", "rows_per_index", "shuffled", "top_k")

@@ -14,7 +14,8 @@ from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.mlx_device import Mlx
 from gemmwatch.backends.mlx_quantized import Options
 from gemmwatch.backends.mlx_tensors import evaluated
-from gemmwatch.ops.cases import Case, Entry, Form, Operands
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Entry, Form, Operands
 from gemmwatch.oracle.contract import Contract
 
 Amaxes = dict[str, Tensor] | None

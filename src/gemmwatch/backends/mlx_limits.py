@@ -8,7 +8,8 @@ import mlx.core as mx
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import need
 from gemmwatch.backends.mlx_device import Mlx
-from gemmwatch.ops.cases import Case, Entry, Form, Operands, Recipe
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Entry, Form, Operands, Recipe
 from gemmwatch.oracle.formats import Dtype, Fp8
 
 _FIRST_WITH_FORMAT = {"affine": (), "mxfp4": (0, 29, 0), "mxfp8": (0, 29, 4), "nvfp4": (0, 29, 4)}

@@ -8,8 +8,9 @@ import math
 import re
 from dataclasses import replace
 
-from gemmwatch.ops.cases import Case, Entry
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.options import Entry
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 

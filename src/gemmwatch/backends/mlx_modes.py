@@ -9,7 +9,8 @@ import mlx.core as mx
 from gemmwatch.backends.device import Function, Mode, ModeSupport, Tensor, Tensors
 from gemmwatch.backends.kernel import need
 from gemmwatch.backends.mlx_tensors import vjp
-from gemmwatch.ops.cases import Case, ModeName
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import ModeName
 from gemmwatch.records.record import CallPattern
 
 

@@ -7,7 +7,8 @@ import mlx.core as mx
 
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.kernel import Kernel
-from gemmwatch.ops.cases import Case, Entry
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Entry
 
 Options = dict[str, Any]
 

@@ -19,7 +19,8 @@ from gemmwatch.backends.te_device import TransformerEngine
 from gemmwatch.backends.te_fp8 import gemm_options
 from gemmwatch.backends.torch_kernels import matmul
 from gemmwatch.backends.torch_parallel import gathered, spread_over_ranks
-from gemmwatch.ops.cases import Case, Recipe
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Recipe
 from gemmwatch.oracle.contract import Contract
 
 __all__ = ["kernels", "matmul"]

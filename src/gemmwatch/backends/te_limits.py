@@ -5,8 +5,10 @@ import re
 
 from gemmwatch.backends.kernel import need
 from gemmwatch.backends.te_device import TransformerEngine
-from gemmwatch.ops.cases import OPS, Case, Form, ModeName, Operands, Recipe
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.op_table import OPS
+from gemmwatch.ops.options import Form, ModeName, Operands, Recipe
 from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype, Fp8, Scales
 
 _BLOCK = BLOCK_FORMATS["nvfp4"].block

@@ -12,7 +12,7 @@ from gemmwatch.backends.arithmetic import Arithmetic
 from gemmwatch.backends.device import Device, Function, Launch, ModeSupport, Tensor, Tensors
 from gemmwatch.backends.kernel import bound, need
 from gemmwatch.backends.process_state import without_customization
-from gemmwatch.ops.cases import ModeName
+from gemmwatch.ops.options import ModeName
 from gemmwatch.oracle.formats import Array, Dtype
 from gemmwatch.records.record import Platform
 

@@ -13,8 +13,9 @@ from gemmwatch.backends.torch_device import TorchDevice
 from gemmwatch.backends.torch_limits import MOST_GROUPS
 from gemmwatch.backends.torch_nvfp4 import GlobalScale, decode
 from gemmwatch.backends.torch_parallel import parallel_linear
-from gemmwatch.ops.cases import Case, Entry, Form, Recipe
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout, view_of
+from gemmwatch.ops.options import Entry, Form, Recipe
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 

@@ -8,8 +8,9 @@ import torch
 
 from gemmwatch.backends.kernel import need
 from gemmwatch.backends.torch_device import TorchDevice
-from gemmwatch.ops.cases import Case, Entry, Operands
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.options import Entry, Operands
 from gemmwatch.oracle.formats import INT8, INT32, Dtype, Fp8, Scales
 
 MOST_GROUPS = 1023  # a grouped kernel prepares its groups in one thread block

@@ -9,7 +9,8 @@ import torch
 from gemmwatch.backends.device import Device, Function, Mode, ModeSupport, Tensor
 from gemmwatch.backends.kernel import need
 from gemmwatch.errors import Unsupported, summary
-from gemmwatch.ops.cases import Case, ModeName
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import ModeName
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.records.record import CallPattern

@@ -10,7 +10,8 @@ from gemmwatch.backends import torch_fp8, torch_integer, torch_quantizers, torch
 from gemmwatch.backends import torch_limits as limits
 from gemmwatch.backends.kernel import Kernel
 from gemmwatch.backends.torch_device import TorchDevice
-from gemmwatch.ops.cases import Case, Operands
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Operands
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import Scales
 

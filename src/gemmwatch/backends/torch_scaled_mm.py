@@ -7,8 +7,9 @@ import torch.nn.functional as F
 
 from gemmwatch.backends.device import Tensor
 from gemmwatch.backends.torch_fp8 import as_matrix
-from gemmwatch.ops.cases import Case, Operands
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.options import Operands
 from gemmwatch.oracle.formats import Dtype
 
 _BLACKWELL = 10

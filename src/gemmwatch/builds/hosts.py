@@ -17,7 +17,7 @@ from gemmwatch.backends.names import BACKENDS
 from gemmwatch.builds.kernel_specs import KernelSpec
 from gemmwatch.devices.gpus import PROBES
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import ModeName
+from gemmwatch.ops.options import ModeName
 from gemmwatch.privacy import escape_logins, without_login, without_secrets
 from gemmwatch.typed import convert
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Case, Entry, Grad, Pass
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.options import Entry, Grad, Pass
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
 from gemmwatch.oracle.blocks import Quantized
 from gemmwatch.oracle.formats import Array, Dtype

@@ -5,7 +5,8 @@ from gemmwatch.checks.compiled import COMPILED, CompiledCheck
 from gemmwatch.checks.product import GemmCheck
 from gemmwatch.checks.quantizer import QuantizerCheck
 from gemmwatch.checks.recipe import RecipeCheck
-from gemmwatch.ops.cases import Case, Recipe
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Recipe
 
 
 def check_of(caller: Caller, case: Case) -> GemmCheck | QuantizerCheck | CompiledCheck:

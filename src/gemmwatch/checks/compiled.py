@@ -8,7 +8,8 @@ from typing import Any
 from gemmwatch.backends.backend import Backend
 from gemmwatch.checks.caller import Caller
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Case, Entry, ModeName
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Entry, ModeName
 from gemmwatch.records.record import CallPattern, Record
 
 COMPILED = (ModeName.COMPILE, ModeName.AUTOTUNE)

@@ -9,7 +9,8 @@ from itertools import groupby
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case, Parallel
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Parallel
 from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.product import MAP_CELLS, Example, Tally, cell_of
 from gemmwatch.records.metrics import LARGEST_ERROR

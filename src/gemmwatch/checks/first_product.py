@@ -2,8 +2,9 @@
 
 from gemmwatch.backends.backend import Backend
 from gemmwatch.checks.evidence import fault
-from gemmwatch.ops.cases import Grad, Linear
+from gemmwatch.ops.cases import Linear
 from gemmwatch.ops.ids import format_id
+from gemmwatch.ops.options import Grad
 from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.rng import Rng

@@ -13,11 +13,12 @@ from gemmwatch.checks.caller import Caller, Loaded
 from gemmwatch.checks.checking import check_of
 from gemmwatch.checks.compiled import in_variant, other_shape
 from gemmwatch.checks.quoting import Source, repeated, spread
-from gemmwatch.ops.cases import Case, Recipe
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import operand_shapes
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.ops.layouts import Layout, Placed, view_of, window
 from gemmwatch.ops.ones_probe import ones_like
+from gemmwatch.ops.options import Recipe
 from gemmwatch.ops.probe import Operand, Probe
 from gemmwatch.ops.products import products
 from gemmwatch.ops.scan_probe import ScanProbe, scan_probe

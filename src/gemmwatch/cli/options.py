@@ -177,7 +177,7 @@ def journal(results: Path | None) -> "Journal":
 
 
 def _require_ops(ops: list[str] | None) -> None:
-    from gemmwatch.ops.cases import OPS
+    from gemmwatch.ops.op_table import OPS
 
     for op in ops or ():
         if op not in OPS:

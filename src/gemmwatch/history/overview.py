@@ -17,7 +17,7 @@ from gemmwatch.history.verdicts import (
     runs,
     strips_of,
 )
-from gemmwatch.ops.cases import OPS
+from gemmwatch.ops.op_table import OPS
 from gemmwatch.records.record import Status
 from gemmwatch.records.severity import Direction
 from gemmwatch.records.versions import BuildKind

@@ -12,11 +12,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.broadcasting import WHOLE, padded, require_pattern, shape_from
+from gemmwatch.ops.broadcasting import WHOLE, padded, shape_from
 from gemmwatch.ops.layouts import REPEATING, Layout
+from gemmwatch.ops.op_table import OPS, Op
+from gemmwatch.ops.options import Entry, Form, Grad, ModeName, Operands, Parallel, Pass, Recipe
+from gemmwatch.ops.validity import require_valid
 from gemmwatch.ops.variants import variant
 from gemmwatch.oracle.formats import (
-    BLOCK_FORMATS,
     INT8,
     INT32,
     BlockFormat,
@@ -26,159 +28,11 @@ from gemmwatch.oracle.formats import (
     Fp8,
     Scales,
 )
-from gemmwatch.words import Word
 
 SCALE_GRADIENTS = ("dw_scales", "dw_biases")
 OUTPUTS = ("y", "dx", "dw", "db", *SCALE_GRADIENTS, "scales", "codes", "biases")
-MAX_CALLS = 1_000_000
-MAX_DIMENSIONS = 30  # NumPy 1.26 has 32 axes; k takes one, and packing NVFP4 codes another
-MAX_ROWS = 10**18  # NumPy multiplies the axes in 63 bits, even those of an empty array
-MAX_RANKS = 8  # the GPUs of one node; an exact probe's bias grows with the ranks
-SCALAR_RANGE = (
-    4096  # of alpha and beta either way from 1; probes in fp16 need the rest of its range
-)
-REPEATED_CALLS = 230  # 0.98^230 < 0.01: a fault in one call of fifty shows 99 times in 100
-
-
-class Grad(Word):
-    """Which operands get a gradient; `w` includes the bias, or an affine w's scales and biases."""
-
-    ALL = "all"
-    NONE = "none"
-    X = "x"
-    W = "w"
-
-
-class Pass(Word):
-    FORWARD = "forward"
-    BACKWARD = "backward"
-
-
-class Recipe(Word):
-    """How `linear` quantises inside, as `te.Linear` does."""
-
-    NONE = "none"
-    NVFP4 = "nvfp4"
-    """Every operand is rounded to nearest, in blocks along its product's contraction."""
-    NVFP4_DEFAULT = "nvfp4_default"
-    """As TransformerEngine trains: w has one scale per 16x16 tile, dy is rounded stochastically,
-    and both operands of dw first go through a 16-point Hadamard transform."""
-    FP8 = "fp8"
-    """One scale for each tensor, from its present amax. dy is E5M2, and the rest E4M3."""
-    FP8_DELAYED = "fp8_delayed"
-    """The same, but from the amaxes of earlier calls."""
-    FP8_BLOCK = "fp8_block"
-    """E4M3 under powers of two, one for each 128x128 values of w and each 128 of x or dy."""
-    MXFP8 = "mxfp8"
-
-
-class ModeName(Word):
-    """How the library is told to run a kernel."""
-
-    EAGER = "eager"
-    COMPILE = "compile"
-    AUTOTUNE = "autotune"
-    """Compiled, with the compiler free to choose among its own GEMM templates."""
-    GRAPH = "graph"
-    """Captured once, and replayed on new values."""
-    AUTOCAST = "autocast"
-
-
-class Form(Word):
-    """Which product a grouped kernel is called for directly."""
-
-    FORWARD = "forward"
-    WGRAD = "wgrad"
-
-
-class Entry(Word):
-    """How a grouped product, or one with a quantised w, is called."""
-
-    PLAIN = "plain"
-    DGRAD = "dgrad"
-    """dx from dy and a quantised w, whose blocks then lie across the contraction."""
-    BATCHED = "batched"
-    """Groups of one size, as one batched product."""
-    BROADCAST = "broadcast"
-    """The same, but each group is two entries, over which its w is broadcast."""
-    TRANSPOSED = "transposed"
-    """yᵀ = w·xᵀ, in which the groups split the columns."""
-    WGRAD_BACKWARD = "wgrad_backward"
-    """dw, and then its own gradients for a cotangent w: that of x is dx, and that of dy is y."""
-
-
-class Parallel(Word):
-    """Which axis of a layer is split over its ranks, in Megatron's words."""
-
-    NONE = "none"
-    COLUMN = "column"
-    """Each rank has a share of n, and the ranks' parts of dx are added."""
-    ROW = "row"
-    """Each rank has a share of k, and the ranks' parts of y are added."""
-
-
-class Operands(Word):
-    """Which operands of a product are quantised."""
-
-    NONE = ""
-    W = "w"
-    XW = "xw"
-
-
-@dataclass(frozen=True)
-class Op:
-    name: str
-    required: tuple[str, ...]
-    optional: tuple[str, ...]
-    """With `required`, the fields of a case that apply, each list in the order of an id."""
-    grouped: bool | None = False
-    """None if its cases may be grouped or not."""
-    format: BlockFormat | None = None
-    quantizes: bool = False
-    """Whether it turns x into `format`, and computes no product."""
-    grad: Grad = Grad.ALL
-    """That of a case which names none."""
-
-
-_PRODUCT = ("m", "n", "k", "dtype")
-_OPTIONS = ("calls", "dy", "grad", "mode", "time", "w", "x")
-_OF_PRODUCTS = {"entry", "fast_accum", "shuffled", "w_type"}
-_GATHERS = ("indexed", "rows_per_index", "shuffled", "top_k")
-_OF_MATMUL = ("addend", "b", "inplace", "out", "out_dtype", "reduce", "w_batch", "x_batch")
-_PLAIN_ENTRIES = (Entry.BATCHED, Entry.TRANSPOSED, Entry.WGRAD_BACKWARD)
-_QUANTIZED_ENTRIES = (Entry.BATCHED, Entry.BROADCAST, Entry.DGRAD)
 _RARE = ("indexed", "inplace", "out", "out_dtype", "reduce", "rows_per_index", "top_k")
-
-
-def ops_of(format: BlockFormat) -> dict[str, Op]:
-    """The product of given codes and scales, and the quantiser."""
-    required = (*_PRODUCT, "quantized", *format.required)
-    optional = tuple(sorted({*_OPTIONS, *_GATHERS, *format.optional}))
-    # torch has no gradient for any other format, and an id should run wherever its format does.
-    grad = Grad.ALL if format.microscaled else Grad.NONE
-    product = Op(format.name, required, optional, grouped=None, format=format, grad=grad)
-    required = ("m", "k", "dtype", *format.required)
-    optional = tuple(sorted({"calls", "x", *format.optional} - _OF_PRODUCTS))
-    quantizer = Op(f"{format.name}_quantize", required, optional, format=format, quantizes=True)
-    return {op.name: op for op in (product, quantizer)}
-
-
-OPS = {
-    "linear": Op(
-        "linear",
-        _PRODUCT,
-        ("bias", *sorted((*_OPTIONS, "b", "parallel", "ranks", "recipe")), "vector"),
-    ),
-    "matmul": Op(
-        "matmul", _PRODUCT, ("batch", "alpha", "beta", *sorted((*_OPTIONS, *_OF_MATMUL)), "vector")
-    ),
-    "grouped_mm": Op(
-        "grouped_mm",
-        _PRODUCT,
-        (*sorted((*_OPTIONS, *_GATHERS, "entry", "form", "spare")),),
-        grouped=True,
-    ),
-} | {name: op for format in BLOCK_FORMATS.values() for name, op in ops_of(format).items()}
+REPEATED_CALLS = 230  # 0.98^230 < 0.01: a fault in one call of fifty shows 99 times in 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,117 +103,11 @@ class Case:
     """The least number of exact calls, to catch a fault that strikes only now and then."""
 
     def __post_init__(self) -> None:
-        _require(
-            min(self.n, self.k, self.spare, self.calls, *self.m, *self.batch) >= 0,
-            "sizes cannot be negative",
-        )
-        _require(self.calls <= MAX_CALLS, f"calls can be at most {MAX_CALLS}")
-        if self.grouped:
-            _require(bool(self.m), "m needs at least one group")
-        else:
-            sizes, name = self.batch + self.m, "batch and m" if self.batch else "m"
-            many = f"{name} can have at most {MAX_DIMENSIONS} dimensions"
-            _require(len(sizes) <= MAX_DIMENSIONS, many)
-            wide = f"the dimensions of {name} can multiply to at most {MAX_ROWS:.0e}"
-            _require(math.prod(filter(None, sizes)) <= MAX_ROWS, wide)
-        if self.vector:
-            _require(self.n == 1, "a vector has n=1")
-            _require(self.ranks == 1, "n=vector cannot be split over ranks")
-        if self.op == "matmul":
-            self._require_matmul()
-        self._require_routing()
-        if self.quantizes:
-            _require(bool(self.m), "m needs at least one dimension")
-        if "quantized" in self.fields:
-            _require(bool(self.quantized), "quantized must be w or xw")
-        _require(Layout.SCALAR not in (self.x, self.w), "only dy can be scalar; try broadcast")
-        _require(self.time is Pass.FORWARD or bool(self.gradients), "time=backward needs gradients")
-        _require(self.adds or self.b is Layout.CONTIGUOUS, "a layout for b needs bias=1")
-        _require(self.form is Form.FORWARD or not self.shuffled, "form=wgrad cannot be shuffled")
-        _require(1 <= self.ranks <= MAX_RANKS, f"ranks can be from 1 to {MAX_RANKS}")
-        _require(
-            (self.ranks == 1) == (self.parallel is Parallel.NONE),
-            "ranks and parallel go together, as in ranks=4,parallel=column or parallel=row",
-        )
-        repeated = [name for name in self.quantized if getattr(self, name) in REPEATING]
-        _require(not repeated, "a quantised operand cannot be broadcast")
-        if OPS[self.op].format:
-            self._require_format()
-
-    def _require_matmul(self) -> None:
-        _require(len(self.m) < 2 or not self.batch, "with a batch, m has at most one dimension")
-        for name, scalar in (("alpha", self.alpha), ("beta", self.addend_scale)):
-            sized = not scalar or 1 / SCALAR_RANGE <= abs(scalar) <= SCALAR_RANGE
-            _require(sized, f"{name} can be 0, or from 1/{SCALAR_RANGE} to {SCALAR_RANGE} in size")
-        for name in ("x_batch", "w_batch"):
-            _require(bool(self.batch) or not getattr(self, name), f"{name} needs a batch")
-            require_pattern(name, getattr(self, name), "b" * len(self.batch))
-        x, w = self.batch_of("x"), self.batch_of("w")
-        rank = max(len(x), len(w))
-        reached = tuple(
-            b if a == 1 else a for a, b in zip(padded(x, rank), padded(w, rank), strict=True)
-        )
-        _require(reached == self.batch, "each axis of the batch must be in x_batch or in w_batch")
-        _require(bool(self.m or not x), "with a batch, m=vector needs x_batch=none")
-        _require(not (self.vector and w), "with a batch, n=vector needs w_batch=none")
-        _require(bool(self.batch) or not self.reduce, "reduce=1 needs a batch")
-        if not self.adds:
-            plain = not (self.addend or self.inplace) and self.b is Layout.CONTIGUOUS
-            _require(plain, "addend, inplace and a layout for b need a beta, such as beta=1")
-        require_pattern("addend", self.addend, self.letters)
-        _require(self.out not in REPEATING, f"out cannot be {self.out}, as its elements overlap")
-        _require(bool(self.out) or not self.inplace, "inplace=1 needs out, such as out=contiguous")
-        _require(
-            self.out_dtype in (None, self.dtype, Dtype.FP32), "out_dtype must be fp32 or dtype"
-        )
-
-    def _require_routing(self) -> None:
-        _require(min(self.top_k, self.rows_per_index) > 0, "top_k and rows_per_index start at 1")
-        if self.entry is not Entry.PLAIN:
-            allowed = _QUANTIZED_ENTRIES if self.quantized else _PLAIN_ENTRIES
-            _require(self.entry in allowed, f"{self.op} has no entry={self.entry}")
-            _require(not self.shuffled, f"entry={self.entry} cannot be shuffled")
-            _require(self.form is Form.FORWARD, f"entry={self.entry} takes no form")
-        if self.entry in (Entry.BATCHED, Entry.BROADCAST):
-            equal = self.grouped and len(set(self.m)) == 1 and not self.spare
-            _require(equal, f"entry={self.entry} needs groups of one size, such as m=4+4+4")
-            even = self.entry is Entry.BATCHED or self.m[0] % 2 == 0
-            _require(even, "entry=broadcast needs groups of an even size")
-        if not self.gathers:
-            return
-        named = "indexed, rows_per_index and top_k"
-        _require(
-            self.grouped and not self.spare, f"{named} need groups, such as m=3+5, and no spare"
-        )
-        picked = self.entry is Entry.BATCHED and self.indexed and self.rows_per_index == 1
-        plain = self.form is Form.FORWARD and self.entry is Entry.PLAIN
-        _require(picked or plain, f"{named} take no form or entry, but batched with indexed=1")
-        whole = not any(size % self.run for size in self.m)
-        _require(whole, "each group must be a multiple of rows_per_index")
-        shared = self.rows // self.run % self.top_k == 0
-        _require(shared, "the number of indices must be a multiple of top_k")
+        require_valid(self)
 
     def __getstate__(self) -> dict[str, Any]:
         """The fields alone. A cached format would reach the worker as a copy of the table's row."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def _require_format(self) -> None:
-        if "bits" in self.fields:
-            _require(2 <= self.bits <= 8, "bits can be from 2 to 8")
-            whole = self.group > 0 and self.group * self.bits % 32 == 0
-            _require(whole, "the codes of a group must fill 32-bit words, as with group=32 or 64")
-            _require(self.quantized is not Operands.XW, "only w can be affine; say quantized=w")
-        if "scales" in OPS[self.op].required:
-            _require(bool(self.scales), "scales must be tensor, row, block or tile")
-        if self.quantized is Operands.W:
-            _require(self.x_type is Fp8.E4M3, "x_type needs quantized=xw")
-        _require(self.grouped or not self.shuffled, "shuffled=1 needs groups, such as m=3+5")
-        if self.entry is not Entry.PLAIN:
-            _require(self.quantized is Operands.W, f"entry={self.entry} needs quantized=w")
-        if (format := self.block_format).packed and self.k % format.block:
-            nearest = max(round(self.k / format.block), 1) * format.block
-            name = format.name.upper() if format.microscaled else format.name
-            raise CannotRun(f"{name} needs k to be a multiple of {format.block}, such as {nearest}")
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -657,8 +405,3 @@ Subject = Case | Sequence
 
 def steps_of(subject: Subject) -> tuple[Case, ...]:
     return subject.steps if isinstance(subject, Sequence) else (subject,)
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise CannotRun(problem)

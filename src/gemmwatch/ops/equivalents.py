@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gemmwatch.ops.broadcasting import NO_AXES, WHOLE
-from gemmwatch.ops.cases import Case, Entry, Form, Grad, Linear, ModeName, Pass, Recipe
+from gemmwatch.ops.cases import Case, Linear
 from gemmwatch.ops.layouts import Layout
+from gemmwatch.ops.options import Entry, Form, Grad, ModeName, Pass, Recipe
 from gemmwatch.oracle.formats import Dtype
 
 _LONGEST_LOOP = 512  # groups; each has its operands made by itself

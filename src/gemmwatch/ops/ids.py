@@ -8,16 +8,9 @@ from types import UnionType
 from typing import Any
 
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import (
-    DEFAULTS,
-    MAX_DIMENSIONS,
-    OPS,
-    Case,
-    Sequence,
-    Subject,
-    make_case,
-    steps_of,
-)
+from gemmwatch.ops.cases import DEFAULTS, Case, Sequence, Subject, make_case, steps_of
+from gemmwatch.ops.op_table import OPS
+from gemmwatch.ops.validity import MAX_DIMENSIONS
 
 MAX_GROUPS = 1 << 20
 MAX_TOTAL_GROUPS = 1 << 24  # of an id or a file; 128 MiB of sizes, however briefly they are written

@@ -7,8 +7,11 @@ from functools import cache
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import DEFAULTS, MAX_ROWS, OPS, Case, Grad, Pass
+from gemmwatch.ops.cases import DEFAULTS, Case
 from gemmwatch.ops.ids import id_fields
+from gemmwatch.ops.op_table import OPS
+from gemmwatch.ops.options import Grad, Pass
+from gemmwatch.ops.validity import MAX_ROWS
 
 Dimensions = tuple[int, ...]
 

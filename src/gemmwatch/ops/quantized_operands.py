@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case, Operands
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Operands
 from gemmwatch.oracle.blocks import Quantized, in_blocks, pack
 from gemmwatch.oracle.formats import (
     E4M3,

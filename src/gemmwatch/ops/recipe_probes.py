@@ -16,10 +16,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case, Recipe
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import ExactProbes, operand_shapes
 from gemmwatch.ops.layouts import REPEATING
 from gemmwatch.ops.masks import mask, period_for
+from gemmwatch.ops.options import Recipe
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
 from gemmwatch.oracle.blocks import in_blocks
 from gemmwatch.oracle.formats import BLOCK_FORMATS, E4M3, E5M2, Array, CodeType, Dtype

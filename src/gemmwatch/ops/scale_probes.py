@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case, Operands
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.masks import mask, period_for
+from gemmwatch.ops.options import Operands
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
 from gemmwatch.ops.quantized_operands import (
     any_codes,

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from gemmwatch.ops.cases import Case, Recipe
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.exact_probes import ExactProbes, has_exact_scalars, operand_shapes
 from gemmwatch.ops.layouts import Placed, allot, view_of, window
+from gemmwatch.ops.options import Recipe
 from gemmwatch.ops.probe import Operand, Probe, ProbeKind
 from gemmwatch.ops.tiling import AXES, Tiling, fill, folded, grown_shape, make_periodic
 from gemmwatch.oracle.blocks import Quantized

@@ -8,7 +8,8 @@ import numpy as np
 
 from gemmwatch.errors import CannotRun, Unsupported
 from gemmwatch.ops.broadcasting import pattern_of
-from gemmwatch.ops.cases import Case, Entry, Form, Grad, GroupedMM, Linear, Matmul
+from gemmwatch.ops.cases import Case, GroupedMM, Linear, Matmul
+from gemmwatch.ops.options import Entry, Form, Grad
 from gemmwatch.programs import quantized_cases
 from gemmwatch.programs.calls import Call, dtype_named
 from gemmwatch.programs.stated import Stated, grad_of, group_sizes, operands_of, routing

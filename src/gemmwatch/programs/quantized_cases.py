@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Entry, Grad, Operands, case_of
+from gemmwatch.ops.cases import case_of
+from gemmwatch.ops.options import Entry, Grad, Operands
 from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype, Fp8, Scales
 from gemmwatch.programs.calls import Call, dtype_named
 from gemmwatch.programs.stated import Stated, grad_of, group_sizes, operands_of, routing

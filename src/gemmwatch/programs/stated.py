@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Any
 
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Case, Grad
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Grad
 from gemmwatch.programs.calls import Call
 from gemmwatch.programs.strides import Strided
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from gemmwatch.checks.scan import Scanned
 from gemmwatch.ops.cases import Case
 from gemmwatch.records.record import Crash, Depth, Record, Scale, Status
+from gemmwatch.suite.budgets import BUDGETS
 from gemmwatch.suite.jobs import Job
-from gemmwatch.suite.lattice import BUDGETS
 
 # A product may take about as long as the host does on two tensors of the budget's size.
 _SECONDS_PER_ELEMENT = 3e-9

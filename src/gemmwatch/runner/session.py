@@ -13,9 +13,10 @@ from gemmwatch import progress
 from gemmwatch.builds.interpreters import Target
 from gemmwatch.checks.scan import Scanned
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import Case, ModeName, Sequence, steps_of
+from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.ops.limits import Domain
+from gemmwatch.ops.options import ModeName
 from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Depth, Kind, Platform, Record, Role, Status

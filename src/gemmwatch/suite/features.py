@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from gemmwatch.ops.cases import Grad
 from gemmwatch.ops.layouts import MATRIX_LAYOUTS, Layout
+from gemmwatch.ops.options import Grad
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale
 

@@ -11,14 +11,16 @@ from itertools import combinations, product
 from typing import Any
 
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import DEFAULTS, OPS, Case, GroupedMM, Linear
+from gemmwatch.ops.cases import DEFAULTS, Case, GroupedMM, Linear
 from gemmwatch.ops.limits import LAYOUT_FIELDS, Domain, Limits, SizeLimit
+from gemmwatch.ops.op_table import OPS
 from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale
+from gemmwatch.suite.budgets import BUDGETS, LONGEST, Axis, Budget
 from gemmwatch.suite.features import LAYOUTS
-from gemmwatch.suite.lattice import BUDGETS, LONGEST, Axis, Budget, Lattice
+from gemmwatch.suite.lattice import Lattice
 
 Shape = tuple[tuple[int, ...] | int, int, int]
 """The rows or the groups, n and k."""

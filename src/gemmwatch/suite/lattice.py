@@ -1,12 +1,7 @@
-"""The shapes that the scan visits. docs/scan.md states the guarantee that they give.
-
-An axis's *level* is the exponent of a power of two. A budget limits the levels of a shape, and its
-*frontier* is the shapes in which no level can rise. Any thresholds within the budget lie under one.
-"""
+"""The shapes that the scan visits. docs/scan.md states the guarantee that they give."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import cycle, product
 from typing import Any
 
@@ -15,86 +10,23 @@ from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import seed_of
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Scale
+from gemmwatch.suite.budgets import ALIGNED, BUDGETS, Axis, Budget, Sizes, frontier
 from gemmwatch.suite.features import one_of
 from gemmwatch.suite.models import expert_layers, layers
 
-Sizes = tuple[int, int, int, int]
-"""Rows, n, k and the number of groups; or the level of each."""
-
-LONGEST = 1 << 21
 _GROUPS_LEVEL = 10  # DeepSeek-V3 has 256 experts and Kimi K2 384; torch's kernel takes 1,023
-_ALIGNED = 8  # elements of a half format in the 16 bytes that vector loads want
 _THIN = 2  # the level up to which libraries use matrix-vector kernels in any case
 _DECODE_LEVELS = 7  # servers decode up to about 128 rows at once, with a kernel for each octave
 _FEW_GROUPS = 8
 _TILE = 128  # rows
 # By how much sizes pass a power of two, in turn. 0 leaves them whole.
-_STEPS = (1, 0, _ALIGNED, 1, 0, _TILE // 2, 1, 0, 2 * _ALIGNED)
+_STEPS = (1, 0, ALIGNED, 1, 0, _TILE // 2, 1, 0, 2 * ALIGNED)
 _NEAR_EXTENTS = 6  # from 2, these reach the primes that divide every second odd number
 
-
-@dataclass(frozen=True)
-class Budget:
-    """Each field is a level."""
-
-    work: int
-    """Of a shape's multiply-adds."""
-    elements: int
-    """Of its largest tensor."""
-
-    def less(self, work: int, elements: int) -> "Budget":
-        return Budget(self.work - work, self.elements - elements)
-
-    def fits(self, rows: int, n: int, k: int, groups: int = 1) -> bool:
-        largest = max(rows * n, rows * k, groups * n * k)
-        return rows * n * k <= 1 << self.work and largest <= 1 << self.elements
-
-
-BUDGETS = {Scale.CPU: Budget(28, 24), Scale.LAPTOP: Budget(36, 27), Scale.SERVER: Budget(39, 29)}
 
 # Every combination of octaves is visited if each level is at most the first of these. Along one
 # longer axis, up to the second, it is visited if the levels add up to at most the third.
 _SMALL = {Scale.CPU: (8, 13, 18), Scale.LAPTOP: (9, 14, 22), Scale.SERVER: (10, 14, 24)}
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The sizes that a kernel takes along one axis."""
-
-    multiple: int = 1
-    least: int = 1
-    most: int = LONGEST
-
-    def __post_init__(self) -> None:
-        if self.multiple < 1 or self.legal(1) < max(self.least, 1):
-            raise CannotRun(f"no size above 0 fits {self}")
-
-    def legal(self, size: int) -> int:
-        """The first such size from `size` on, or the last of all."""
-        above = -(-max(size, self.least) // self.multiple)
-        # The last level has its ragged sizes too, unless the kernel's own limit ends the axis.
-        last = above if self.most >= LONGEST else self.most // self.multiple
-        return min(above, last) * self.multiple
-
-    @property
-    def levels(self) -> range:
-        last = (self.legal(min(self.most, LONGEST)) - 1).bit_length()
-        return range(self.legal(1).bit_length() - 1, last + 1)
-
-    def ragged(self, level: int, step: int = 1) -> int:
-        """Just past the level, by an odd number of steps. A single row or column stays one."""
-        whole = self.legal(1 << level)
-        step = max(min(step, whole // 4), self.multiple)
-        if whole < 2 * step:
-            return whole
-        return self.legal(whole + step * (1 + 2 * (level % 3) * (whole >= 64 * step)))
-
-    def within(self, level: int, rng: Rng) -> int:
-        """Inside the octave, and aligned half of the time."""
-        low = 1 << level
-        step = _ALIGNED if low > _ALIGNED and rng.index(2) else 1
-        inside = low + step * (1 + rng.index(low // step - 1)) if level else 1
-        return self.legal(inside if self.legal(inside) < 2 * low else low)
 
 
 @dataclass(frozen=True)
@@ -153,8 +85,8 @@ class Lattice:
 
     def random_case(self, rng: Rng, scale: Scale) -> Case:
         """Log-uniform under a random shape of the frontier, and often at or beside a power of 2."""
-        frontier = self._frontier(BUDGETS[scale].less(self.less, self.less))
-        *top, groups = one_of(rng, frontier or [(*(axis.levels[0] for axis in self._axes), 0)])
+        largest = self._frontier(BUDGETS[scale].less(self.less, self.less))
+        *top, groups = one_of(rng, largest or [(*(axis.levels[0] for axis in self._axes), 0)])
         sizes = []
         for axis, highest in zip(self._axes, top, strict=True):
             level = highest - min(rng.index(highest + 1), rng.index(highest + 1))
@@ -171,7 +103,7 @@ class Lattice:
 
     def _frontier(self, budget: Budget, groups: int = _GROUPS_LEVEL) -> list[Sizes]:
         levels = (axis.levels for axis in self._axes)
-        return _frontier(budget, *levels, range(groups + 1 if self.template.grouped else 1))
+        return frontier(budget, *levels, range(groups + 1 if self.template.grouped else 1))
 
     def _whole(self, levels: Sizes) -> Sizes:
         rows, n, k = (axis.legal(1 << at) for axis, at in zip(self._axes, levels, strict=False))
@@ -191,11 +123,11 @@ class Lattice:
         if self.template.grouped:  # its frontiers give most groups only a few rows
             return
         rows, n, k = (axis.levels for axis in self._axes)
-        yield from _frontier(budget, rows[:1], n, k, range(1))
-        yield from _frontier(budget, rows, n[:1], k, range(1))
+        yield from frontier(budget, rows[:1], n, k, range(1))
+        yield from frontier(budget, rows, n[:1], k, range(1))
         lowest = min((levels[0] for levels in self._frontier(budget)), default=0)
         for level in range(rows[0] + 1, min(lowest, _DECODE_LEVELS)):
-            yield from _frontier(budget.less(0, 2), range(level, level + 1), n, k, range(1))
+            yield from frontier(budget.less(0, 2), range(level, level + 1), n, k, range(1))
 
     def _top(self, budget: Budget) -> Iterator[Sizes]:
         """A grouped shape comes with all the groups that fit, and again with one large group."""
@@ -246,25 +178,6 @@ class Lattice:
         else:
             m = _split(rows, self.splits[turn % len(self.splits)])
         return replace(self.template, m=m, n=n, k=k, **form)
-
-
-@cache
-def _frontier(budget: Budget, *axes: range) -> list[Sizes]:
-    rows, n, k, groups = axes
-
-    def fits(levels: Sequence[int]) -> bool:
-        inside = all(level in axis for level, axis in zip(levels, axes, strict=True))
-        return inside and budget.fits(*(1 << level for level in levels))
-
-    found = []
-    for j, at in product(n, k):
-        most_rows = min(rows[-1], budget.work - j - at, budget.elements - max(j, at))
-        for g in groups:
-            levels = (most_rows, j, at, g)
-            raised = ([level + (a == b) for a, level in enumerate(levels)] for b in range(1, 4))
-            if fits(levels) and not any(map(fits, raised)):
-                found.append(levels)
-    return found
 
 
 def _split(rows: int, split: tuple[int, ...]) -> tuple[int, ...]:

@@ -8,8 +8,9 @@ from itertools import cycle
 from pathlib import Path
 
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import Case, ModeName, Sequence, Subject, steps_of
+from gemmwatch.ops.cases import Case, Sequence, Subject, steps_of
 from gemmwatch.ops.ids import as_subjects
+from gemmwatch.ops.options import ModeName
 from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
 from gemmwatch.suite.features import one_of

@@ -7,8 +7,9 @@ from typing import Any
 
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.errors import CannotRun, unknown
-from gemmwatch.ops.cases import OPS, OUTPUTS, Case, Subject
+from gemmwatch.ops.cases import OUTPUTS, Case, Subject
 from gemmwatch.ops.ids import as_subjects
+from gemmwatch.ops.op_table import OPS
 from gemmwatch.records.record import Deviation, Fault, Kind, Platform, Scale
 from gemmwatch.records.versions import is_version, version_key
 

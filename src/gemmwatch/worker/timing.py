@@ -9,8 +9,9 @@ from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.device import Launch
 from gemmwatch.checks.caller import Loaded
 from gemmwatch.devices.heap import settle_heap
-from gemmwatch.ops.cases import Case, Pass
+from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import seed_of
+from gemmwatch.ops.options import Pass
 from gemmwatch.ops.probe import Probe
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.ops.real_probes import RealProbes

@@ -9,8 +9,8 @@ from gemmwatch.commands.explain.boundary import challenge, map_boundary
 from gemmwatch.commands.explain.script import WRONG
 from gemmwatch.commands.explain.shrinking import roomy, shrink
 from gemmwatch.commands.explain.wording import need
-from gemmwatch.ops.cases import ModeName
 from gemmwatch.ops.ids import format_id, parse_id
+from gemmwatch.ops.options import ModeName
 from gemmwatch.records.record import Claim
 from mutation.calls.entries import installed
 

@@ -13,7 +13,7 @@ from gemmwatch.backends import torch_kernels
 from gemmwatch.backends.torch_cpu import TorchCpu
 from gemmwatch.backends.torch_cuda import TorchCuda
 from gemmwatch.errors import Unsupported
-from gemmwatch.ops.cases import Operands
+from gemmwatch.ops.options import Operands
 from gemmwatch.records.record import Role
 from gemmwatch.suite.loading import Suite
 from gemmwatch.worker.measuring import measure, scan_case

@@ -12,7 +12,7 @@ import numpy as np
 from gemmwatch.backends.backend import Backend
 from gemmwatch.backends.device import Device
 from gemmwatch.backends.kernel import Kernel
-from gemmwatch.ops.cases import Entry
+from gemmwatch.ops.options import Entry
 from gemmwatch.ops.routing import routing_of
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.records.record import Scale

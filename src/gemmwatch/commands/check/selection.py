@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from gemmwatch import progress
-from gemmwatch.ops.cases import Case, ModeName, Subject
+from gemmwatch.ops.cases import Case, Subject
+from gemmwatch.ops.options import ModeName
 from gemmwatch.records.record import Role, Scale
 from gemmwatch.runner.lanes import measure_all, measure_within
 from gemmwatch.runner.outcome import Outcome, with_first_product

@@ -16,7 +16,8 @@ from gemmwatch.commands.explain.initial_failure import InitialFailure
 from gemmwatch.commands.explain.shrinking import roomy, shrink
 from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner, is_tiny
 from gemmwatch.errors import CannotRun
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Grad
+from gemmwatch.ops.cases import REPEATED_CALLS, Case
+from gemmwatch.ops.options import Grad
 from gemmwatch.records.record import CallPattern, Crash, Kind, Record
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.stats.minimizing import Oracle, shortest

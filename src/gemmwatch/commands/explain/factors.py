@@ -9,8 +9,9 @@ from typing import Any
 
 from gemmwatch.errors import CannotRun
 from gemmwatch.ops.broadcasting import NO_AXES, WHOLE, axes_of
-from gemmwatch.ops.cases import DEFAULTS, Case, Grad, ModeName, Parallel
+from gemmwatch.ops.cases import DEFAULTS, Case
 from gemmwatch.ops.layouts import MATRIX_LAYOUTS, Layout
+from gemmwatch.ops.options import Grad, ModeName, Parallel
 from gemmwatch.stats.minimizing import Oracle
 from gemmwatch.words import Word
 

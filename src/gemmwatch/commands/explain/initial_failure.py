@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from gemmwatch.commands.explain.shrinking import capped, shrink
 from gemmwatch.commands.explain.trials import Effort, Steps, TrialRunner, is_large
-from gemmwatch.ops.cases import REPEATED_CALLS, Case, Pass
+from gemmwatch.ops.cases import REPEATED_CALLS, Case
+from gemmwatch.ops.options import Pass
 from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.records.record import Record, Status
 

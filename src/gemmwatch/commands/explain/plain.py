@@ -12,7 +12,8 @@ from gemmwatch.commands.explain.diagnosis import Diagnosis
 from gemmwatch.commands.explain.factors import sizes, vary
 from gemmwatch.commands.explain.shrinking import capped
 from gemmwatch.commands.explain.trials import Steps, TrialRunner
-from gemmwatch.ops.cases import Case, ModeName, Operands, Parallel, Recipe
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import ModeName, Operands, Parallel, Recipe
 from gemmwatch.records.record import CallPattern, Kind
 from gemmwatch.runner.worker import WorkerDied
 

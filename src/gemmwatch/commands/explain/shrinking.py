@@ -16,7 +16,8 @@ from gemmwatch.commands.explain.factors import (
     tied,
     vary,
 )
-from gemmwatch.ops.cases import Case, Grad
+from gemmwatch.ops.cases import Case
+from gemmwatch.ops.options import Grad
 from gemmwatch.stats.minimizing import Oracle, fewest, shortest, smallest
 
 _CAPS = (16, 128, 1024)

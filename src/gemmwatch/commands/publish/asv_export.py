@@ -18,7 +18,7 @@ from asv_runner.statistics import quantile_ci  # type: ignore[import-untyped]
 
 from gemmwatch.history.series import is_finished
 from gemmwatch.journal.storage import Measured, Run
-from gemmwatch.ops.cases import OPS
+from gemmwatch.ops.op_table import OPS
 from gemmwatch.output.wording import tagged
 from gemmwatch.records.metrics import COST, METRICS, TIME, VERDICT, Metric
 from gemmwatch.records.record import Record, Role, Status, Timing

@@ -15,7 +15,8 @@ from gemmwatch.commands.run.timing import TimingRunner
 from gemmwatch.errors import CannotRun, PatchFailed
 from gemmwatch.history.series import Snapshot
 from gemmwatch.journal.storage import Entry, Journal, Run, SeriesPoint
-from gemmwatch.ops.cases import ModeName, Subject
+from gemmwatch.ops.cases import Subject
+from gemmwatch.ops.options import ModeName
 from gemmwatch.records.record import Crash, Key, Platform, Record, Role, Status
 from gemmwatch.records.severity import is_lost
 from gemmwatch.records.versions import BuildKind, kind_of

@@ -6,8 +6,8 @@ from typing import Any
 
 from gemmwatch.commands.publish.board.series_history import CODES, SeriesHistory, change_as_json
 from gemmwatch.history.overview import RECENT, OpSummary, main_summaries
-from gemmwatch.ops.cases import OPS
 from gemmwatch.ops.ids import SPELLINGS, default_fields
+from gemmwatch.ops.op_table import OPS
 from gemmwatch.output import history as words
 
 _STRIP = 16  # builds in a cell
