@@ -218,7 +218,7 @@ def many_tiles() -> Iterator[Case]:
 
 def scanned(scale: Scale) -> list[Lattice]:
     """Models have k in multiples of 64, and the fast kernels want no less."""
-    less = 8 if scale is Scale.CPU else 3
+    less = 5 if scale is Scale.CPU else 3
     widths = [{"bits": bits, "group": group} for group in (64, 32) for bits in (8, 3, 6, 2, 5)]
     forms = [form for width in widths for form in ({}, {"grad": Grad.X, **width})]
     dtypes = [{"dtype": dtype} for dtype in (Dtype.BF16, Dtype.FP16, Dtype.BF16, Dtype.FP32)]

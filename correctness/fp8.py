@@ -156,7 +156,7 @@ def scanned(scale: Scale) -> list[Lattice]:
     dense = fp8(m=(1,), n=16, k=128, dtype=Dtype.BF16, scales=Scales.ROW)
     forms: list[Row] = [{}, {"scales": Scales.TENSOR}, {"fast_accum": True}]
     if scale is Scale.CPU:
-        return [Lattice(dense, forms[:2], **sizes, less=7)]
+        return [Lattice(dense, forms[:2], **sizes, less=5)]
     templates = [dense, replace(dense, **FNUZ[0])] if scale is Scale.SERVER else [dense]
     return [
         *(Lattice(template, forms, **sizes, less=2) for template in templates),

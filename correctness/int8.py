@@ -85,7 +85,7 @@ def quantizers() -> Iterator[Case]:
 
 def scanned(scale: Scale) -> list[Lattice]:
     """At the sizes that every device takes, and the k of a whole tile."""
-    less, k = 7 if scale is Scale.CPU else 3, Axis(128)
+    less, k = 4 if scale is Scale.CPU else 3, Axis(128)
     rows = Axis(least=17 if scale is Scale.SERVER else 1)
     return [
         Lattice(both(m=(1,), n=8, k=128), m=rows, n=Axis(8), k=k, less=less),

@@ -7,10 +7,12 @@ from gemmwatch import (
     NVFP4,
     PAST_POWERS,
     REPEATED_CALLS,
+    Axis,
     Case,
     Dtype,
     Grad,
     GroupedNVFP4,
+    Lattice,
     Layout,
     Operands,
     Rng,
@@ -101,6 +103,20 @@ def many_tiles(dtype: Dtype) -> Iterator[Case]:
     for m, n, k in ((1, 2048, 2048), (260, 528, 1056), (32, 128, 16384)):
         for mode in (WEIGHTS, MODES[-1]):
             yield NVFP4(m=(m,), n=n, k=k, dtype=dtype, **mode)
+
+
+def scanned(scale: Scale) -> list[Lattice]:
+    """Blackwell's kernel takes k in multiples of 32 and n of 16, and MLX's fast ones want 64."""
+    less = 5 if scale is Scale.CPU else 2
+    dtypes = [{"dtype": dtype} for dtype in (Dtype.BF16, Dtype.FP32, Dtype.BF16, Dtype.FP16)]
+    small = {"m": (1,), "n": 16, "k": 64, "dtype": Dtype.BF16, "grad": Grad.NONE}
+    found = [Lattice(NVFP4(**small, **WEIGHTS), [*dtypes, {"grad": Grad.X}], k=Axis(64), less=less)]
+    if scale is not Scale.CPU:  # no library has a fast kernel for these on a CPU
+        native = {"n": Axis(16), "k": Axis(32)}
+        scaled = [{}, {"global_scale": True}, {"global_scale": True, "dtype": Dtype.FP32}]
+        found.append(Lattice(NVFP4(**small, **BOTH), scaled, **native, less=less))
+        found.append(Lattice(GroupedNVFP4(**small, **BOTH), **native, less=less + 1))
+    return found
 
 
 def random_case(rng: Rng, scale: Scale) -> Case:
