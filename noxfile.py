@@ -89,7 +89,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session(name="tests-slow")
 def tests_slow(session: nox.Session) -> None:
-    """The tests that take minutes each."""
+    """The tests that take from ten seconds to minutes each."""
     install(session, "test")
     session.run("pytest", "-m", "slow", *session.posargs)
 

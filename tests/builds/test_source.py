@@ -91,6 +91,7 @@ def upstream(gemmwatch, index):
     return upstream
 
 
+@pytest.mark.slow
 def test_a_compiled_kernel_is_built_once_at_each_commit(gemmwatch, index, upstream, recorded):
     publish_setuptools(index)
     package = stand_in("3.0", USE_KERNEL) | {"setup.py": SETUP}

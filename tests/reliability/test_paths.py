@@ -5,6 +5,8 @@ import shlex
 import shutil
 import subprocess
 
+import pytest
+
 from command import ROOT, Command
 from loopback import Index
 from planted import CASE, WRONG
@@ -12,6 +14,7 @@ from planted import CASE, WRONG
 ODD = "l'été à Köln (2) #1 [東京] 50%"
 
 
+@pytest.mark.slow
 def test_every_command_works_in_oddly_named_folders(tmp_path):
     checkout, cache = tmp_path / f"clone {ODD}", tmp_path / f"cache {ODD}"
     shutil.copytree(ROOT / "src", checkout / "src")

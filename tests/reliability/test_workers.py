@@ -40,6 +40,7 @@ def test_lack_of_memory_is_shown_but_not_kept(gemmwatch, index, stored, tmp_path
     assert [record.status for _, record in stored()] == ["ok"] * 2
 
 
+@pytest.mark.slow
 def test_bisect_blames_no_build_for_lack_of_memory(gemmwatch, index, refused, tmp_path):
     flag = tmp_path / "trouble"
     plants = ["", while_there(flag, KILL, when="True"), WRONG]

@@ -44,6 +44,7 @@ def test_a_patch_that_takes_effect_is_judged(here, source):
 
 
 @pytest.mark.parametrize("command", ["workarounds", "run", "compare", "bisect"])
+@pytest.mark.slow
 def test_every_command_refuses_an_unreached_patch(gemmwatch, index, command):
     names = [index.add_nightly(day) for day in range(2)]
     (gemmwatch.folder / "p.py").touch()
@@ -95,6 +96,7 @@ def test_a_case_that_no_longer_runs_is_a_regression(gemmwatch, index):
     ],
     ids=["still wrong", "less wrong", "more wrong", "newly imprecise"],
 )
+@pytest.mark.slow
 def test_compare_can_fail_on_regressions_alone(gemmwatch, index, before, after, code):
     command = ("compare", index.add_nightly(0, before), index.add_nightly(1, after), CASE)
     assert gemmwatch(*command, "--host", "night", "--fail-on", "new").code == code

@@ -39,6 +39,7 @@ mx.matmul = matmul
 
 
 @pytest.mark.parametrize("function", ["check", "_sample"], ids=["checking", "timing"])
+@pytest.mark.slow
 def test_a_pause_is_neither_a_hang_nor_a_time(gemmwatch, index, stored, tmp_path, function):
     flag = tmp_path / "reached"
     index.add_nightly(0, SLOW_FOURTH_CALL.format(function=function, flag=str(flag)))
@@ -57,6 +58,7 @@ def counting(path, condition):
     return start + planted.matmul(f"time.sleep(600 * ({condition}))")
 
 
+@pytest.mark.slow
 def test_one_silence_that_never_returns_is_not_stored_as_a_hang(gemmwatch, index, stored, tmp_path):
     index.add_nightly(0, counting(tmp_path / "count", "number == 1"))
     finished = gemmwatch(*RUN, CASE, "--timeout", 1)
@@ -78,6 +80,7 @@ def test_a_million_groups_are_not_called_hung(gemmwatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce ulimit -v")
 @pytest.mark.parametrize("failure", ["raise SystemError('no exception set')", "os.abort()"])
+@pytest.mark.slow
 def test_a_crash_near_the_memory_limit_is_not_the_builds(gemmwatch, index, stored, failure):
     """The planted module takes what the limit leaves, as a large framework does."""
     fill = """

@@ -29,6 +29,7 @@ def test_an_unchanged_machine_is_spot_checked_and_nothing_is_added(gemmwatch, in
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_blas_that_is_replaced_in_place_is_measured_anew(gemmwatch, index):
     index.add_nightly(0)
     blas = Blas(gemmwatch)
@@ -66,6 +67,7 @@ def test_an_edited_file_of_the_environment_is_named(gemmwatch, index):
 
 
 @pytest.mark.parametrize("installed", [False, True])
+@pytest.mark.slow
 def test_an_edited_module_that_a_patch_imports_is_measured_anew(gemmwatch, index, installed):
     index.add_nightly(0)
     gemmwatch("check", CASE, "--host", "night")

@@ -49,6 +49,7 @@ def test_ends_that_agree_blame_nothing_whatever_lies_between(gemmwatch, index):
     assert "no build is to blame" in finished.out
 
 
+@pytest.mark.slow
 def test_a_change_of_kind_and_the_fix_after_it_are_both_found(gemmwatch, index):
     names = publish(index, [CRASHES, IMPRECISE, IMPRECISE, ""])
     _, found = bisect(gemmwatch, names, CASE)
@@ -74,6 +75,7 @@ def test_a_build_that_lacks_the_op_is_stepped_round(gemmwatch, index):
     assert list(found["skipped"]) == [names[1]]
 
 
+@pytest.mark.slow
 def test_each_case_is_followed_to_its_own_build_with_shared_installs(gemmwatch, index):
     (gemmwatch.folder / "correctness" / "linear.py").write_text(
         "from gemmwatch.ops.ids import parse_id\n"
@@ -92,6 +94,7 @@ def test_each_case_is_followed_to_its_own_build_with_shared_installs(gemmwatch, 
     assert [change["cases"][0][:10] for change in found["changes"]] == ["linear:m=2", "linear:m=3"]
 
 
+@pytest.mark.slow
 def test_a_fault_that_spares_some_workers_is_not_lost_to_a_lucky_pass(gemmwatch, index, tmp_path):
     lucky = tmp_path / "lucky"
     spared_once = (
@@ -106,6 +109,7 @@ def test_a_fault_that_spares_some_workers_is_not_lost_to_a_lucky_pass(gemmwatch,
     assert found["changes"][0]["sure"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_resumes_where_it_was(gemmwatch, index):
     names = publish(index, [""] * 3 + [WRONG] * 5)
     process = gemmwatch.start("bisect", names[0], names[-1], CASE, "--host", "night")

@@ -88,6 +88,7 @@ def test_what_cannot_be_explained_gets_one_error(gemmwatch, case, out, problem):
     assert [path.name for path in gemmwatch.folder.iterdir()] == ["notes"]
 
 
+@pytest.mark.slow
 def test_shrinking_does_not_slide_into_another_failure(gemmwatch):
     body = """assert x.shape[-1] != 1, "another fault"
     y = y + 1 if x.shape[-1] >= 40 else y.astype(mx.bfloat16).astype(y.dtype)"""
@@ -106,6 +107,7 @@ def test_a_fault_in_one_call_of_fifty_still_gets_its_exact_boundary(gemmwatch):
     assert "shows only in some calls" in found.report
 
 
+@pytest.mark.slow
 def test_the_journal_gives_the_cases_before_a_failure_and_the_builds_around_it(gemmwatch):
     platform = open_backend("mlx").device.describe()
     journal = Journal(gemmwatch.folder / "results", print)

@@ -32,6 +32,7 @@ def on_planted(gemmwatch, fault, name, *cases):
         ("B200", "zero_empty_expert_gradients", [EMPTY, f"{EMPTY},form=wgrad"]),
     ],
 )
+@pytest.mark.slow
 def test_each_report_s_workaround_cures_it_at_a_measured_cost(gemmwatch, fault, name, cases):
     _, found = on_planted(gemmwatch, fault, name, *cases)
     assert (found["verdict"], found["traded"]) == ("needed", [])
@@ -47,6 +48,7 @@ def test_bf16_then_upcast_is_needed_and_its_verdict_shows_the_trade(gemmwatch):
     assert traded["errors"][1] > 2**15  # bf16 has 16 bits fewer
 
 
+@pytest.mark.slow
 def test_the_workaround_for_another_fault_does_not_help(gemmwatch):
     assert on_planted(gemmwatch, "M5", "linear_through_mm", M5)[1]["verdict"] == "does not help"
 
@@ -83,6 +85,7 @@ def test_fp32_is_needed_on_mlx_0_32_4_and_the_history_says_since_when_it_is_not(
     assert "NO LONGER NEEDED since 0.32.5" in out
 
 
+@pytest.mark.slow
 def test_a_user_s_patch_that_drops_the_bias_breaks_something_else(gemmwatch):
     (gemmwatch.folder / "my patch.py").write_bytes(
         b"\xef\xbb\xbfimport torch\r\n"
