@@ -18,7 +18,7 @@ def sweeps():
     """Every product that the sweeps ask of a server's GPU, the cheapest first."""
     subjects = (job.subject for job in Suite(ROOT).checked(Scale.SERVER) if job.role is Role.SWEEP)
     cases = (each for each in subjects if isinstance(each, Case) and not each.quantizes)
-    single = (case for case in cases if case.ranks == 1)
+    single = (case for case in cases if case.ranks == 1 and not case.rare_options)
     return sorted((case for case in single if case.flops and not case.calls), key=cost)
 
 

@@ -196,8 +196,10 @@ def test_groups_that_the_kernel_cannot_take_are_not_native(old, new, capability,
 def test_most_of_a_servers_nvfp4_cases_reach_a_native_kernel():
     suite = Suite(ROOT, ("nvfp4",))
     for jobs in (suite.checked(Scale.SERVER), suite.benchmarks(Scale.SERVER)):
-        kernels = [NATIVELY.kernel(steps_of(job.subject)[-1]) for job in jobs]
-        assert 2 * sum(kernel.emulated for kernel in kernels) < len(jobs)
+        # MLX's ways of indexing are not torch's, which neither runs nor emulates them.
+        cases = [steps_of(job.subject)[-1] for job in jobs]
+        kernels = [NATIVELY.kernel(case) for case in cases if not case.rare_options]
+        assert 2 * sum(kernel.emulated for kernel in kernels) < len(kernels)
         assert {native.scaled_mm, native.scaled_grouped_mm} < {each.function for each in kernels}
 
 

@@ -26,16 +26,19 @@ def cases(scale):
     ("name", "report"),
     [
         ("M5", "pytorch#181936"),
-        ("RDNA2", "pytorch-mps-rdna2"),
-        ("ROCM", "ROCm/TransformerEngine#580"),
+        pytest.param("RDNA2", "pytorch-mps-rdna2", marks=pytest.mark.slow),
+        pytest.param("ROCM", "ROCm/TransformerEngine#580", marks=pytest.mark.slow),
         ("B200", "pytorch#172439"),
     ],
 )
 def test_check_names_a_planted_report_and_folds_its_cases(gemmwatch, name, report, extent):
     gemmwatch.plant(PLANT.format(tests=str(ROOT / "tests"), name=name))
     op = getattr(reports, name).op
+    gemmwatch.clone_suite()
+    for rare in ("linear_forms", "grouped_forms", "reports/*vector_bias", "reports/mlx_gather_mm*"):
+        for path in gemmwatch.folder.glob(f"correctness/{rare}.py"):
+            path.unlink()  # a mutant takes only the usual forms of a call
     if extent == "slice":
-        gemmwatch.clone_suite()
         (gemmwatch.folder / "correctness" / "linear_ranks.py").unlink()
         with (gemmwatch.folder / "correctness" / f"{op}.py").open("a") as sweep:
             sweep.write(THIN)

@@ -11,13 +11,18 @@ import samples
 from gemmwatch.journal.storage import Journal
 from gemmwatch.privacy import scrub
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Fault, Record, Timing
+from gemmwatch.records.record import Fault, Record, TimeRatio, Timing
 
 PLAIN = {
     int: st.integers(0, 1 << 63),
     float: st.floats(1e-12, 1e12),
     str: st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from('\n\r\x85\u2028"\\')),
 }
+
+
+def _ratio(ordered):
+    low, value, high = ordered
+    return TimeRatio(value, low, high)
 
 
 def any_value(kind, **given):
@@ -27,6 +32,8 @@ def any_value(kind, **given):
         made = {field.name: any_value(field.type) for field in fields(kind)}
         if kind is Timing:
             made["samples"] = made["samples"].filter(bool)
+        if kind is TimeRatio:
+            return st.lists(PLAIN[float], min_size=3, max_size=3).map(sorted).map(_ratio)
         return st.builds(kind, **made | given)
     if origin is UnionType:
         return st.one_of(*map(any_value, parts))
@@ -41,6 +48,7 @@ RECORDS = any_value(
     Record,
     reason=PLAIN[str].map(scrub),
     stderr=PLAIN[str].map(scrub),
+    id=PLAIN[str].filter(lambda id: "\n" not in id),
     sweep=st.just("12-9f3a1c"),
     faults=st.tuples(any_value(Fault)) | st.just(()),
 ).filter(
@@ -61,10 +69,17 @@ def records_in(journal):
     return [record for entry in journal.entries() for record in entry.records]
 
 
+def scanned_in(journal):
+    batches = (batch for entry in journal.entries() for batch in entry.batches)
+    return [record for batch in batches for record in batch.records]
+
+
 @given(st.lists(RECORDS, max_size=3))
 def test_any_record_comes_back_equal(tmp_path_factory, records):
     journal, _, warnings = written(tmp_path_factory.mktemp("journal"), records)
-    assert (records_in(journal), warnings) == (records, [])
+    assert warnings == []
+    assert records_in(journal) == [record for record in records if not record.uneventful]
+    assert scanned_in(journal) == [record for record in records if record.uneventful]
 
 
 def test_a_cut_at_any_byte_costs_only_the_line_that_it_tears(tmp_path):

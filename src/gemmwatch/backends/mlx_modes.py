@@ -1,14 +1,14 @@
 """MLX's one mode, mx.compile. Repro scripts quote the wrapper."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import mlx.core as mx
 
 from gemmwatch.backends.device import Function, Mode, ModeSupport, Tensor, Tensors
 from gemmwatch.backends.kernel import need
-from gemmwatch.backends.mlx_tensors import vjp
+from gemmwatch.backends.mlx_tensors import backward
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.options import ModeName
 from gemmwatch.records.record import CallPattern
@@ -22,15 +22,18 @@ def compiled(function: Function, pointwise: bool) -> Function:
         y = function(**arguments)
         return -y * 1 if pointwise else y  # MLX generates a kernel only for two ops or more
 
-    forward, backward = mx.compile(program), mx.compile(partial(vjp, program))
+    def vjp(arguments: Tensors, names: Sequence[str], dy: Tensor) -> Any:
+        return backward(program, arguments, names, dy, finish=lambda lazy: lazy)[1]()
+
+    forward, compiled_vjp = mx.compile(program), mx.compile(vjp)
 
     def call(**arguments: Any) -> Tensor:
         return -forward(**arguments) if pointwise else forward(**arguments)
 
     def gradients(arguments: Tensors, names: Sequence[str], dy: Tensor) -> Any:
-        return backward(arguments, names, -dy if pointwise else dy)
+        return compiled_vjp(arguments, names, -dy if pointwise else dy)
 
-    vars(call)["vjp"] = gradients
+    vars(call)["gradients"] = gradients
     return call
 
 

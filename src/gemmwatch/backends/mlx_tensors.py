@@ -1,7 +1,6 @@
 """How a repro script handles MLX's arrays. It quotes these functions."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -38,15 +37,6 @@ def assign(memory: Tensor, values: Tensor) -> None:
     old[...] = new
 
 
-def vjp(kernel: Function, arguments: Tensors, names: Sequence[str], dy: Tensor) -> list[Tensor]:
-    """The y inside is lazy, and no gradient needs it, so this runs no forward kernel."""
-
-    def layer(*values: Tensor) -> Tensor:
-        return kernel(**{**arguments, **dict(zip(names, values, strict=True))})
-
-    return list(mx.vjp(layer, [arguments[name] for name in names], [dy])[1])
-
-
 def backward(
     kernel: Function,
     arguments: Tensors,
@@ -54,6 +44,13 @@ def backward(
     dy: Tensor,
     finish: Function = evaluated,
 ) -> tuple[Tensor, Launch]:
-    """A compiled kernel brings its own `vjp`, since MLX does not compile inside that."""
-    gradients = getattr(kernel, "vjp", partial(vjp, kernel))
-    return evaluated(kernel(**arguments)), lambda: finish(gradients(arguments, names, dy))
+    # The y inside is lazy, and no gradient needs it, so this runs no forward kernel.
+    def layer(*values: Tensor) -> Tensor:
+        return kernel(**{**arguments, **dict(zip(names, values, strict=True))})
+
+    own = getattr(kernel, "gradients", None)  # of a compiled kernel; mx.vjp would not compile it
+    return finish(kernel(**arguments)), lambda: finish(
+        own(arguments, names, dy)
+        if own
+        else [*mx.vjp(layer, [*map(arguments.get, names)], [dy])[1]]
+    )

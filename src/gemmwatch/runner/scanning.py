@@ -85,7 +85,9 @@ class Scanner:
         if (kernel, level) not in self._judged and len(speeds) >= _TELLING_SHAPES:
             self._judged.add((kernel, level))
             seconds, work = map(sum, zip(*speeds, strict=True))
-            if seconds / work * 2**level > _SECONDS_PER_ELEMENT * 2**self._budget.elements:
+            # Past the second frontier it is all or nothing, as a part would prove little.
+            asked = level if level <= self._budget.second.work else self._budget.work
+            if seconds / work * 2**asked > _SECONDS_PER_ELEMENT * 2**self._budget.elements:
                 self._too_slow[kernel] = min(level, self._too_slow.get(kernel, level))
         return level >= self._too_slow.get(kernel, level + 1)
 

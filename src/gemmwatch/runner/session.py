@@ -88,7 +88,7 @@ class Session(AbstractContextManager["Session"]):
         self.workaround = workaround
         """That of every job which has none of its own."""
         self.reports: list[Report] = []
-        """Wrong values that these expect on this build need no second look in a fresh worker."""
+        """Failures that these expect on this build need no second look in a fresh worker."""
         self._worker = Worker(target)
         self._cancelled = False
         self._confirmed: Counter[tuple[object, ...]] = Counter()
@@ -284,9 +284,13 @@ class Session(AbstractContextManager["Session"]):
         return replace(record, alone=False, after=cause or earlier)
 
     def _is_expected(self, record: Record) -> bool:
-        """Whether reports of faults that need no earlier call account for its wrong values."""
+        """Whether reports of faults that need no earlier call account for it.
+
+        A worker that died or hung may have been damaged by an earlier case, whatever they expect.
+        """
         plain = [report for report in self.reports if not report.after_backward]
-        return record.status is Status.WRONG and bool(fold([record], plain, self.platform)[0].known)
+        survived = record.crash in (None, Crash.RAISED)
+        return survived and bool(fold([record], plain, self.platform)[0].known)
 
     def _alone(self, job: Job, record: Record) -> Record:
         """A crash may have come from the batches of other sizes whose bits the check compares."""

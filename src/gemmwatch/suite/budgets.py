@@ -32,6 +32,11 @@ class Budget:
     def less(self, work: int, elements: int) -> "Budget":
         return Budget(self.work - work, self.elements - elements)
 
+    @property
+    def second(self) -> "Budget":
+        """A kernel too slow for this budget, or a device too small, still gets that frontier."""
+        return self.less(4, 3)
+
     def fits(self, rows: int, n: int, k: int, groups: int = 1) -> bool:
         largest = max(rows * n, rows * k, groups * n * k)
         return rows * n * k <= 1 << self.work and largest <= 1 << self.elements

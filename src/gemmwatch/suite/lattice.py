@@ -56,8 +56,7 @@ class Lattice:
         """The smallest first."""
         rng = Rng(f"lattice {seed_of(self.template)}")
         budget = BUDGETS[scale].less(self.less, self.less)
-        # A kernel that is too slow for the budget, or a device that is too small, still gets this.
-        middle = budget.less(4, 3)
+        middle = budget.second
         thin = Budget(middle.elements, middle.elements)
         any_form = [
             *self._small(scale, budget, rng),
