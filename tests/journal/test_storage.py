@@ -9,7 +9,7 @@ import samples
 from gemmwatch.errors import CannotRun
 from gemmwatch.journal.storage import FORMAT, Configuration, Journal
 from gemmwatch.privacy import scrub
-from gemmwatch.records.record import CallPattern, Record, Status, to_json
+from gemmwatch.records.record import CallPattern, Crash, Record, Role, Status, to_json
 
 
 def journal_in(folder):
@@ -144,3 +144,19 @@ def test_a_folder_that_cannot_be_written_is_an_error_that_names_it(tmp_path):
     journal, _ = journal_in(tmp_path / "file" / "results")
     with pytest.raises(CannotRun, match="cannot write results in"):
         journal.require_writable()
+
+
+@pytest.mark.parametrize(("count", "lines"), [(100, 104), (12_000, 5)])
+def test_a_large_file_packs_its_sweeps_and_loses_nothing(tmp_path, count, lines):
+    def swept(m, sweep, status=Status.OK):
+        return Record(f"linear:m={m},n=8,k=8,dtype=fp32", status, Role.SWEEP, sweep, reason="a\nb")
+
+    crashed = replace(swept(0, "9-b"), status=Status.CRASHED, crash=Crash.DIED)
+    records = [*(swept(m, f"{count}-a") for m in range(count)), swept(1, "9-b"), crashed]
+    records.append(samples.timed(1.0))
+    journal = Journal(tmp_path, pytest.fail)
+    journal.writer(samples.run())(*records)
+    journal.pack()
+    [entry] = Journal(tmp_path, pytest.fail).entries()
+    assert entry.records == records
+    assert len(journal.files()[0].read_text().splitlines()) == lines

@@ -1,19 +1,20 @@
-"""Records that differ only in their ids, as one line. A scan makes thousands of them."""
+"""Many records on one line: a scan's, which differ only in their ids, and a long run's sweeps."""
 
 import base64
 import binascii
+import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.ops.ids import MAX_CASES
-from gemmwatch.records.record import Record, to_json
+from gemmwatch.records.record import Record, Role, Status, to_json
 
-_MOST_BYTES = MAX_CASES * 1000  # of ids; a damaged line must not unpack to fill the memory
+_MOST_BYTES = MAX_CASES * 1000  # of one line; a damaged line must not unpack to fill the memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Batch:
 
     @cached_property
     def records(self) -> list[Record]:
-        return [replace(self.shared, id=id) for id in sorted(self.ids)]
+        return [Record(**vars(self.shared) | {"id": id}) for id in sorted(self.ids)]
 
 
 def batch_lines(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
@@ -34,18 +35,46 @@ def batch_lines(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
         alike[record.op, repr({**vars(record), "id": ""})].append(record)
     for members in alike.values():
         members.sort(key=lambda record: record.id)
-        ids = zlib.compress("\n".join(record.id for record in members).encode())
-        yield to_json(members[0]) | {"ids": base64.b64encode(ids).decode()}
+        yield to_json(members[0]) | {"ids": _packed(record.id for record in members)}
 
 
 def read_batch(data: dict[str, Any]) -> Batch:
     """Raises ValueError, with the cause, for what no run could have written."""
-    packed, unpacker = data.pop("ids"), zlib.decompressobj()
+    ids, shared = unpacked(data.pop("ids")), read_record(data)
+    if not shared.uneventful:
+        raise ValueError("ids should be those of cases that the scan did not find wrong")
+    return Batch(shared, frozenset(ids))
+
+
+def with_sweeps_packed(text: str) -> str:
+    """One run's file, in which each sweep's cases that did not fail share a line.
+
+    That is the first one's record, with `more` added: the lines of the others, packed.
+    """
+    header, *lines = text.splitlines()
+    sweeps: dict[str, list[str]] = defaultdict(list)
+    rest: list[str] = []
+    for line in lines:
+        record = json.loads(line)
+        failed = record["status"] in (Status.WRONG, Status.CRASHED)
+        (rest if failed or record.get("role") != Role.SWEEP else sweeps[record["sweep"]]).append(
+            line
+        )
+    packed = (f'{first[:-1]},"more":"{_packed(more)}"}}' for first, *more in sweeps.values())
+    return "\n".join([header, *packed, *rest, ""])
+
+
+def _packed(lines: Iterable[str]) -> str:
+    return base64.b64encode(zlib.compress("\n".join(lines).encode(), 9)).decode()
+
+
+def unpacked(packed: Any) -> list[str]:
+    """Raises ValueError unless it is whole."""
+    unpacker = zlib.decompressobj()
     try:
-        ids = unpacker.decompress(base64.b64decode(packed, validate=True), _MOST_BYTES)
+        text = unpacker.decompress(base64.b64decode(packed, validate=True), _MOST_BYTES)
     except (binascii.Error, zlib.error, TypeError) as error:
-        raise ValueError(f"ids cannot be unpacked: {error}") from None
-    shared = read_record(data)
-    if not (unpacker.eof and shared.uneventful):
-        raise ValueError("ids should be whole, and those of cases that the scan did not find wrong")
-    return Batch(shared, frozenset(ids.decode().split("\n")))
+        raise ValueError(f"its packed part cannot be read: {error}") from None
+    if not unpacker.eof:
+        raise ValueError("its packed part is cut short, or too long")
+    return text.decode().split("\n")

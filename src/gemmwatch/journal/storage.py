@@ -21,7 +21,8 @@ from typing import Any
 from gemmwatch import progress
 from gemmwatch.backends.names import public_switches
 from gemmwatch.errors import CannotRun
-from gemmwatch.journal.batches import Batch, batch_lines, read_batch
+from gemmwatch.files import replace_text
+from gemmwatch.journal.batches import Batch, batch_lines, read_batch, unpacked, with_sweeps_packed
 from gemmwatch.journal.decoding import read_record
 from gemmwatch.journal.timing_labels import timer_of, timing_pins
 from gemmwatch.privacy import scrub, without_login
@@ -37,6 +38,7 @@ TIMER = 4  # raise it when the way of timing changes
 _NAME = r"[^\0./<>][^\0/<>]*"  # asv takes it for a file's name, and for markup
 _OPENING = re.compile(rb"(\xef\xbb\xbf)?\{\s*$")  # with the byte order mark of an editor
 _TIMED = b'"timed"'  # its role; inside a string, the quotes would be escaped
+_PACKED_ABOVE = 900_000  # bytes; a smaller file keeps a line for each case, for grep and jq
 _NAMED_LINES = 3  # of one file
 
 
@@ -190,7 +192,8 @@ class Journal:
         self.folder, self._warn = folder, warn
         self.problems: list[str] = []
         """What was reported, without the journal's own path, which is not for publication."""
-        self._untimed: dict[tuple[bool, bytes], Record | Batch] = {}
+        self._written: Path | None = None
+        self._untimed: dict[tuple[bool, bytes], list[Record | Batch]] = {}
         """Records by their format and line. Most lines are the same from one build to the next."""
 
     def files(self) -> list[Path]:
@@ -216,6 +219,7 @@ class Journal:
         stamp = run.started[:19].replace("-", "").replace(":", "")
         name = f"{stamp}-{run.host}-{run.build}-{secrets.token_hex(4)}.jsonl"
         path = self.folder / run.machine / name
+        self._written = path
         header = _line({"format": FORMAT, "run": to_json(run.scrubbed())})
 
         def append(*records: Record) -> None:
@@ -232,6 +236,13 @@ class Journal:
                 ) from error
 
         return append
+
+    def pack(self) -> None:
+        """Shrink the file of the latest `writer` if it is large. The run must have ended."""
+        path = self._written
+        if path and path.exists() and path.stat().st_size > _PACKED_ABOVE:
+            with suppress(OSError):  # a full disk leaves it as it was
+                replace_text(path, with_sweeps_packed(path.read_text()))
 
     def _entries_in(self, path: Path) -> list[Entry]:
         """Files may have been joined, so a header starts a new run wherever it stands."""
@@ -263,27 +274,36 @@ class Journal:
     def _records(
         self, path: Path, start: int, end: int, old: bool, part: bytes
     ) -> list[Record | Batch]:
-        records, skipped, data = [], {}, path.read_bytes()
+        records: list[Record | Batch] = []
+        skipped, data = {}, path.read_bytes()
         lines = data[start:end].splitlines()[1:]
         for number, line in enumerate(lines, start=data.count(b"\n", 0, start) + 2):
             if part not in line:
                 continue
-            if record := self._untimed.get((old, line)):
-                records.append(record)
-            elif line.strip():
-                try:
-                    record = _read_line(json.loads(line.decode()), old)
-                except (ValueError, RecursionError) as error:
-                    skipped[number] = _why_skipped(error, "is damaged")
-                    continue
-                records.append(record)
-                if isinstance(record, Batch) or not record.timing:
-                    self._untimed[old, line] = record
+            try:
+                records += self._read_line(line, old) if line.strip() else ()
+            except (ValueError, RecursionError) as error:
+                skipped[number] = _why_skipped(error, "is damaged")
         for number, why in list(skipped.items())[:_NAMED_LINES]:
             self._report(path, why, f"line {number} of ")
         if len(skipped) > _NAMED_LINES:
             self._report(path, "are skipped in all", f"{len(skipped):,} lines of ")
         return records
+
+    def _read_line(self, line: bytes, old: bool) -> list[Record | Batch]:
+        if found := self._untimed.get((old, line)):
+            return found
+        data = json.loads(line.decode())
+        if isinstance(data, dict) and "ids" in data:
+            found = [read_batch(data)]
+        else:
+            more = unpacked(data.pop("more")) if isinstance(data, dict) and "more" in data else ()
+            found = [record := _scrubbed(read_record(data, old))]
+            found += (each for it in more if it for each in self._read_line(it.encode(), old))
+            if record.timing:
+                return found
+        self._untimed[old, line] = found
+        return found
 
     def _report(self, path: Path, what: str, part: str = "") -> None:
         if (problem := f"{part}{path.relative_to(self.folder)} {what}") not in self.problems:
@@ -303,12 +323,6 @@ def _header_offsets(data: mmap.mmap) -> list[int]:
             offsets.append(start)
         found = data.find(b'"format"', found + 1)
     return offsets
-
-
-def _read_line(data: object, old: bool) -> Record | Batch:
-    if isinstance(data, dict) and "ids" in data:
-        return read_batch(data)
-    return _scrubbed(read_record(data, old))
 
 
 def _scrubbed(record: Record) -> Record:

@@ -6,7 +6,7 @@ An axis's *level* is the exponent of a power of two. A budget limits the levels 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 
 from gemmwatch.errors import CannotRun
@@ -64,7 +64,7 @@ class Axis:
         last = above if self.most >= LONGEST else self.most // self.multiple
         return min(above, last) * self.multiple
 
-    @property
+    @cached_property
     def levels(self) -> range:
         last = (self.legal(min(self.most, LONGEST)) - 1).bit_length()
         return range(self.legal(1).bit_length() - 1, last + 1)

@@ -133,6 +133,7 @@ class Recorder:
     def _measure(self, environment: Environment, session: Session) -> Outcome:
         environment.confirm(session.platform)
         jobs, variants = self._jobs(session.platform)
+        session.reports = self.suite.reports
         patches = {job.workaround for job in jobs + variants}
         run = run_of(self.catalogue, environment.build, session, patches, self.machine)
         history = self.journal.entries()  # again, since a run that we waited for counts
@@ -160,6 +161,7 @@ class Recorder:
         records = with_first_product(outcome.records, session)
         for record in records[len(jobs) :]:
             keep(record)
+        self.journal.pack()
         return replace(outcome, records=records, reuse=replace(reuse, changed=changed))
 
     def _jobs(self, platform: Platform) -> tuple[list[Job], list[Job]]:
