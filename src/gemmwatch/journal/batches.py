@@ -6,7 +6,7 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,7 @@ class Batch:
 
     @cached_property
     def records(self) -> list[Record]:
-        return [Record(**vars(self.shared) | {"id": id}) for id in sorted(self.ids)]
+        return [replace(self.shared, id=id) for id in sorted(self.ids)]
 
 
 def batch_lines(records: Iterable[Record]) -> Iterator[dict[str, Any]]:
