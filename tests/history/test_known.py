@@ -113,3 +113,11 @@ def test_a_workarounds_cell_shows_its_cost_in_time_and_in_accuracy(journal):
     [row] = known_faults.known(main, index, {})["workarounds"]
     note = row["standings"][0]["note"]
     assert "takes 120× the stock kernel's time" in note and "trades accuracy away" in note
+
+
+@pytest.mark.parametrize(("backend", "known"), [("torch-cpu", True), ("mlx", False)])
+def test_a_report_for_all_of_torchs_devices_is_known_on_each(journal, backend, known):
+    add(journal, "1.0", wrong(), platform={"backend": backend})
+    report = replace(REPORT, backend="torch", first_bad="0", first_good=None)
+    [finding] = FindingIndex([report]).of(only_series(journal).snapshots[0])[A]
+    assert bool(finding.report) is known

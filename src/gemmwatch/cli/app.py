@@ -23,7 +23,7 @@ from gemmwatch.cli.workarounds import workarounds
 from gemmwatch.errors import CannotRun
 
 app = typer.Typer(
-    help="Track the speed and the correctness of linear, grouped_mm and NVFP4 GEMM.",
+    help="Find wrong and slow matrix products, and the build that changed them.",
     epilog="Exit 0: all right. Exit 1: a wrong or crashed case. Exit 2: could not run.",
     no_args_is_help=True,
     add_completion=False,

@@ -49,8 +49,7 @@ class FindingIndex:
     def expected(self, snapshot: Snapshot) -> list[Report]:
         if snapshot not in self._expected:
             platform = snapshot.run.platform
-            own = (report for report in self.reports if report.backend == platform.backend)
-            self._expected[snapshot] = [report for report in own if report.expected_on(platform)]
+            self._expected[snapshot] = [each for each in self.reports if each.expected_on(platform)]
         return self._expected[snapshot]
 
     def symptoms(self, finding: FindingKey, record: Record) -> list[Symptom]:

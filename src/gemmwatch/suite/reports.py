@@ -121,5 +121,7 @@ class Report:
 
     def expected_on(self, platform: Platform) -> bool:
         """Anywhere else, even after its fix, the same symptom is a new fault."""
+        if not self.concerns(platform):
+            return False
         begun = version_key(self.first_bad).release <= version_key(platform.version).release
-        return self.concerns(platform) and begun and not self.fixed_on(platform)
+        return begun and not self.fixed_on(platform)
