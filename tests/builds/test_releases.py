@@ -27,7 +27,8 @@ def test_a_back_fill_skips_what_is_recorded_and_builds_lists_it(gemmwatch, index
     assert gemmwatch(*RUN, "--build", "1.1").code == 0
     filled = gemmwatch(*RUN, "--builds", "1.1.0..latest")
     assert filled.code == 0 and filled.out.count("all already recorded") == 1
-    assert "1.1.0" not in filled.err
+    # Noise may lead to a retest of the newer build against it, and nothing else may touch it.
+    assert "1.1.0" not in filled.err.replace("against 1.1.0", "")
     assert sorted(recorded()) == ["1.1.0", "1.2.0"]
 
     next(simple.glob("mlx-1.1.0-*")).unlink()
