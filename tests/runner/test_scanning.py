@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
 from command import ROOT
 from gemmwatch.checks.scan import Scanned
+from gemmwatch.devices import machine
 from gemmwatch.history.series import series_of
 from gemmwatch.history.verdicts import Verdict, of_op
 from gemmwatch.journal.storage import Journal
@@ -131,3 +133,16 @@ def test_a_slow_kernel_gets_the_smaller_frontiers_whole():
     jobs = [job for job in Suite(ROOT, ("linear",)).scanned(Scale.CPU) if "bf16" in job.id]
     assert left_out(1e-10) == []
     assert left_out(2e-9) == [job for job in jobs if job.subject.flops >= 2 << 25]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux" or machine.memory() < 20e9, reason="it needs 20 GB")
+def test_a_huge_case_leaves_its_memory_to_the_next(gemmwatch):
+    with_lattice(gemmwatch)
+    ids = [f"linear:m=1,n={n},k=46354,dtype=bf16,grad=none" for n in (46351, 46353)]
+    with (gemmwatch.folder / "correctness" / "linear.py").open("a") as sweep:
+        sweep.write(f"huge = {ids}")
+    gemmwatch.wrapper = ["bash", "-c", 'ulimit -v 20000000; exec "$@"', "-"]
+    small = "linear:m=1,n=8,k=8,dtype=fp32"
+    _, found = gemmwatch.json("check", small, "--huge", "--backend", "torch-cpu")
+    assert [(case["status"], case["depth"]) for case in found["cases"][1:]] == [("ok", "scan")] * 2

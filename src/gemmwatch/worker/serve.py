@@ -29,7 +29,7 @@ from gemmwatch.checks.caller import Caller
 from gemmwatch.checks.first_product import first_product
 from gemmwatch.checks.scan import Scanned
 from gemmwatch.checks.transcript import Transcript, Wanted, neighbours, transcribe
-from gemmwatch.devices.heap import keep_heap
+from gemmwatch.devices.heap import keep_heap, settle_heap
 from gemmwatch.errors import CannotRun, Unsupported, summary
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import last_case
@@ -45,6 +45,7 @@ from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
 _REUSED_ELEMENTS = 1 << 23  # in fp32, the 32 MiB up to which malloc reuses memory by itself
+_HUGE_ELEMENTS = 1 << 31  # past three tensors of the largest budget
 
 
 def serve(requests_fd: int, replies_fd: int, start: Start) -> None:
@@ -116,6 +117,14 @@ def _with_kernels(greeting: Greeting, declared: DeclaredKernels, start: Start) -
     return Greeting(replace(platform, switches=switches), [], greeting.first_product, limits)
 
 
+def _prepare_heap(case: Case) -> None:
+    """A huge case gives its memory back, or the next would seem not to fit under `ulimit -v`."""
+    if case.elements < _HUGE_ELEMENTS:
+        keep_heap()
+    else:
+        settle_heap()
+
+
 class RequestHandler:
     """What stays in the worker from one request to the next."""
 
@@ -134,8 +143,8 @@ class RequestHandler:
 
     def check(self, id: str, calls: int, derive: bool) -> tuple[Record, bool]:
         self._samplers.clear()
-        if last_case(id).elements >= _REUSED_ELEMENTS:
-            keep_heap()
+        if (case := last_case(id)).elements >= _REUSED_ELEMENTS:
+            _prepare_heap(case)
         record, unfit = measure(self._backend, id, calls, self._beat, derive, self._patch)
         if record.stderr:  # the controller reads it together with what the library has printed
             print(record.stderr, file=sys.stderr, flush=True)
@@ -151,7 +160,7 @@ class RequestHandler:
 
     def scan(self, case: Case) -> tuple[Record, Scanned | None]:
         self._samplers.clear()
-        keep_heap()
+        _prepare_heap(case)
         return scan_case(self._backend, case, self._beat, self._patch)
 
     def is_portable(self, case: Case) -> bool:
