@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class CannotRun(Exception):
@@ -26,6 +29,14 @@ def unknown(what: str, given: str, choices: Iterable[str]) -> CannotRun:
     nearest = get_close_matches(given, valid, n=1, cutoff=0.5)
     hint = f"did you mean {nearest[0]!r}? The choices are" if nearest else "the choices are"
     return CannotRun(f"unknown {what} {given!r}; {hint} {', '.join(valid)}")
+
+
+def chosen(what: str, given: str, choices: Iterable[T]) -> T:
+    """The one of `choices` that is written as `given`."""
+    by_name = {str(choice): choice for choice in choices}
+    if given not in by_name:
+        raise unknown(what, given, by_name)
+    return by_name[given]
 
 
 def summary(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from itertools import groupby
 
 
 class Word(str, Enum):
@@ -19,6 +20,21 @@ def listed(values: Iterable[object], conjunction: str) -> str:
     """As in `1, 2 or 3`."""
     *rest, last = map(str, values)
     return f"{', '.join(rest)} {conjunction} {last}" if rest else last
+
+
+def runs_of(indices: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of neighbours."""
+    runs = ([*run] for _, run in groupby(enumerate(sorted(indices)), lambda it: it[1] - it[0]))
+    return [(run[0][1], run[-1][1]) for run in runs]
+
+
+def named_runs(noun: str, runs: list[tuple[int, int]], most: int) -> str:
+    """As in `rows 0-3, 9`, or with more than `most` runs, `40 rows from 0 to 97`."""
+    number = sum(last - first + 1 for first, last in runs)
+    if len(runs) > most:
+        return f"{count(number, noun)} from {runs[0][0]} to {runs[-1][1]}"
+    named = (str(first) if first == last else f"{first}-{last}" for first, last in runs)
+    return f"{noun}{'' if number == 1 else 's'} {', '.join(named)}"
 
 
 def duration(seconds: float) -> str:

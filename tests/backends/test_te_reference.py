@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+import reference_nvfp4
 from backends.te_release import reference_quantizer
 from gemmwatch.ops.cases import Quantize
 from gemmwatch.ops.quantize_probes import QuantizeProbes
 from gemmwatch.oracle import blocks
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import BLOCK_FORMATS, Dtype
-from gemmwatch.oracle.quantizer import verify_codes, verify_scales
+from gemmwatch.oracle.quantizer import verify
 from gemmwatch.oracle.rng import Rng
 
 NVFP4 = BLOCK_FORMATS["nvfp4"]
@@ -34,7 +35,10 @@ def theirs(probe, **options):
 @pytest.mark.parametrize("name", ["exact", "midpoint", "Gaussian"])
 def test_our_quantiser_gives_the_same_scales_and_values(name):
     probe = probes(Dtype.FP32)[name]
-    ours, reference = blocks.quantize(probe.values["x"], NVFP4, probe.global_scale), theirs(probe)
+    ours, reference = (
+        reference_nvfp4.quantize(probe.values["x"], NVFP4, probe.global_scale),
+        theirs(probe),
+    )
     assert reference.global_scale == ours.global_scale
     np.testing.assert_array_equal(ours.scales, reference.scales)
     np.testing.assert_array_equal(ours.decode(), reference.decode())
@@ -44,12 +48,12 @@ def test_our_quantiser_gives_the_same_scales_and_values(name):
 def test_the_judge_accepts_the_reference_on_every_probe(dtype):
     for probe in probes(dtype).values():
         values, got = probe.values["x"], theirs(probe)
-        assert not verify_scales(values, got, dtype.info, Contract()).wrong, probe.kind
-        assert not verify_codes(values, got, dtype.info).wrong, probe.kind
+        assert not verify(values, got, dtype.info, Contract())["scales"].wrong, probe.kind
+        assert not verify(values, got, dtype.info, Contract())["codes"].wrong, probe.kind
 
 
 @pytest.mark.parametrize("variant", [{"quant_tile_shape": (16, 16)}, {"nvfp4_use_4over6": True}])
 def test_the_judge_rejects_the_scales_of_another_quantiser(variant):
     probe = probes(Dtype.BF16)["Gaussian"]
     got = theirs(probe, **variant)
-    assert verify_scales(probe.values["x"], got, Dtype.BF16.info, Contract()).wrong
+    assert verify(probe.values["x"], got, Dtype.BF16.info, Contract())["scales"].wrong

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+import reference_nvfp4
 from gemmwatch.ops.exact_probes import ExactProbes
 from gemmwatch.ops.ids import parse_id
-from gemmwatch.oracle import blocks
 from gemmwatch.oracle.formats import Dtype
 from gemmwatch.oracle.rng import Rng
 
@@ -36,5 +36,5 @@ def test_a_quantised_x_survives_a_quantiser():
     case = parse_id("nvfp4:m=8,n=8,k=256,dtype=bf16,quantized=xw,global_scale=1")
     x = ExactProbes(case, Dtype.BF16.info, Rng("lossless")).next().operands["x"]
     assert np.array_equal(
-        blocks.quantize(x.decode(), x.format, x.global_scale).decode(), x.decode()
+        reference_nvfp4.quantize(x.decode(), x.format, x.global_scale).decode(), x.decode()
     )

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+import reference_nvfp4
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.oracle import blocks
 from gemmwatch.oracle.contract import Contract
 from gemmwatch.oracle.formats import BLOCK_FORMATS, E2M1, E8M0, INT8, Dtype, Fp8
-from gemmwatch.oracle.quantizer import verify_codes, verify_scales
+from gemmwatch.oracle.quantizer import verify
 from gemmwatch.oracle.rng import Rng
 
 NVFP4 = BLOCK_FORMATS["nvfp4"]
@@ -66,7 +67,7 @@ def test_the_reference_quantiser_matches_torchao_on_gaussian_fp32(two_level):
     values = Rng("torchao").gaussian(Dtype.FP32, (64, 256))
     scale = float(np.float32(np.abs(values).max() / NVFP4.largest)) if two_level else None
     theirs = nvfp4_quantize(torch.from_numpy(values), 16, scale and torch.tensor(scale))
-    ours = blocks.quantize(values, NVFP4, scale)
+    ours = reference_nvfp4.quantize(values, NVFP4, scale)
     assert np.array_equal(theirs[0].view(torch.uint8).numpy(), ours.scales)
     assert np.array_equal(blocks.unpack(theirs[1].numpy(), E2M1), ours.codes)
 
@@ -78,15 +79,15 @@ def block(*values):
 @pytest.mark.parametrize(("scale", "wrong"), [(1.0, 1), (1.25, 0)])
 def test_a_midpoint_must_go_to_even_only_where_the_scale_is_a_power_of_two(scale, wrong):
     values = block(6, 2.5) * np.float32(scale)
-    got = blocks.quantize(values, NVFP4)
+    got = reference_nvfp4.quantize(values, NVFP4)
     assert got.decode()[0, 1] == 2 * scale
     got.codes[0, 1] += 1
-    assert verify_codes(values, got, Dtype.FP32.info).wrong == wrong
+    assert verify(values, got, Dtype.FP32.info, Contract())["codes"].wrong == wrong
 
 
 def test_a_floored_scale_passes_only_where_the_contract_allows_it():
     values = block(0.02)
-    got = blocks.quantize(values, NVFP4)
+    got = reference_nvfp4.quantize(values, NVFP4)
     got.scales[...] = 8
-    assert verify_scales(values, got, Dtype.FP32.info, Contract()).wrong == 1
-    assert verify_scales(values, got, Dtype.FP32.info, Contract(floors_scales=True)).wrong == 0
+    assert verify(values, got, Dtype.FP32.info, Contract())["scales"].wrong == 1
+    assert verify(values, got, Dtype.FP32.info, Contract(floors_scales=True))["scales"].wrong == 0

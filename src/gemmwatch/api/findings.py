@@ -51,11 +51,7 @@ class Findings(list[Finding]):
     def __repr__(self) -> str:
         lines = [f"{self.name}: {self._verdict()}", f"with {wording.heading(self.platform)}"]
         for finding in self[:_SHOWN_FINDINGS]:
-            first, others = finding.records[0], len(finding.records) - 1
-            details = wording.failure_lines(first, _TRACEBACK_LINES)
-            if others:
-                more = wording.count(others, "more case")
-                details.append(f"and {more}: {wording.shared_features(finding)}")
+            first, details = finding.records[0], wording.finding_lines(finding, _TRACEBACK_LINES)
             lines += ["", first.status.upper().ljust(len(_INDENT)) + first.id]
             lines += [_INDENT + line for line in details]
         if hidden := self[_SHOWN_FINDINGS:]:

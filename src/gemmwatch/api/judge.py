@@ -14,7 +14,7 @@ from gemmwatch.commands.explain.shrinking import shrink
 from gemmwatch.ops.cases import Case
 from gemmwatch.ops.ids import format_id, parse_id
 from gemmwatch.ops.scan_probe import is_scannable
-from gemmwatch.records.record import Depth, Kind, Record, Role, Scale, Status
+from gemmwatch.records.record import Depth, Kind, Record, Scale, Status
 from gemmwatch.records.symptom import Symptom
 from gemmwatch.runner.scanning import Scanner
 from gemmwatch.suite.jobs import Job
@@ -39,15 +39,10 @@ class Judge:
         for job in within(counted, deadline - time.monotonic()):
             if len(records) >= last:
                 break
-            records.append(self.measure(job))
+            records.append(self._scanner.measure(job, self._scan, self._check))
             if records[-1].failed:
                 last = min(last, len(records) + after_a_failure)
         return records, next(offered) == len(records)
-
-    def measure(self, job: Job) -> Record:
-        if job.role is Role.SCAN and isinstance(job.subject, Case) and is_scannable(job.subject):
-            return self._scanner.measure(job, self._scan, self._check)
-        return self._check(job)
 
     def allowance(self, ids: list[str]) -> str | None:
         return allowance_for(self._declared, ids, _no_beat)

@@ -13,7 +13,7 @@ from gemmwatch.api.planning import planned
 from gemmwatch.backends.declared import DeclaredKernels
 from gemmwatch.backends.frameworks import framework_of
 from gemmwatch.backends.restoring import restored
-from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.errors import CannotRun, chosen
 from gemmwatch.ops.cases import Case, steps_of
 from gemmwatch.ops.ids import as_subjects
 from gemmwatch.records.record import Role, Scale
@@ -150,9 +150,7 @@ def _judged(
 
 
 def _scale(name: str | None, declared: DeclaredKernels) -> Scale:
-    if name is not None and name not in list(Scale):
-        raise unknown("scale", str(name), Scale)
-    return Scale(name) if name else declared.backend.device.scale
+    return declared.backend.device.scale if name is None else chosen("scale", str(name), Scale)
 
 
 def _given(suite: KernelSuite, given: Given) -> Sequence[Job]:

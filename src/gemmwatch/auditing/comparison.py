@@ -10,14 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gemmwatch.oracle.contract import SIGMAS, Bound
+from gemmwatch.oracle.contract import RMS_MARGIN, SIGMAS, Bound
 from gemmwatch.oracle.formats import FP32, Array
 from gemmwatch.oracle.product import Example, Product, Tally
-from gemmwatch.oracle.real import verify_real
+from gemmwatch.oracle.real import RMS_NEEDS, verify_real
 from gemmwatch.oracle.rng import Rng
 
-RMS_NEEDS = 256  # elements, as in `statistical_excess`
-_SAMPLING = 1.5  # the margin of `Bound.allowed_rms`
 _RUNNING_TOTALS = 64  # the most parts into which a library splits a sum
 
 
@@ -41,7 +39,7 @@ def compare(product: Product, bound: Bound, rng: Rng) -> Comparison:
     verify_real(product, bound, None, True, rng, tally)
     if tally.wrong or not math.isfinite(tally.squared_error):
         return _confirmed(product, bound, rng)
-    if needs_rms(bound, terms) and tally.judged >= RMS_NEEDS and tally.error > _SAMPLING:
+    if needs_rms(bound, terms) and tally.judged >= RMS_NEEDS and tally.error > RMS_MARGIN:
         return _by_rms(product, bound, tally)
     return Comparison(tally)
 
@@ -106,7 +104,7 @@ def _of_sums(product: Product, bound: Bound, wanted: Array) -> float:
     growth = max(float(np.linalg.norm(peaks) / np.linalg.norm(wanted)), 1)
     # Without partial sums, the product and the result may each be rounded.
     return growth * (
-        bound.allowed_rms(terms) if bound.partials(terms) else _SAMPLING * math.sqrt(2)
+        bound.allowed_rms(terms) if bound.partials(terms) else RMS_MARGIN * math.sqrt(2)
     )
 
 
@@ -117,4 +115,4 @@ def _of_decoding(product: Product, bound: Bound) -> float:
         return 0
     sizes = product.b if product.reach is None else product.reach
     squares = np.mean(product.a**2 @ sizes.astype(np.float64) ** 2)
-    return _SAMPLING * bound.element.unit * math.sqrt(2 * squares / 3)
+    return RMS_MARGIN * bound.element.unit * math.sqrt(2 * squares / 3)

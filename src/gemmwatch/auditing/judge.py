@@ -5,10 +5,9 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import lru_cache
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +27,7 @@ from gemmwatch.programs.calls import Call, Event
 from gemmwatch.programs.cases import case_of
 from gemmwatch.programs.coverage import coverage_of, libraries_of
 from gemmwatch.programs.strides import Strided
+from gemmwatch.words import runs_of
 
 _MOST_GROUPS = 256  # of calls that are counted apart; further shapes of weight share a count
 _MOST_WEIGHTS = 1 << 16
@@ -179,9 +179,4 @@ def _elements(wrong: Wrong, y: Strided) -> Elements:
     index = tuple(map(int, np.unravel_index(example.row * width + example.column, y.shape)))
     counts = wrong.elements, wrong.compared, math.prod(y.shape)
     values = example.got, example.wanted, example.allowed
-    return Elements(*counts, _runs(wrong.rows), _runs(wrong.columns), index, *values)
-
-
-def _runs(indices: Iterable[int]) -> list[tuple[int, int]]:
-    runs = ([*run] for _, run in groupby(enumerate(sorted(indices)), lambda it: it[1] - it[0]))
-    return [(run[0][1], run[-1][1]) for run in runs]
+    return Elements(*counts, runs_of(wrong.rows), runs_of(wrong.columns), index, *values)

@@ -10,12 +10,13 @@ import numpy as np
 from gemmwatch.auditing import checksums
 from gemmwatch.auditing.checksums import BLOCK, Folds
 from gemmwatch.auditing.claims import Claim
-from gemmwatch.auditing.comparison import RMS_NEEDS, compare, needs_rms
+from gemmwatch.auditing.comparison import compare, needs_rms
 from gemmwatch.auditing.remote import Remote
 from gemmwatch.auditing.stacks import Plain, Stack, Values, read
 from gemmwatch.oracle.contract import Bound
 from gemmwatch.oracle.formats import Array
 from gemmwatch.oracle.product import ORIGIN, Example, Product
+from gemmwatch.oracle.real import RMS_NEEDS
 from gemmwatch.oracle.rng import Rng
 
 _TILE = 1 << 20  # elements of the right operand and the result in one read, or up to twice that

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gemmwatch.auditing.report import Elements, Finding, NonFinite, Place, Report
-from gemmwatch.words import count, listed
+from gemmwatch.words import count, listed, named_runs
 
 _NAMED_RUNS = 4
 _NAMED_FINDINGS = 8
@@ -104,21 +104,13 @@ def _elements(elements: Elements, output: str) -> list[str]:
     among = f"{elements.total:,}"
     if elements.compared < elements.total:
         among = f"the {elements.compared:,} that were compared, out of {among}"
-    where = f"{_runs('row', elements.rows)} and {_runs('column', elements.columns)}"
+    axes = ("row", elements.rows), ("column", elements.columns)
+    where = " and ".join(named_runs(noun, runs, _NAMED_RUNS) for noun, runs in axes)
     return [
         f"  {count(elements.wrong, 'wrong element')} of {among}, in {where}",
         f"  {output}{list(elements.example)}: got {elements.got:.9g}, "
         f"wanted {elements.wanted:.9g} ± {elements.allowed:.2g}",
     ]
-
-
-def _runs(noun: str, runs: list[tuple[int, int]]) -> str:
-    if len(runs) > _NAMED_RUNS:
-        number = sum(last - first + 1 for first, last in runs)
-        return f"{count(number, noun)} from {runs[0][0]} to {runs[-1][1]}"
-    plural = "" if runs[0][0] == runs[-1][1] else "s"
-    named = (str(first) if first == last else f"{first}-{last}" for first, last in runs)
-    return f"{noun}{plural} {', '.join(named)}"
 
 
 def _how_often(finding: Finding) -> str:

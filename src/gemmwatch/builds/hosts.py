@@ -16,7 +16,7 @@ from packaging.version import Version
 from gemmwatch.backends.names import BACKENDS
 from gemmwatch.builds.kernel_specs import KernelSpec
 from gemmwatch.devices.gpus import PROBES
-from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.errors import CannotRun, chosen, unknown
 from gemmwatch.ops.options import ModeName
 from gemmwatch.privacy import escape_logins, without_login, without_secrets
 from gemmwatch.typed import convert
@@ -168,8 +168,8 @@ def _check_words(host: Host) -> None:
         raise unknown("platform", host.platform, PLATFORMS)
     if "." in host.name:
         raise CannotRun("a host takes its name from its file, and the name cannot hold a dot")
-    if strays := [mode for mode in host.modes if mode not in list(ModeName)]:
-        raise unknown("mode", strays[0], ModeName)
+    for mode in host.modes:
+        chosen("mode", mode, ModeName)
     if host.threads < 1:
         raise CannotRun("threads should be at least 1")
     names = [("package", host.package), ("distribution", host.project)]

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from gemmwatch.ops.probe import ProbeKind
 from gemmwatch.oracle.product import MAP_CELLS, Example, Tally, cell_of
 from gemmwatch.records.metrics import LARGEST_ERROR
 from gemmwatch.records.record import CallPattern, Claim, Deviation, Fault, Kind
+from gemmwatch.words import named_runs, runs_of
 
 _MOST_RANGES = 3
 
@@ -196,14 +196,4 @@ def _worded(output: str, tally: Tally, places: list[str], index: list[int]) -> s
 
 
 def _ranges(noun: str, indices: set[int]) -> str:
-    if len(indices) == 1:
-        return f"{noun} {min(indices)}"
-    ordered = sorted(indices)
-    runs = [
-        [index for _, index in run]
-        for _, run in groupby(enumerate(ordered), lambda item: item[1] - item[0])
-    ]
-    if len(runs) > _MOST_RANGES:
-        return f"{len(ordered):,} {noun}s from {ordered[0]} to {ordered[-1]}"
-    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"{noun}s {', '.join(spans)}"
+    return named_runs(noun, runs_of(indices), _MOST_RANGES)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gemmwatch.cli import options, target
-from gemmwatch.errors import CannotRun, unknown
+from gemmwatch.errors import CannotRun, chosen
 from gemmwatch.words import printable
 
 
@@ -59,21 +59,21 @@ def check(
     """Judge the current environment on its best device. Nothing is recorded."""
     from gemmwatch.commands.check import files
     from gemmwatch.commands.check.selection import Selection, check
+    from gemmwatch.ops.options import ModeName
     from gemmwatch.output import terminal
     from gemmwatch.records.record import Scale
     from gemmwatch.suite.case_files import read_coverage
-    from gemmwatch.suite.loading import modes_named
 
     choice = target.TargetOptions(backend, host, build, python, kernel)
     options.require_outputs([json, junit], *case_files or (), workaround, build)
     seed = secrets.randbelow(1 << 32) if seed is None else seed
-    scales = {str(each): each for each in Scale}
-    if scale is not None and scale not in scales:
-        raise unknown("scale", scale, scales)
+    size = None if scale is None else chosen("scale", scale, Scale)
     given = options.subjects(cases, case_files, op)
-    selection = Selection(given, production, huge, fuzz, seed, scales.get(scale or ""), budget)
+    selection = Selection(given, production, huge, fuzz, seed, size, budget)
     suite = options.suite(op, workaround)
-    suite = replace(suite, modes=modes_named(mode)) if mode else suite
+    if mode:
+        modes = (chosen("mode", name, ModeName) for name in dict.fromkeys(mode))
+        suite = replace(suite, modes=tuple(modes))
 
     if listing:
         if fuzz or json or junit:

@@ -56,10 +56,10 @@ def with_sweeps_packed(text: str) -> str:
     rest: list[str] = []
     for line in lines:
         record = json.loads(line)
-        failed = record["status"] in (Status.WRONG, Status.CRASHED)
-        (rest if failed or record.get("role") != Role.SWEEP else sweeps[record["sweep"]]).append(
-            line
-        )
+        if record.get("role") == Role.SWEEP and record["status"] in (Status.OK, Status.UNSUPPORTED):
+            sweeps[record["sweep"]].append(line)
+        else:
+            rest.append(line)
     packed = (f'{first[:-1]},"more":"{_packed(more)}"}}' for first, *more in sweeps.values())
     return "\n".join([header, *packed, *rest, ""])
 

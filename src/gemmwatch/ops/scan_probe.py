@@ -1,7 +1,7 @@
 """The scan's probe: small integers that repeat, so that one call shows every term of every sum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -52,9 +52,9 @@ class ScanProbe(Probe):
             fill(window(fed[key]), small, stretches)
         return fed
 
-    def fold(self, output: str, got: Array | None) -> Array | None:
+    def fold(self, output: str, got: Array) -> Array | None:
         """The output of the small case that `got` repeats, or None if it repeats none."""
-        if got is None or got.shape != self.case.shape(output):
+        if got.shape != self.case.shape(output):
             return None
         name = output.partition("_")[0]  # the gradient of w's scales lies as w does
         shape = self.small.case.shape(output)
@@ -76,7 +76,7 @@ def scan_probe(case: Case, rng: Rng) -> ScanProbe:
         if name in _LARGEST and not case.quantized:
             operand *= 1 + rng.bytes_below(_LARGEST[name], operand.shape)
         _repeat(tiling, name, operand, np.negative)
-    return ScanProbe(ProbeKind.EXACT, case, small=replace(small), tiling=tiling)
+    return ScanProbe(ProbeKind.EXACT, case, small=small, tiling=tiling)
 
 
 def _repeat(

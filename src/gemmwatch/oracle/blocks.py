@@ -97,27 +97,3 @@ def unpack(packed: Array, element: CodeType) -> Array:
     else:
         codes = np.stack([octets >> np.uint8(at) & mask for at in range(0, 8, bits)], axis=-1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * packed.itemsize * 8 // bits)
-
-
-def quantize(values: Array, format: BlockFormat, global_scale: float | None = None) -> Quantized:
-    """NVFP4's reference quantiser, for finite values: each step is exact, then rounded once."""
-    scales = format.scale.encode(ideal_scales(values, format, global_scale))
-    codes = format.element.encode(ideal_codes(values, format, steps(format, scales, global_scale)))
-    return Quantized(format, codes, scales, global_scale)
-
-
-def ideal_scales(values: Array, format: BlockFormat, global_scale: float | None) -> Array:
-    """The unrounded scales that map each block's largest magnitude to the largest code."""
-    largest: Array = np.abs(in_blocks(values, format)).max(axis=-1).astype(np.float64)
-    return largest / (format.element.largest * (global_scale or 1.0))
-
-
-def steps(format: BlockFormat, scales: Array, global_scale: float | None) -> Array:
-    """What a code of 1 stands for in each block, as float64."""
-    return format.scale.values.take(scales).astype(np.float64) * (global_scale or 1.0)
-
-
-def ideal_codes(values: Array, format: BlockFormat, steps: Array) -> Array:
-    """The unrounded codes under these steps; zero where a step is zero."""
-    ratios: Array = in_blocks(values, format) / np.where(steps == 0, np.inf, steps)[..., None]
-    return ratios.reshape(values.shape)

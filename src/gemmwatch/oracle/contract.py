@@ -16,6 +16,8 @@ _FP32 = Dtype.FP32.info
 # probability below 2·exp(-32) = 2.5e-14.
 SIGMAS = 8
 
+RMS_MARGIN = 1.5  # for sampling error, and totals that lie low in their binade
+
 _STEP_TERMS = 32  # of one FP8 instruction
 
 # In longer sums the terms near the spacing of the running total, and stop rounding at random.
@@ -201,7 +203,7 @@ class Bound:
         whole &= self.contract.accumulator_bits >= _FP32.precision
         whole &= scales_exactly(self.alpha) and scales_exactly(self.beta)
         totals = partials if self.parts > 1 else partials / 2
-        return 1.5 * math.sqrt(totals + 3) if partials and whole else math.inf
+        return RMS_MARGIN * math.sqrt(totals + 3) if partials and whole else math.inf
 
     def allowed_shrinkage(self, terms: int) -> float:
         """The largest legal mean error toward zero on Gaussian operands, in half ULPs.

@@ -104,14 +104,6 @@ def legal_codes(
     return legal
 
 
-def verify_scales(values: Array, got: Quantized, element: ElementType, contract: Contract) -> Tally:
-    return verify(values, got, element, contract)["scales"]
-
-
-def verify_codes(values: Array, got: Quantized, element: ElementType) -> Tally:
-    return verify(values, got, element, Contract())["codes"]
-
-
 def _by_block(got: Quantized) -> dict[str, Array]:
     scales = {"scales": got.format.scale.decode(got.scales)}
     return scales if got.biases is None else scales | {"biases": got.biases}

@@ -16,7 +16,7 @@ _ELEMENT_COST = 128  # the bound of one element takes as long as this many multi
 _RANDOM_LINES = 48
 _TILES = (8, 16, 32, 64, 128, 256)
 _TIE_TERMS = 2  # a longer sum can be rounded on its way to a tie
-_RMS_NEEDS = 256  # elements, for an RMS error that is good to about a tenth
+RMS_NEEDS = 256  # elements, for an RMS error that is good to about a tenth
 
 
 def verify_real(
@@ -129,7 +129,7 @@ def _limits(
 
 def statistical_excess(tally: Tally, bound: Bound, terms: int) -> str:
     """What is wrong with the errors on Gaussian operands as a whole; empty if nothing is."""
-    if tally.judged < _RMS_NEEDS:
+    if tally.judged < RMS_NEEDS:
         return ""
     if tally.error > (limit := bound.allowed_rms(terms)):
         return f"RMS error {tally.error:.1f} times that of rounding; {limit:.1f} is allowed"

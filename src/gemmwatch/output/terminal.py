@@ -102,9 +102,8 @@ def _interferences(records: Sequence[Record]) -> list[Text]:
         if is_infra_failure(record):
             groups["UNJUDGED", record.reason].append(record)
         elif record.status is Status.OK and record.reason:
-            groups["DOUBTFUL" if record.role is Role.SCAN else "STALLED", record.reason].append(
-                record
-            )
+            word = "DOUBTFUL" if record.role is Role.SCAN else "STALLED"
+            groups[word, record.reason].append(record)
     return [
         line
         for (word, reason), members in groups.items()
@@ -139,14 +138,10 @@ def _right(record: Record) -> Text:
 
 
 def _finding(finding: Finding, rerun: Sequence[str]) -> list[Text]:
-    first, others = finding.records[0], len(finding.records) - 1
+    first = finding.records[0]
     style = "bold yellow" if finding.known else "bold red"
     heading = Text.assemble((first.status.upper().ljust(len(_INDENT)), style), wording.label(first))
-    lines = wording.failure_lines(first, _STDERR_LINES)
-    if others:
-        lines.append(
-            f"and {wording.count(others, 'more case')}: {wording.shared_features(finding)}"
-        )
+    lines = wording.finding_lines(finding, _STDERR_LINES)
     for word, reports in (("known", finding.known), ("new here, but like", finding.alike)):
         for report in reports:
             lines.append(f"{word}: {report.name}, {report.title} {report.url}".rstrip())

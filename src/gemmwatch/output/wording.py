@@ -47,6 +47,15 @@ def trade(result: WorkaroundResult) -> str:
     return f", and it trades accuracy away{typical}"
 
 
+def finding_lines(finding: Finding, stderr_lines: int) -> list[str]:
+    """What went wrong in its first case, and what the others have in common."""
+    first, *others = finding.records
+    lines = failure_lines(first, stderr_lines)
+    if others:
+        lines.append(f"and {count(len(others), 'more case')}: {shared_features(finding)}")
+    return lines
+
+
 def failure_lines(record: Record, stderr_lines: int = 100) -> list[str]:
     """What went wrong, where and how often."""
     lines = []

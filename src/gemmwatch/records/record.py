@@ -242,9 +242,6 @@ class Batches:
     """Each M that gave other bits than M - 1."""
 
 
-_CHECKED = {(Depth.FULL, status) for status in Status if status is not Status.UNSUPPORTED}
-
-
 @dataclass(frozen=True)
 class Record:
     id: str
@@ -301,7 +298,13 @@ class Record:
     @property
     def uneventful(self) -> bool:
         """Whether the scan got no further with it than one call. The journal packs such records."""
-        return self.role is Role.SCAN and (self.depth, self.status) not in _CHECKED
+        checked = self.depth is Depth.FULL and self.status is not Status.UNSUPPORTED
+        return self.role is Role.SCAN and not checked
+
+    @property
+    def returned(self) -> bool:
+        """Whether the kernel gave a result, right or not, and so can be timed."""
+        return self.status in (Status.OK, Status.WRONG)
 
     @property
     def left_out(self) -> bool:

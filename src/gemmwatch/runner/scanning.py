@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from gemmwatch.checks.scan import Scanned
 from gemmwatch.ops.cases import Case
-from gemmwatch.records.record import Crash, Depth, Record, Scale, Status
+from gemmwatch.ops.scan_probe import is_scannable
+from gemmwatch.records.record import Crash, Depth, Record, Role, Scale, Status
 from gemmwatch.suite.budgets import BUDGETS
 from gemmwatch.suite.jobs import Job
 
@@ -19,8 +20,7 @@ _TELLING_SHAPES = 4  # one alone may have met a compiler or a page fault
 
 _CONFIRMED = 2  # failures of one sort after which more like them get no full check
 _LEVELS_IN_A_SORT = 4
-
-SUSPECT = "they look wrong in the scan, like others of their size that the full check found wrong"
+_SUSPECT = "they look wrong in the scan, like others of their size that the full check found wrong"
 _FATAL = "others of their size have killed or hung the worker"
 _PASSED_IN_FULL = "it looked wrong in the scan's one call, but was right in each of the full check"
 
@@ -43,9 +43,10 @@ class Scanner:
         scan: Callable[[Case], tuple[Record, Scanned | None]],
         check: Callable[[Job], Record],
     ) -> Record:
-        """One call through `scan`, and `check` if that looks wrong."""
+        """One call through `scan`, and `check` if that looks wrong or the job is not for a scan."""
         case = job.subject
-        assert isinstance(case, Case)
+        if not (job.role is Role.SCAN and isinstance(case, Case) and is_scannable(case)):
+            return check(job)
         kernel, level = _kernel(case), _level(case)
         longest = max(zip((case.rows, case.n, case.k), "mnk", strict=True))[1]
         sort = job.patch, kernel, level // _LEVELS_IN_A_SORT, longest
@@ -64,7 +65,7 @@ class Scanner:
             return job.stamp(record)
         symptom = *sort, found and found.wrong
         if job.optional and self._confirmed[symptom] >= _CONFIRMED:
-            return replace(_left_out(job, SUSPECT), depth=Depth.SCAN)
+            return replace(_left_out(job, _SUSPECT), depth=Depth.SCAN)
         full = check(job.repeated())
         if full.failed:
             self._confirmed[sort if full.crash in (Crash.DIED, Crash.HUNG) else symptom] += 1

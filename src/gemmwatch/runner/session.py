@@ -17,7 +17,6 @@ from gemmwatch.ops.cases import Case, Sequence, steps_of
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.ops.limits import Domain
 from gemmwatch.ops.options import ModeName
-from gemmwatch.ops.scan_probe import is_scannable
 from gemmwatch.records.infra import is_infra_failure
 from gemmwatch.records.record import Crash, Depth, Kind, Platform, Record, Role, Status
 from gemmwatch.records.severity import Severity, severity
@@ -208,9 +207,7 @@ class Session(AbstractContextManager["Session"]):
 
     def measure(self, job: Job) -> Record:
         """Check the case, and scan it first or time it afterwards if that is its role."""
-        if job.role is Role.SCAN and isinstance(job.subject, Case) and is_scannable(job.subject):
-            return self._scanner.measure(job, partial(self.scan, job), self._check)
-        return self._check(job)
+        return self._scanner.measure(job, partial(self.scan, job), self._check)
 
     def scan(self, job: Job, case: Case) -> tuple[Record, Scanned | None]:
         """The scan's one call alone, which gives no verdict."""

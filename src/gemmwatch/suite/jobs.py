@@ -1,5 +1,6 @@
 """A case, with the reason for measuring it."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -43,9 +44,9 @@ class Job:
         """This job with enough calls to catch a one-in-fifty fault, if the case is small."""
         return replace(self, calls=min(REPEATED_CALLS, _REPEATED_ELEMENTS // max(self.elements, 1)))
 
-    def in_scan(self, sweep: str) -> "Job":
-        """This job as one of a lattice's."""
-        job = replace(self, role=Role.SCAN, sweep=sweep, optional=True)
+    def in_sweep(self, role: Role, sweep: str = "") -> "Job":
+        """This job as one of a sweep's, or with the role `SCAN`, of a lattice's."""
+        job = replace(self, role=role, sweep=sweep, optional=role is Role.SCAN)
         vars(job)["id"] = self.id  # formatting thousands of them again would show
         return job
 
@@ -62,6 +63,12 @@ class Job:
         """The worker's record, with what only the job knows."""
         _, role, sweep, workaround = self.key
         return replace(record, role=role, sweep=sweep, workaround=workaround, patch=self.patch)
+
+
+def as_sweep(jobs: list[Job], role: Role) -> list[Job]:
+    """Each gets the sweep's name: its size, and a digest of its ids."""
+    digest = hashlib.sha256(" ".join(job.id for job in jobs).encode()).hexdigest()
+    return [job.in_sweep(role, f"{len(jobs)}-{digest[:6]}") for job in jobs]
 
 
 def distinct(jobs: Iterable[Job]) -> list[Job]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import count
 
@@ -15,8 +15,8 @@ from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
 from gemmwatch.suite.files import SuiteFile
 from gemmwatch.suite.inside import Extent, Sweep, sweep_of
-from gemmwatch.suite.jobs import Job
-from gemmwatch.suite.loading import Suite, sweep_name
+from gemmwatch.suite.jobs import Job, as_sweep
+from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.location import suite_files
 from gemmwatch.suite.reports import Report
 
@@ -44,18 +44,12 @@ class KernelSuite(Suite):
         own = self.jobs(case for report in self.reports for case in report.cases_for(scale))
         jobs = [job for job in own if job.subject.op in self._ops]
         for sweep in self._inside(scale):
-            cases = self.jobs(sweep.checked)
-            name = sweep_name(cases)
-            jobs += [replace(job, role=Role.SWEEP, sweep=name) for job in cases]
+            jobs += as_sweep(self.jobs(sweep.checked), Role.SWEEP)
         return jobs
 
     def scanned(self, scale: Scale) -> list[Job]:
-        jobs = []
-        for sweep in self._inside(scale):
-            cases = self.jobs(sweep.scanned)
-            name = sweep_name(cases)
-            jobs += [job.in_scan(name) for job in cases]
-        return jobs
+        sweeps = (self.jobs(sweep.scanned) for sweep in self._inside(scale))
+        return [job for jobs in sweeps for job in as_sweep(jobs, Role.SCAN)]
 
     def unrecorded(self, scale: Scale) -> list[Job]:
         """As `default`, but quicker, since the jobs lack the sweep's name that a journal needs."""
@@ -89,7 +83,7 @@ class KernelSuite(Suite):
             if not drawn:
                 return
             for job in self.jobs(drawn):
-                yield job if job.elements < Sweep.SMALL_ELEMENTS else job.in_scan("")
+                yield job if job.elements < Sweep.SMALL_ELEMENTS else job.in_sweep(Role.SCAN)
 
     def jobs(self, subjects: Iterable[Subject], role: Role = Role.CHECKED) -> list[Job]:
         return super().jobs(map(self._as_given, subjects), role)

@@ -1,6 +1,5 @@
 """Read the suite's files into jobs."""
 
-import hashlib
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from gemmwatch.oracle.rng import Rng
 from gemmwatch.records.record import Platform, Role, Scale
 from gemmwatch.suite.features import one_of
 from gemmwatch.suite.files import SuiteFile
-from gemmwatch.suite.jobs import Job
+from gemmwatch.suite.jobs import Job, as_sweep
 from gemmwatch.suite.lattice import Lattice
 from gemmwatch.suite.location import suite_files
 from gemmwatch.suite.reports import Report
@@ -51,19 +50,13 @@ class Suite:
         triggers.sort(key=lambda case: not isinstance(case, Sequence))
         jobs = self.jobs(filter(self._has_mode, triggers))
         for file in self._sweeps:
-            cases = self.jobs(filter(self._has_mode, _cases(file, scale)))
-            sweep = sweep_name(cases)
-            jobs += [replace(job, role=Role.SWEEP, sweep=sweep) for job in cases]
+            jobs += as_sweep(self.jobs(filter(self._has_mode, _cases(file, scale))), Role.SWEEP)
         return jobs
 
     def scanned(self, scale: Scale) -> list[Job]:
         """The cases of every lattice, the smallest of each first."""
-        jobs = []
-        for lattice in self.lattices(scale):
-            cases = self.jobs(lattice.cases(scale))
-            sweep = sweep_name(cases)
-            jobs += [job.in_scan(sweep) for job in cases]
-        return jobs
+        lattices = (self.jobs(lattice.cases(scale)) for lattice in self.lattices(scale))
+        return [job for jobs in lattices for job in as_sweep(jobs, Role.SCAN)]
 
     def default(self, scale: Scale) -> list[Job]:
         """What `check` runs."""
@@ -134,7 +127,7 @@ class Suite:
             yield Job(draw(file), workaround=self.workaround)
             if lattices:
                 case = one_of(rng, lattices).random_case(rng, scale)
-                yield Job(case, workaround=self.workaround).in_scan("")
+                yield Job(case, workaround=self.workaround).in_sweep(Role.SCAN)
 
     def jobs(self, subjects: Iterable[Subject], role: Role = Role.CHECKED) -> list[Job]:
         wanted = (subject for subject in subjects if not self.ops or subject.op in self.ops)
@@ -145,19 +138,6 @@ class Suite:
 
     def _files(self, folder: str, required: str) -> list[SuiteFile]:
         return [SuiteFile(path, required) for path in suite_files(self.root, folder)]
-
-
-def modes_named(names: Iterable[str]) -> tuple[ModeName, ...]:
-    choices = {str(mode): mode for mode in ModeName}
-    if strays := [name for name in names if name not in choices]:
-        raise unknown("mode", strays[0], choices)
-    return tuple(choices[name] for name in dict.fromkeys(names))
-
-
-def sweep_name(jobs: list[Job]) -> str:
-    """A sweep's size, and a digest of its ids."""
-    digest = hashlib.sha256(" ".join(job.id for job in jobs).encode()).hexdigest()
-    return f"{len(jobs)}-{digest[:6]}"
 
 
 def _cases(file: SuiteFile, scale: Scale) -> list[Subject]:

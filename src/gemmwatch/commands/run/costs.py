@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gemmwatch.records.record import Key, Record, Role, Status, TimeRatio
+from gemmwatch.records.record import Key, Record, Role, TimeRatio
 from gemmwatch.runner.paired import time_paired
 from gemmwatch.runner.session import Session
 from gemmwatch.stats.ratios import ALPHA
 from gemmwatch.suite.jobs import Job
-
-_RETURNS = (Status.OK, Status.WRONG)
 
 
 def with_costs(
@@ -22,9 +20,9 @@ def with_costs(
     patched = {
         replace(job, workaround=None): job
         for job in jobs
-        if job.workaround and job.role is Role.TIMED and known[job.key].status in _RETURNS
+        if job.workaround and job.role is Role.TIMED and known[job.key].returned
     }
-    stock = [job for job in patched if job.key not in known or known[job.key].status in _RETURNS]
+    stock = [job for job in patched if job.key not in known or known[job.key].returned]
     if not stock:
         return {}
     session.restart()  # a faulty kernel may have damaged the worker

@@ -11,7 +11,7 @@ from gemmwatch.devices.machine import machine_name
 from gemmwatch.errors import PatchFailed
 from gemmwatch.journal.storage import Journal, Measured
 from gemmwatch.ops.cases import Subject
-from gemmwatch.records.record import Platform, Record, Role, Status
+from gemmwatch.records.record import Platform, Record, Role
 from gemmwatch.records.versions import order_of, version_key
 from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.paired import PairedTimes, time_paired
@@ -28,8 +28,6 @@ from gemmwatch.suite.workaround_results import (
     reports_of,
 )
 from gemmwatch.suite.workarounds import Workaround
-
-_RETURNS = (Status.OK, Status.WRONG)
 
 
 @dataclass(frozen=True)
@@ -120,9 +118,7 @@ class WorkaroundEvaluator:
     ) -> PairedTimes:
         """A wrong kernel is timed too: its time is what the user gives up."""
         jobs = [
-            job
-            for job, trial in tried.items()
-            if trial.stock.status in _RETURNS and trial.patched.status in _RETURNS
+            job for job, trial in tried.items() if trial.stock.returned and trial.patched.returned
         ]
         if not jobs:
             return PairedTimes({}, {})
