@@ -134,14 +134,30 @@ def _on_model(mutant, blas):
     return replace(mutant, kernel=lambda p: mutant.kernel(Modelled(**vars(p), blas=blas)))
 
 
+class _Mm(torch.autograd.Function):
+    @staticmethod
+    def forward(context, blas, x, w):
+        context.blas = blas
+        context.save_for_backward(x, w)
+        return blas.dense(x, w.t()).to(x.dtype)
+
+    @staticmethod
+    def backward(context, dy):
+        blas, (x, w) = context.blas, context.saved_tensors
+        dx, dw = blas.dense(dy, w, gradient=True), blas.dense(x.t(), dy.t(), gradient=True)
+        return None, dx.to(x.dtype), dw.to(x.dtype)
+
+
 @dataclass(frozen=True)
 class _TorchBackend(Backend):
-    """A native block-scaled kernel keeps its cases and its contract, and runs on the model."""
+    """`mm` and the block-scaled kernels keep their cases and contracts, and run on the model."""
 
     blas: Blas
 
     def kernel(self, case):
         found = super().kernel(case)
+        if case.op == "matmul":
+            return replace(found, function=lambda x, w: _Mm.apply(self.blas, x, w))
         if not (case.quantized and case.block_format.microscaled) or found.emulated:
             return found
         return replace(found, function=self._block_scaled, prepare=None)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from functools import cache
 
 from command import ROOT
+from gemmwatch.backends.torch_matmul import entry_of
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case
 from gemmwatch.records.record import Role, Scale
@@ -37,6 +38,8 @@ def kinds(backend):
     found = defaultdict(list)
     for case in sweeps():
         if case.op in ("int8", "affine"):  # exact, or decoded to a dtype that has its own cases
+            continue
+        if case.op == "matmul" and entry_of(case) != "mm":  # the model has no batch or epilogue
             continue
         try:
             backend.require(case)

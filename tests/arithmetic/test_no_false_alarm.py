@@ -43,7 +43,7 @@ def test_torch_is_right(gpu, extent):
     with torch_on(blas := Blas(gpu)) as backend:
         ran = require_quiet(backend, blas, extent)
         native = {case.op for case in ran if not backend.kernel(case).emulated}
-    assert native >= {"linear", "grouped_mm", *gpu.instructions.keys() & {"nvfp4"}}
+    assert native >= {"linear", "matmul", "grouped_mm", *gpu.instructions.keys() & {"nvfp4"}}
 
 
 @slices(GPUS, quick=[B200, MI300])
