@@ -9,7 +9,7 @@ from perf.figure import Figure
 
 _AUDIT = (*GEMMWATCH, "audit", "--")
 # Each has its arguments, its rounds, of which the quickest counts, and its target.
-_TASKS = {"a 96-token decode": ("decode", 96, 2, 15), "12 training steps": ("train", 12, 1, 10)}
+_TASKS = {"a 96-token decode": ("decode", 96, 5, 15), "12 training steps": ("train", 12, 3, 10)}
 
 
 def figures() -> Iterator[Figure]:

@@ -52,6 +52,17 @@ def test_an_overflow_is_no_fault_and_a_mask_is_no_overflow():
     assert (report.findings, report.non_finite.tensor, report.non_finite.op) == ([], "y", "mm")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("of_x", "of_w"), [(1e-15, 1e-15), (1e18, 1e18), (1e-30, 1e37)])
+def test_one_wrong_element_shows_at_either_end_of_the_range(plant, dtype, of_x, of_w):
+    x, w = (randn(40, 64) * of_x).to(dtype), (randn(64, 600) * of_w).to(dtype)
+    plant("mm", lambda y, *operands: y[31, 407].add_(8 * of_x * of_w))
+    with gemmwatch.audit() as report:
+        x @ w
+    found = report.findings[0].elements
+    assert (found.wrong, found.example) == (1, (31, 407))
+
+
 def test_a_lower_precision_is_allowed_only_while_the_program_asks_for_it(plant):
     plant(
         "mm", lambda y, x, w: y.copy_(torch.bmm(*(it.bfloat16().float()[None] for it in (x, w)))[0])

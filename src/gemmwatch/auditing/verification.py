@@ -1,6 +1,6 @@
 """Judge the claims of one call, reading its tensors a tile at a time."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 from itertools import product as combinations
@@ -8,7 +8,7 @@ from itertools import product as combinations
 import numpy as np
 
 from gemmwatch.auditing import checksums
-from gemmwatch.auditing.checksums import BLOCK, Folds
+from gemmwatch.auditing.checksums import BLOCK, Folds, Left
 from gemmwatch.auditing.claims import Claim
 from gemmwatch.auditing.comparison import compare, needs_rms
 from gemmwatch.auditing.remote import Remote
@@ -20,7 +20,7 @@ from gemmwatch.oracle.real import RMS_NEEDS
 from gemmwatch.oracle.rng import Rng
 
 _TILE = 1 << 20  # elements of the right operand and the result in one read, or up to twice that
-_LEFT = 1 << 23  # elements of the left operand that are held in float64, twice
+_LEFT = 1 << 23  # elements of the left operand that are held at a time
 _TALLEST = 4096  # rows of a tile, so that it is still some blocks wide
 _WINDOW_ROWS = 16
 _FOLLOWED = 2  # blocks of a tile, the furthest off, whose elements are compared
@@ -32,6 +32,10 @@ _TILE_PERIOD, _SMALL_CALL, _SAMPLED_ROWS = 8, 1 << 17, 256
 _SIDE = 96  # up to which the oracle compares every row and column
 _EXTENT = 1 << 32  # multiply-adds, to find out how far a fault reaches; about a second
 _EXTENT_WINDOWS = 1024
+
+Window = tuple[slice, slice, slice]
+"""Entries, rows and columns of a claim."""
+Held = dict[str, Values]
 
 
 @dataclass
@@ -90,7 +94,7 @@ class Verification:
         entry = self._span(entries, 1)
         if self._rng.index(_TILE_PERIOD):
             height, width = self._window_shape(claim)
-            self._compare(claim, entry, self._span(m, height), self._span(n, width))
+            self._compare(claim, (entry, self._span(m, height), self._span(n, width)))
         else:
             tiles = _columns(n, k, min(m, _SAMPLED_ROWS))
             band, tile = (entry, self._span(m, _SAMPLED_ROWS)), tiles[self._rng.index(len(tiles))]
@@ -113,7 +117,7 @@ class Verification:
         self.judged = 0
         windows = combinations(_cut(entries, 1), _cut(m, height), _cut(n, width))
         for window in nsmallest(most, windows, key=distance):
-            self._compare(claim, *window)
+            self._compare(claim, window)
         whole.compared = self.judged
         return whole if whole.elements >= first.elements else first
 
@@ -121,49 +125,55 @@ class Verification:
         self, claim: Claim, band: tuple[slice, slice], tiles: list[slice], close: int | None
     ) -> None:
         """Tiles side by side, which share their left operand. Tile `close` gets a window too."""
-        left: list[Array] = []
+        left: list[Left] = []
         for index, columns in enumerate(tiles):
-            tile = claim.part(*band, columns)
+            if self.wrong:
+                return
+            whole = (*band, columns)
+            tile = claim.part(*whole)
             entries, m, n, _ = tile.sizes
             if entries == 1 and max(m, n) <= _SIDE:
-                windows = [(*band, columns)]
+                self._compare(claim, whole)
+                continue
+            fold = self._folds.get(self._key(tile))
+            stacks = vars(tile) | {"a": None if left else tile.a}
+            stacks["b"] = tile.b if fold is None else None
+            if index == close:  # in the same exchange, since each costs as much as a window
+                window = self._window(claim, whole, map(self._rng.index, (entries, m, n)))
+                held, near = self._read(stacks, vars(claim.part(*window)))
+                self._compare(claim, window, near)
             else:
-                places = self._suspects(self._excess(tile, left))
-                if index == close:
-                    places.append(tuple(map(self._rng.index, (entries, m, n))))
-                corner = band[0].start, band[1].start, columns.start
-                windows = [self._window(claim, np.add(corner, at).tolist()) for at in places]
-            for window in windows:
-                self._compare(claim, *window)
-                if self.wrong:
-                    return
+                [held] = self._read(stacks)
+            left += [] if left else [Left(held["a"].values)]
+            for at in self._suspects(self._excess(tile, left[0], held, fold)):
+                if not self.wrong:
+                    self._compare(claim, self._window(claim, whole, at))
 
-    def _window(self, claim: Claim, at: list[int]) -> tuple[slice, slice, slice]:
-        """The one that starts at this entry, row and column, or as near as fits."""
+    def _window(self, claim: Claim, tile: Window, at: Iterable[int]) -> Window:
+        """The one that starts at this entry, row and column of a tile, or as near as fits."""
         lengths = 1, *self._window_shape(claim)
-        starts = map(_start, at, lengths, claim.sizes)
+        wanted = (span.start + index for span, index in zip(tile, at, strict=True))
+        starts = map(_start, wanted, lengths, claim.sizes)
         entry, rows, columns = (slice(a, a + b) for a, b in zip(starts, lengths, strict=True))
         return entry, rows, columns
 
-    def _excess(self, tile: Claim, left: list[Array]) -> Array:
-        """Of each block's checksum. `left` keeps that operand and its magnitudes for the band."""
-        key = self._weight and (self._weight, tile.b.box)
-        fold = self._folds.get(key)
-        stacks = {"got": tile.got, "addend": tile.addend, "a": None if left else tile.a}
-        found = self._read(stacks | {"b": tile.b if fold is None else None})
-        left += [] if left else [found["a"].values, np.abs(found["a"].values)]
-        got, addend = found["got"].values, found["addend"].values if tile.addend else None
+    def _key(self, tile: Claim) -> Hashable:
+        return self._weight and (self._weight, tile.b.box)
+
+    def _excess(self, tile: Claim, left: Left, held: Held, fold: Array | None) -> Array:
+        """Of each block's checksum. `held` lacks the right operand if its `fold` was kept."""
+        got, addend = held["got"].values, held["addend"].values if tile.addend else None
         if fold is not None:
-            excess = checksums.excess(left[0], left[1], fold, got, addend, self._bound)
+            excess = checksums.excess(left, fold, got, addend, self._bound)
             if (excess <= 1).all():
                 self.judged += got.size
                 return excess
             got = got.copy()  # the next read takes its memory
-            found = self._read({"b": tile.b})
-        fold = checksums.folded(found["b"].values)
-        if key:
+            [held] = self._read({"b": tile.b})
+        fold = checksums.folded(held["b"].values)
+        if key := self._key(tile):
             self._folds.keep(key, fold)
-        excess = checksums.excess(left[0], left[1], fold, got, addend, self._bound)
+        excess = checksums.excess(left, fold, got, addend, self._bound)
         self.judged += got.size * int(np.count_nonzero(~np.isnan(excess))) // excess.size
         return excess
 
@@ -185,22 +195,25 @@ class Verification:
         start = _start(self._rng.index(size + length - 1) - length + 1, length, size)
         return slice(start, start + length)
 
-    def _read(self, stacks: dict[str, Stack | None]) -> dict[str, Values]:
-        """`a` and `addend` are scaled, and are copies in float64."""
-        wanted = {name: stack for name, stack in stacks.items() if stack}
-        found = dict(zip(wanted, read(self._remote, [*wanted.values()]), strict=True))
-        for name, scale in (("a", self._bound.alpha), ("addend", self._bound.beta)):
-            if name in found:
-                found[name] = Values(np.multiply(found[name].values, scale, dtype=np.float64))
+    def _read(self, *groups: dict[str, Stack | None]) -> list[Held]:
+        """In one exchange. `addend` is scaled, and is a copy in float64."""
+        stacks = [stack for group in groups for stack in group.values() if stack]
+        values = iter(read(self._remote, stacks))
+        found = [{name: next(values) for name in group if group[name]} for group in groups]
+        for held in found:
+            if addend := held.get("addend"):
+                scaled = np.multiply(addend.values, self._bound.beta, dtype=np.float64)
+                held["addend"] = Values(scaled)
         return found
 
-    def _compare(self, claim: Claim, entries: slice, rows: slice, columns: slice) -> None:
-        held = self._read(vars(claim.part(entries, rows, columns)))
-        b, got = (held[name].values.astype(np.float64) for name in ("b", "got"))
+    def _compare(self, claim: Claim, window: Window, held: Held | None = None) -> None:
+        held = held or self._read(vars(claim.part(*window)))[0]
+        a, b, got = (held[name].values.astype(np.float64) for name in ("a", "b", "got"))
+        a *= self._bound.alpha
         bias, reach = held["addend"].values if claim.addend else None, held["b"].reach
-        window = Product(got, ORIGIN, ORIGIN, held["a"].values, b, bias, reach() if reach else None)
-        found = compare(window, self._bound, self._rng)
-        tally, entry, top, left = found.tally, entries.start, rows.start, columns.start
+        product = Product(got, ORIGIN, ORIGIN, a, b, bias, reach() if reach else None)
+        found = compare(product, self._bound, self._rng)
+        tally, (entry, top, left) = found.tally, (span.start for span in window)
         self.judged += tally.judged
         if found.non_finite and not self.non_finite:
             stack = getattr(claim, "addend" if found.non_finite == "bias" else found.non_finite)

@@ -46,6 +46,8 @@ class Auditor:
         observer.watch.undo.callback(self._let_go)
 
     def watcher_of(self, site: Site) -> Watcher:
+        if not self.sites:  # the time before the first product buys no samples
+            self._start_anew()
         self.sites += 1
         return _SiteAuditor(self, site).watch
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 SHARE = 0.03  # of the program's time; with the hooks and the first calls, that makes about a tenth
 
 # A small program ends before its share buys enough samples, so it gets this much CPU time more,
-# which a busy machine does not shrink. Each call
-# may spend the part of what is left that would last for the horizon and twice the calls so far.
+# which a busy machine does not shrink. Each call may spend the part of what is left that would last
+# for the horizon and twice the calls so far. Its first calls are all judged, whatever they cost.
 _EXTRA_SECONDS = 2.0
-_HORIZON = 2000
+_HORIZON, _FIRST_CALLS = 2000, 64
 
 _LONGEST_GAP = 4096  # calls, in case they become slower than those that set the gap
 _MEMORY = 0.95  # of the running means, which then span about 20 samples
@@ -53,6 +53,6 @@ class Schedule:
             self._extra = max(self._extra - sample.cpu_seconds, 0)
             chance += self._extra / (_HORIZON + 2 * sample.call) * self._samples / self._cpu
         chance = max(chance, 1 / _LONGEST_GAP)
-        if chance >= 1:
+        if chance >= 1 or (is_small and sample.call < _FIRST_CALLS):
             return 0
         return int(math.log(1 - self._random.random()) / math.log1p(-chance))

@@ -9,7 +9,7 @@ factory functions use. Autocast, subclasses and torch.func have all had their tu
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial, reduce, wraps
 from operator import or_
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch._ops import resolve_key
 
-from .library import ALIGNMENT, LAYERS, Row
+from .library import ALIGNMENT, LAYERS, Row, attention
 from .observer import Hook, Observer
 from .torch_library import TORCH
 from .torch_rows import LINEAR_GRADIENTS, ROWS
@@ -155,23 +155,32 @@ def _watching(hook: Hook, redispatch: Function) -> Function:
 def _counting(hook: Hook, redispatch: Function) -> Function:
     """For an op that is out of reach. A compiler's stand-ins and meta tensors do no work."""
     observer, row, names = hook.observer, hook.row, hook.names
-    kind = observer.kind(row.hidden, hidden=True)
+    kind, thread = observer.kind(row.hidden, hidden=True), observer.thread
+    last: dict[Hashable, int] = {}  # each layer of a decode step repeats the attention before it
 
-    def count(args: Any, result: Any) -> None:
+    def count(args: Any, result: Any, shapes: Hashable) -> None:
         try:
-            observer.count(kind, row.flops(dict(zip(names, args)), result))  # noqa: B905
+            observer.count(kind, flops := row.flops(dict(zip(names, args)), result))  # noqa: B905
+            if shapes:
+                last.clear()
+                last[shapes] = flops
         except Exception as error:
             observer.excuse(error)
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        thread = observer.thread
         outermost, thread.inside = not thread.inside, True
         try:
             result = redispatch(keys & _BELOW, *args, **kwargs)
         finally:
             thread.inside = not outermost
         if outermost and type(args[0]) in _ORDINARY and not args[0].is_meta:
-            shielded(count, args, result)
+            shapes = (
+                row.flops is attention and not args[0].is_nested and (args[0].shape, args[2].shape)
+            )
+            if flops := last.get(shapes):
+                kind.flops += flops
+            else:
+                shielded(count, args, result, shapes)
         return result
 
     return kernel

@@ -9,6 +9,7 @@ from gemmwatch.auditing.block import announce
 from gemmwatch.auditing.judge import Judge
 from gemmwatch.auditing.report import Finding, Report
 from gemmwatch.auditing.server import serving
+from gemmwatch.devices.heap import settle_heap
 from gemmwatch.hooks.imports import JUDGE_VARIABLE
 from gemmwatch.ops.ids import parse_id
 from gemmwatch.process import signal_name
@@ -22,6 +23,7 @@ def audit(
     command: Sequence[str], variables: Mapping[str, str], every_call: bool, out: Path | None
 ) -> tuple[Report, int]:
     """The report, which is printed too, and the program's return code."""
+    settle_heap()  # or each window's arrays would fault their pages in
     judge = Judge(every_call, out, announce)
     with serving(judge) as address:
         code, events = run_watched(command, {**variables, JUDGE_VARIABLE: address})
