@@ -1,8 +1,6 @@
 """Wherever a program makes its products, the audit sees them and changes nothing."""
 
-import sys
 import threading
-from types import ModuleType
 
 import pytest
 import torch
@@ -12,7 +10,6 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import gemmwatch
-from backends.te_release import Release
 
 
 def model():
@@ -128,47 +125,3 @@ def test_the_hooks_leave_with_the_block_even_if_it_raises():
             pass
         randn(2, 3) @ randn(4, 5)
     assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
-
-
-@pytest.fixture
-def transformer_engine(monkeypatch):
-    """The module of `te.Linear`, with a `general_gemm` that has the real one's signature."""
-    root = "transformer_engine.pytorch"
-    signature = Release.installed().signature(f"{root}.cpp_extensions", "general_gemm")
-
-    def general_gemm(*args, **kwargs):
-        given = signature.bind(*args, **kwargs).arguments
-        a, b, layout = given["A"].numpy(), given["B"].numpy(), given.get("layout", "TN")
-        a, b = (each.reshape(-1, each.shape[-1]) for each in (a, b))
-        y = torch.from_numpy((b.T if layout[1] == "T" else b) @ (a.T if layout[0] == "T" else a))
-        y += given["bias"] if "bias" in given and not given.get("grad") else 0
-        y += layout == layer.wrong_layout
-        return given["out"].add_(y) if given.get("accumulate") else y, None, None, None
-
-    general_gemm.__signature__ = signature
-    for name in ("transformer_engine", root, f"{root}.cpp_extensions", f"{root}.module.linear"):
-        layer = ModuleType(name)
-        vars(layer).update(__version__="2.22.0", general_gemm=general_gemm)
-        monkeypatch.setitem(sys.modules, name, layer)
-    return layer
-
-
-@pytest.mark.parametrize(
-    ("layout", "case"),
-    [
-        ("", None),
-        ("TN", "linear:m=2x5,n=24,k=16,dtype=fp32,bias=1,grad=none"),
-        ("NN", "linear:m=10,n=16,k=24,dtype=fp32,grad=none,w=transposed"),
-        ("NT", "linear:m=24,n=16,k=10,dtype=fp32,grad=none,w=transposed,x=transposed"),
-    ],
-)
-def test_the_three_products_of_a_transformer_engine_layer(transformer_engine, layout, case):
-    x, w, b, dy = randn(2, 5, 16), randn(24, 16), randn(24), randn(2, 5, 24)
-    transformer_engine.wrong_layout = layout
-    with gemmwatch.audit() as report:
-        gemm = transformer_engine.general_gemm
-        gemm(w, x, bias=b)
-        gemm(w, dy, layout="NN", grad=True)
-        gemm(x, dy, layout="NT", grad=True, bias=b, accumulate=True, out=randn(24, 16))
-    assert (report.judged_calls, report.coverage) == (3, 1)
-    assert [(it.backend, it.case) for it in report.findings] == ([("te", case)] if case else [])

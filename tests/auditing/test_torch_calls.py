@@ -64,6 +64,7 @@ CALLS = [
         lambda: randn(5, 130).addmm_(randn(5, 9), randn(9, 130)),
         f"{MM},beta=1,grad=none,inplace=1,out=contiguous",
     ),
+    ("dot", lambda: randn(9) @ randn(9), "matmul:m=vector,n=vector,k=9,dtype=fp32,grad=none"),
     ("addmm.out", over_its_addend, f"{MM},alpha=-2,beta=1,grad=none,out=contiguous"),
     (
         "addmm",

@@ -10,6 +10,7 @@ from gemmwatch.oracle.contract import Bound, Contract
 from gemmwatch.oracle.formats import INT32, Dtype
 from gemmwatch.programs.calls import Call, dtype_named
 from gemmwatch.programs.cases import case_of
+from gemmwatch.programs.quantized_cases import scaled_mm
 
 _DECODING = ("int8_weights", "int4_weights", "quantized_matmul")  # may round w to the dtype of x
 _FACTS = {field.name for field in fields(Arithmetic)}
@@ -44,7 +45,7 @@ def _contract(call: Call, dtype: Dtype, variables: Mapping[str, str], backward: 
         raise Unsupported(f"on {call.backend}, which has no contract")
     usual: Contract = getattr(arithmetic, call.device)(dtype, "dx" if backward else "")
     if call.family == "scaled_mm":
-        case, device = case_of(call)[0], call.device.removeprefix("torch_")
+        case, device = scaled_mm(call, "").case, call.device.removeprefix("torch_")
         return arithmetic.scaled(device, dtype, case.op == "fp8", case.fast_accum)
     if call.family == "quantized_matmul" and call.device == "mlx_metal":
         case = case_of(call, "x" if call.output == "dx" else "")[0]

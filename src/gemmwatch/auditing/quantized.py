@@ -63,6 +63,8 @@ class Blocks:
     biases: Source | None = None
     global_scale: Plain | None = None
     """One for each entry."""
+    divisor: float = 1
+    """Of the global scale."""
 
     @property
     def name(self) -> str:
@@ -103,7 +105,7 @@ class Blocks:
         wanted = _within(box[2], box[2].start // self.format.block * self.format.block)
         values = held.decode()[..., wanted]
         if self.global_scale:
-            values = values * rest[-1].astype(np.float64)
+            values = values * (rest[-1].astype(np.float64) / self.divisor)
         return Values(values, (lambda: held.reach()[..., wanted]) if self.biases else None)
 
 

@@ -9,9 +9,9 @@ from gemmwatch.auditing.stacks import Plain, Source, Stack, as_stored, plain
 from gemmwatch.errors import Unsupported
 from gemmwatch.ops.cases import Case
 from gemmwatch.oracle.formats import INT8
+from gemmwatch.programs import quantized_cases
 from gemmwatch.programs.calls import Call
 from gemmwatch.programs.cases import case_of
-from gemmwatch.programs.quantized_cases import tile_of
 from gemmwatch.programs.strides import Strided
 
 _NO_SWIZZLE, _SWIZZLE_32_4_4 = 0, 1  # as torch numbers them
@@ -36,14 +36,18 @@ def int4_weights(call: Call, y: Strided) -> list[Claim]:
 
 
 def scaled_mm(call: Call, y: Strided) -> list[Claim]:
-    case = case_of(call)[0]
+    case = quantized_cases.scaled_mm(call, "").case
     operand = _microscaled if case.block_format.microscaled else _fp8
     x, w = operand(call, case, "x"), operand(call, case, "w")
     return claims.in_groups(call, y, x, w) if case.grouped else product(call, y, x, w)
 
 
 def _fp8(call: Call, case: Case, name: str) -> Stack:
-    codes, scales, tile = _stored(call, name), call.tensors[f"{name}_scales"], tile_of(call, name)
+    codes, scales, tile = (
+        _stored(call, name),
+        call.tensors[f"{name}_scales"],
+        quantized_cases.tile_of(call, name),
+    )
     shape = tuple(size if step else 1 for size, step in zip(codes.shape[1:], tile, strict=True))
     shape = scales.shape if max(tile) > 1 else shape
     source = plain(f"{name}_scales", scales, (codes.shape[0], *shape))
@@ -60,17 +64,19 @@ def _microscaled(call: Call, case: Case, name: str) -> Stack:
     shape, given = (1, words.shape[1], case.k // format.block), call.tensors[label]
     by_default = _SWIZZLE_32_4_4 if call.facts.get("capability") else _NO_SWIZZLE
     order = (call.options.get(f"{name}_swizzle") or [by_default])[0]
+    is_flat = math.prod(given.shape) == math.prod(shape) and given.is_dense
     scales: Source
     if order == _SWIZZLE_32_4_4:
         bands = -(-shape[1] // 128)
         scales = Swizzled(plain(label, given, (1, bands, math.prod(given.shape) // bands)), shape)
-    elif order == _NO_SWIZZLE and math.prod(given.shape) == math.prod(shape) and given.is_dense:
+    elif order == _NO_SWIZZLE and (is_flat or given.shape == shape[1:]):
         scales = plain(label, given, shape)
     else:
         raise Unsupported("with block scales in another order")
     second = call.tensors.get(f"{label}1")
     global_scale = plain(f"{label}1", second, (1, 1, 1)) if second else None
-    found = Stack.of(Blocks(format, words, scales, None, global_scale))
+    divisor = call.options.get(f"{name}_divisor", 1)
+    found = Stack.of(Blocks(format, words, scales, None, global_scale, divisor))
     return found.T if name == "w" else found
 
 

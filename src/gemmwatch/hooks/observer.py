@@ -11,6 +11,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .imports import Watch
@@ -137,35 +138,44 @@ class Hook:
         self, run: Callable[..., Any], args: Arguments, kwargs: Keywords, key: Hashable = None
     ) -> Any:
         """`run(*args, **kwargs)`, watched."""
-        observer, finish = self.observer, None
-        try:
-            site = self._site(args, kwargs)
-            if site and site.watcher:
-                observer.calls += 1
-                finish = site.watcher(args, kwargs, key)
-        except Exception as error:
-            site = None
-            observer.excuse(error)
-        if site is None:
+        finish = self.begin(args, kwargs, key)
+        if finish is None:
             return run(*args, **kwargs)
-        thread = observer.thread
+        thread = self.observer.thread
         try:
             thread.inside = True
-            result = run(*args, **kwargs)
-            try:
-                if site.flops is None:
-                    site.flops = 0
-                    with suppress(RuntimeError):  # a nested tensor has no shape
-                        site.flops = self.row.flops(self.given(args, kwargs), result)
-                observer.count(site.kind, site.flops)
-                if finish:
-                    finish(result)
-                    observer.after_call()
-            except Exception as error:
-                observer.excuse(error)
+            finish(result := run(*args, **kwargs))
         finally:
             thread.inside = False
         return result
+
+    def begin(self, args: Arguments, kwargs: Keywords, key: Hashable = None) -> Finish | None:
+        """Before a call. The function takes its result; there is none if it is no real product."""
+        try:
+            site, watch = self._site(args, kwargs), None
+            if site and site.watcher:
+                self.observer.calls += 1
+                watch = site.watcher(args, kwargs, key)
+        except Exception as error:
+            self.observer.excuse(error)
+            return None
+        return partial(self._end, site, watch, args, kwargs) if site else None
+
+    def _end(
+        self, site: Site, watch: Finish | None, args: Arguments, kwargs: Keywords, result: Tensor
+    ) -> None:
+        observer = self.observer
+        try:
+            if site.flops is None:
+                site.flops = 0
+                with suppress(RuntimeError):  # a nested tensor has no shape
+                    site.flops = self.row.flops(self.given(args, kwargs), result)
+            observer.count(site.kind, site.flops)
+            if watch:
+                watch(result)
+                observer.after_call()
+        except Exception as error:
+            observer.excuse(error)
 
     def _site(self, args: Arguments, kwargs: Keywords) -> Site | None:
         try:

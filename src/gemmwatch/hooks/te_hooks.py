@@ -5,98 +5,168 @@ from __future__ import annotations
 import inspect
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial, wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from .library import Row, Tensor
-from .observer import Hook, Observer
-from .torch_library import Torch
+from .library import Opaque, Row, Tensor
+from .observer import Finish, Hook, Observer
+from .te_library import EXTENSIONS, TransformerEngine
+from .te_operands import HIDDEN, operand_of
+from .torch_rows import scaled
 
 Function = Callable[..., Any]
 
 _PACKAGE = "transformer_engine"
 _FUSIONS = ("gelu", "ub", "quantization_params")  # with these the result is not the plain product
-_HIDDEN = "TransformerEngine's quantised or fused products"
+_ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
-class _TransformerEngine(Torch):
-    def device(self, given: dict[str, Any]) -> str:
-        return "te"
-
-    def save(self, tensors: dict[str, Tensor], path: str) -> dict[str, str]:
-        entry = f"from {_PACKAGE}.pytorch.cpp_extensions import general_gemm"
-        return {**super().save(tensors, path), "imports": f"import torch\n{entry}"}
-
-    def spell(self, op: str, given: dict[str, str], names: Sequence[str]) -> str:
-        of_a, of_b = given["layout"][1], given["layout"][2]  # it is in quotes
-        a, b = "t['w']" if of_a == "T" else "t['w'].mT", "t['x'].mT" if of_b == "T" else "t['x']"
-        options = [f"{name}={given[name]}" for name in ("layout", "alpha", "beta") if name in given]
-        if "b" in given:
-            options.append("out=t['b'], accumulate=True" if "in_place" in given else "bias=t['b']")
-        return f"{op}({a}, {b}, out_dtype=t['y'].dtype, {', '.join(options)})[0]"
+class _Product(NamedTuple):
+    given: dict[str, Any]
+    """The arguments that `general_gemm` would take to make it alone."""
+    result: str
+    """The source of its result, in the script that `te_library` writes."""
 
 
 def install(observer: Observer) -> None:
     observer.log.write(library=_PACKAGE, version=sys.modules[_PACKAGE].__version__)
-    source = import_module(f"{_PACKAGE}.pytorch.cpp_extensions")
-    for name in filter(lambda name: name.startswith("general_"), dir(source)):
+    source = import_module(EXTENSIONS)
+    for name in filter(lambda name: name.startswith(("general_", "strided_")), dir(source)):
         original = getattr(source, name)
-        watched = (_watched if name == "general_gemm" else _noted)(observer, original)
+        watched = (_watched if name in _PRODUCTS else _noted)(observer, name, original)
         # Each layer's module has imported it by name.
         for label, module in list(sys.modules.items()):
             if label.startswith(_PACKAGE) and getattr(module, "__dict__", {}).get(name) is original:
                 observer.watch.patch(module, name, partial(lambda new, old: new, watched))
 
 
-def _watched(observer: Observer, general_gemm: Function) -> Function:
-    """Its matrices are column-major, so B is the left operand. Each call is stated as a linear."""
-    library, row = _TransformerEngine(), Row("general_gemm", "linear", "x w b")
-    plain, accumulating = Hook(observer, library, row), Hook(observer, library, row, in_place=True)
-    signature = inspect.signature(general_gemm)
+def _single(given: dict[str, Any]) -> Iterator[_Product]:
+    yield _Product(given, "returned[0]" if given.get("out") is None else "t['out']")
 
-    def observe(run: Callable[..., Tensor], given: dict[str, Any]) -> None:
-        a, b, layout = given["A"], given["B"], given.get("layout", "TN")
-        bias = None if given.get("grad") else given.get("bias")  # in the backward pass it is db
-        bias = bias if bias is not None and bias.numel() else None
-        ordinary = all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in (a, b))
-        adds_twice = bias is not None and given.get("accumulate")
-        if adds_twice or not ordinary or any(given.get(name) for name in _FUSIONS):
-            terms = math.prod(b.size()[:-1]) if layout[1] == "T" else b.size()[-1]
-            y = run()  # which is None if another rank gets it
-            flops = 0 if y is None else 2 * math.prod(y.size()) * terms
-            observer.count(observer.kind(_HIDDEN, hidden=True), flops)
-            return
-        options = {name: given[name] for name in ("alpha", "beta") if given.get(name) is not None}
-        if layout != "TN":
-            a, b = (each.detach().flatten(end_dim=-2) for each in (a, b))
-            a, b = a.mT, b.mT if layout[1] == "T" else b
-        if given.get("accumulate"):
-            accumulating.observe(run, (b, a, given["out"]), {**options, "layout": layout})
+
+def _grouped(given: dict[str, Any]) -> Iterator[_Product]:
+    """Each group is watched as a product of its own."""
+    start, quantizers = 0, given.get("quantization_params")
+    for group, (a, b) in enumerate(zip(given["A"], given["B"])):  # noqa: B905
+        if given.get("single_output"):
+            end = start + given["m_splits"][group]
+            out, result = given["out"][0][start:end], f"t['out0'][{start}:{end}]"
+            start = end
         else:
-            plain.observe(run, (b, a, bias), {"alpha": options.get("alpha", 1), "layout": layout})
+            out, result = given["out"][group], f"t['out{group}']"
+        own = {"A": a, "B": b, "out": out, "out_dtype": out.dtype}
+        own["bias"] = given["bias"][group] if given.get("use_bias") else None
+        own["quantization_params"] = quantizers and quantizers[group]
+        if (sizes := given.get("m_splits")) and not sizes[group] and out.numel():
+            # An empty group has no scales to read, but its dw must still be zero.
+            own["A"], own["B"] = (out.new_empty(0, size) for size in reversed(out.shape))
+        if out.numel():
+            yield _Product(given | own, result)
 
-    @wraps(general_gemm)
+
+_PRODUCTS = {"general_gemm": _single, "general_grouped_gemm": _grouped}
+
+
+def _watched(observer: Observer, name: str, function: Function) -> Function:
+    library, signature, thread = TransformerEngine(), inspect.signature(function), observer.thread
+    plain = Hook(observer, library, Row(name, "linear", "x w b"))
+    quantized = Hook(observer, library, Row(name, "scaled_mm", "x w b x_scales w_scales", scaled))
+
+    def begin(given: dict[str, Any]) -> Finish | None:
+        try:
+            addend, options = _epilogue(given)
+            options["layout"] = given.get("layout", "TN")
+            if all(type(given[operand]) in _ORDINARY for operand in "AB"):
+                return plain.begin((*_plain(given), addend), options)
+            x, w, scaling = _quantized(given)
+            return quantized.begin((x, w, addend), options | scaling)
+        except Opaque:
+            return partial(_count_hidden, observer, given)
+
+    @wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        results = []
-
-        def run(*_: Any, **__: Any) -> Tensor:
-            results.append(general_gemm(*args, **kwargs))
-            return results[0][0]
-
-        observe(run, signature.bind(*args, **kwargs).arguments)
-        return results[0]
+        if thread.inside:
+            return function(*args, **kwargs)
+        try:
+            arguments = signature.bind(*args, **kwargs).arguments
+            begun = [(each, begin(each.given)) for each in _PRODUCTS[name](arguments)]
+        except Exception as error:
+            observer.excuse(error)
+            return function(*args, **kwargs)
+        try:
+            thread.inside = True
+            returned, running = function(*args, **kwargs), library.running
+            for (given, result), finish in begun:
+                running.name, running.arguments, running.result = name, arguments, result
+                if finish:
+                    finish(returned[0] if given.get("out") is None else given["out"])
+        finally:
+            thread.inside = False
+            vars(library.running).clear()  # the layer frees its operands as early as it can
+        return returned
 
     return watched
 
 
-def _noted(observer: Observer, function: Function) -> Function:
+def _epilogue(given: dict[str, Any]) -> tuple[Tensor | None, dict[str, Any]]:
+    """What is added to the product, and the options that scale either."""
+    bias = None if given.get("grad") else given.get("bias")  # in the backward pass it is db
+    bias = bias if bias is not None and bias.numel() else None
+    accumulates = given.get("accumulate")
+    if (accumulates and bias is not None) or any(given.get(name) for name in _FUSIONS):
+        raise Opaque(HIDDEN)
+    if accumulates:
+        return given["out"], {"in_place": True, **{it: given.get(it) for it in ("alpha", "beta")}}
+    return bias, {"alpha": given.get("alpha")}
+
+
+def _plain(given: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """Its matrices are column-major, so B is the left operand. They become those of a linear."""
+    w, x, layout = given["A"], given["B"], given.get("layout", "TN")
+    if layout == "TN":
+        return x, w
+    w, x = (each.detach().flatten(end_dim=-2) for each in (w, x))
+    return x.mT if layout[1] == "T" else x, w.mT
+
+
+def _quantized(given: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """The codes of x and w, and the other arguments of torch's `scaled_mm`."""
+    layout = given.get("layout", "TN")
+    x = operand_of(given["B"], "columnwise" if layout[1] == "T" else "rowwise")
+    w = operand_of(given["A"], "rowwise" if layout[0] == "T" else "columnwise")
+    is_fp8 = w.scales[0].dtype is torch.float32
+    by_block = is_fp8 and w.scales[0].dim() == 2  # which turns fast accumulation off
+    result = given.get("out_dtype") or given["out"].dtype
+    options = {
+        "dtype": getattr(given["B"], "_dtype", result),  # the layer's; dw may be wider
+        "x_scales": x.scales,
+        "w_scales": [w.scales[0].mT] if by_block else w.scales,
+        "out_dtype": result,
+        "use_fast_accum": not (by_block or given.get("use_split_accumulator")),
+    }
+    for name, operand in (("x", x), ("w", w)):
+        options |= {f"{name}_swizzle": [int(operand.swizzled)], f"{name}_divisor": operand.divisor}
+    return x.codes, w.codes.mT, options
+
+
+def _count_hidden(observer: Observer, given: dict[str, Any], y: Tensor) -> None:
+    """`y` is None if another rank gets it, and then nothing is counted."""
+    flops, layout = 0, given.get("layout", "TN")
+    with suppress(AttributeError, RuntimeError):
+        of_b = given["B"].size()
+        flops = 2 * math.prod(y.size()) * (math.prod(of_b[:-1]) if layout[1] == "T" else of_b[-1])
+    observer.count(observer.kind(HIDDEN, hidden=True), flops)
+
+
+def _noted(observer: Observer, name: str, function: Function) -> Function:
     @wraps(function)
     def noted(*args: Any, **kwargs: Any) -> Any:
-        observer.log.write(unseen="TransformerEngine's grouped products")
+        observer.log.write(unseen=f"TransformerEngine's {name}")
         return function(*args, **kwargs)
 
     return noted

@@ -160,7 +160,7 @@ class Torch(Library):
         """Each with its strides and its alignment, but without the rest of its storage."""
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             torch.save({name: _alone(each) for name, each in tensors.items()}, f"{path}.pt")
-        imports, device = "import torch\n", tensors["x"].device.type
+        imports, device = "import torch\n", tensors["y"].device.type
         if precision := lossy_settings(device).get("fp32_precision"):
             level = "medium" if precision == "bf16" else "high"
             imports += f"\ntorch.set_float32_matmul_precision({level!r})"

@@ -13,7 +13,7 @@ def _by_rows(given: dict[str, Any], y: Tensor) -> int:
     return int(2 * math.prod(given["x"].shape) * given["w"].shape[-1])
 
 
-def _scaled(given: dict[str, Any], y: Tensor) -> int:
+def scaled(given: dict[str, Any], y: Tensor) -> int:
     return _by_rows(given, y) * (2 if "_x2" in str(given["x"].dtype) else 1)
 
 
@@ -45,6 +45,8 @@ ROWS = [
     Row("mm", "matmul", "x w"),
     Row("bmm", "matmul", "x w"),
     Row("mv", "matmul", "x w"),
+    Row("dot", "matmul", "x w"),
+    Row("vdot", "matmul", "x w"),
     Row("addmm", "matmul", "b x w"),
     Row("addmv", "matmul", "b x w"),
     Row("baddbmm", "matmul", "b x w"),
@@ -54,19 +56,19 @@ ROWS = [
     Row("_weight_int8pack_mm", "int8_weights", "x w w_scales"),
     Row("_weight_int4pack_mm_for_cpu", "int4_weights", "x w group w_scales"),
     Row("_weight_int4pack_mm", "int4_weights", "x w group w_scales"),
-    Row("_scaled_mm", "scaled_mm", "x w x_scales w_scales b", _scaled),
+    Row("_scaled_mm", "scaled_mm", "x w x_scales w_scales b", scaled),
     Row(
         "_scaled_mm_v2",
         "scaled_mm",
         "x w x_scales x_recipe x_swizzle w_scales w_recipe w_swizzle b",
-        _scaled,
+        scaled,
     ),
-    Row("_scaled_grouped_mm", "scaled_mm", "x w x_scales w_scales ends b", _scaled),
+    Row("_scaled_grouped_mm", "scaled_mm", "x w x_scales w_scales ends b", scaled),
     Row(
         "_scaled_grouped_mm_v2",
         "scaled_mm",
         "x w x_scales x_recipe x_swizzle w_scales w_recipe w_swizzle ends b",
-        _scaled,
+        scaled,
     ),
     *unseen("attention", " ".join(_ATTENTION), "q k v", attention),
     *unseen("attention", "_scaled_dot_product_attention_math_for_mps", "q k v", attention),
@@ -76,7 +78,6 @@ ROWS = [
         "dy q k v",
         _attention_gradients,
     ),
-    *unseen("dot products", "dot vdot", "x", dense),
     *unseen("products with a fused activation", "_addmm_activation", "b x", dense),
     *unseen(
         "oneDNN's and MKL's packed linears",

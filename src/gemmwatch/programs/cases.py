@@ -10,7 +10,7 @@ from gemmwatch.errors import CannotRun, Unsupported
 from gemmwatch.ops.broadcasting import pattern_of
 from gemmwatch.ops.cases import Case, GroupedMM, Linear, Matmul
 from gemmwatch.ops.options import Entry, Form, Grad
-from gemmwatch.programs import quantized_cases
+from gemmwatch.programs import quantized_cases, te_cases
 from gemmwatch.programs.calls import Call, dtype_named
 from gemmwatch.programs.stated import Stated, grad_of, group_sizes, operands_of, routing
 from gemmwatch.programs.strides import layout_of
@@ -22,7 +22,8 @@ def case_of(call: Call, grads: str = "") -> tuple[Case, list[str]]:
     `grads` names the operands that get a gradient from the call's `dy`.
     """
     try:
-        stated = _FAMILIES[call.family](call, grads)
+        state = te_cases.layer if "layout" in call.options else _FAMILIES[call.family]
+        stated = state(call, grads)
         layouts: dict[str, Any] = {}
         differences = [*stated.differences]
         for name, tensor in stated.operands.items():
@@ -35,16 +36,12 @@ def case_of(call: Call, grads: str = "") -> tuple[Case, list[str]]:
 
 def _linear(call: Call, grads: str) -> Stated:
     operands, dtype = operands_of(call, *"xwb"), call.dtype(*"xwb")
-    accumulates = call.options.get("in_place")  # as TransformerEngine does to a weight's gradient
-    if accumulates:
-        del operands["b"]
     x, w, b = operands["x"], operands["w"], operands.get("b")
     if len(w.shape) not in (1, 2) or x.shape[-1:] != w.shape[-1:]:
         raise Unsupported(f"with a weight of {w.shape} and rows of {x.shape[-1:]}")
     n, k = (1, *w.shape)[-2:]
     fields: dict[str, Any] = {"bias": bool(b), "grad": grad_of(grads), "vector": len(w.shape) == 1}
     case, differences = Linear(m=x.shape[:-1], n=n, k=k, dtype=dtype, **fields), []
-    differences += ["it adds to its result"] if accumulates else []
     if b and b.shape != case.shape("b"):
         differences.append(f"the bias has shape {b.shape}")
         del operands["b"]
