@@ -13,6 +13,7 @@ MODELS = {
     "SmolLM2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "CausalLM"),
     "t5-small": ("google-t5/t5-small", "Seq2SeqLM"),
     "BERT": ("google-bert/bert-base-uncased", "MaskedLM"),
+    "granite": ("ibm-granite/granite-3.1-1b-a400m-instruct", "CausalLM"),  # a mixture of experts
 }
 DTYPES = ("float32", "bfloat16", "float16")
 PROMPT = "The quickest way to multiply two large matrices is to"
@@ -20,22 +21,15 @@ TEXT = (Path(__file__).parents[1] / "README.md").read_text()
 
 
 def load(name, dtype="float32"):
-    """`MoE` is Qwen3-MoE's architecture with random weights, and SmolLM2's tokenizer."""
     import torch
     import transformers
 
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
-    repository, head = MODELS["SmolLM2" if name == "MoE" else name]
+    repository, head = MODELS[name]
     kind = getattr(transformers, f"AutoModelFor{head}")
-    if name == "MoE":
-        sizes = {"hidden_size": 256, "num_hidden_layers": 4, "moe_intermediate_size": 128}
-        config = transformers.Qwen3MoeConfig(
-            vocab_size=49152, num_attention_heads=8, num_experts=16, num_experts_per_tok=4, **sizes
-        )
-        model = kind.from_config(config, dtype=dtype, experts_implementation="grouped_mm")
-    else:
-        model = kind.from_pretrained(repository, dtype=dtype)
+    experts = {"experts_implementation": "grouped_mm"} if name == "granite" else {}
+    model = kind.from_pretrained(repository, dtype=dtype, **experts)
     return model.eval(), transformers.AutoTokenizer.from_pretrained(repository)
 
 
@@ -100,7 +94,7 @@ def right(name):
     for dtype in DTYPES:
         model, tokenizer = load(name, dtype)
         infer(model, tokenizer, 4)
-        train(model, tokenizer, *((3, 2, 32) if dtype == "float32" else (1, 1, 6)))
+        train(model, tokenizer, *((1, 1, 6) if dtype == "float16" else (3, 2, 32)))  # it is slow
 
 
 def generate(name, tokens, fault=""):

@@ -7,6 +7,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def real_fault() -> Iterator[Figure]:
 
 
 def false_alarms() -> Iterator[Figure]:
-    for model in ("gpt2", "SmolLM2", "t5-small", "BERT", "MoE"):
+    for model in ("gpt2", "SmolLM2", "t5-small", "BERT", "granite"):
         found = _audit("right", model)
         name = f"audit, {model} in three dtypes, {found['judged_calls']:,} calls judged"
         yield Figure(name, len(found["findings"]), "false alarms", at_most=0)
@@ -59,15 +60,15 @@ def false_alarms() -> Iterator[Figure]:
 
 def coverage() -> Iterator[Figure]:
     programs = {
-        "gpt2": ("generate", "gpt2", 16),
-        "SmolLM2": ("generate", "SmolLM2", 16),
-        "SmolLM2 in int8": ("generate", "SmolLM2-int8", 16),
-        "SmolLM2 in 4 bits on mlx-lm": ("mlx_4bit", "float32", 16),
+        "gpt2": ("generate", "gpt2"),
+        "SmolLM2": ("generate", "SmolLM2"),
+        "SmolLM2 in int8": ("generate", "SmolLM2-int8"),
+        "SmolLM2 in 4 bits on mlx-lm": ("mlx_4bit", "float32"),
     }
-    for name, arguments in programs.items():
-        found = _audit(*arguments)
+    for (name, arguments), tokens in product(programs.items(), (16, 96)):
+        found = _audit(*arguments, tokens)
         share = 0 if found["findings"] else 100 * found["coverage"]
-        yield Figure(f"audit, FLOPs covered of {name}, 16 tokens", share, "%", at_least=99)
+        yield Figure(f"audit, FLOPs covered of {name}, {tokens} tokens", share, "%", at_least=99)
 
 
 def _audit(*arguments: object, **variables: str) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from perf.commands import GEMMWATCH, ROOT, Ran, timed
 from perf.figure import Figure
 
-_ROUNDS = 3
+_ROUNDS = 7
 _MODELS = ROOT / "tests" / "commands" / "trace" / "programs" / "models.py"
 _CALLS = """
 import sys, timeit, torch

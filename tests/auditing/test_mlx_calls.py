@@ -145,3 +145,10 @@ def test_compiled_products_count_against_coverage_at_every_call():
         0.25,
         ["products inside mx.compile or mx.vmap"],
     )
+
+
+def test_a_product_that_quantises_x_itself_is_not_taken_for_verified():
+    with gemmwatch.audit() as report:
+        mx.qqmm(normal(1, 32), *mx.quantize(normal(16, 32), mode="nvfp4"))
+    assert (report.coverage, report.judged_calls) == (0, 0)
+    assert [*report.seen.unseen] == ["qqmm since it quantises x itself"]

@@ -12,7 +12,8 @@ from gemmwatch.programs.calls import Call, dtype_named
 from gemmwatch.programs.cases import case_of
 from gemmwatch.programs.quantized_cases import scaled_mm
 
-_DECODING = ("int8_weights", "int4_weights", "quantized_matmul")  # may round w to the dtype of x
+# These may round w to the dtype of x.
+_DECODING = ("int8_weights", "int4_weights", "quantized_matmul", "qqmm")
 _FACTS = {field.name for field in fields(Arithmetic)}
 
 

@@ -19,6 +19,7 @@ _FAMILIES: dict[str, Callable[[Call, Strided], list[Claim]]] = {
     "int4_weights": quantized_claims.int4_weights,
     "scaled_mm": quantized_claims.scaled_mm,
     "quantized_matmul": quantized_claims.quantized_matmul,
+    "qqmm": quantized_claims.qqmm,
 }
 
 

@@ -95,3 +95,8 @@ def quantized_matmul(call: Call, y: Strided) -> list[Claim]:
     if call.op == "gather_qmm" or len(call.tensors["w"].shape) > 2:
         return claims.by_index(call, y, w)
     return product(call, y, rows(call), w)
+
+
+def qqmm(call: Call, y: Strided) -> list[Claim]:
+    """Right quantisers differ by a whole code near a midpoint, so x does not tell its codes."""
+    raise Unsupported("since it quantises x itself")

@@ -130,4 +130,5 @@ _FAMILIES: dict[str, Callable[[Call, str], Stated]] = {
     "int4_weights": quantized_cases.int4_weights,
     "scaled_mm": quantized_cases.scaled_mm,
     "quantized_matmul": quantized_cases.quantized_matmul,
+    "qqmm": quantized_cases.qqmm,
 }

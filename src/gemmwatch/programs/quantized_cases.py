@@ -119,3 +119,14 @@ def quantized_matmul(call: Call, grads: str) -> Stated:
     dtype = call.dtype("x", "scales", "biases") if format.biased else call.dtype("x")
     case = case_of(op, grouped, n=w.shape[-2], k=k, dtype=dtype, quantized=Operands.W, **fields)
     return Stated(case, operands, differences)
+
+
+def qqmm(call: Call, grads: str) -> Stated:
+    """MLX's product that quantises x itself, and w too unless it comes with scales."""
+    op, x, w = call.options.get("mode", "nvfp4"), call.tensors["x"], call.tensors["w"]
+    if op not in BLOCK_FORMATS:
+        raise Unsupported(f"in {op}")
+    fields: dict[str, Any] = {"m": x.shape[:-1], "n": w.shape[-2], "k": x.shape[-1]}
+    fields |= {"global_scale": True} if "global_scale_x" in call.tensors else {}
+    case = case_of(op, **fields, dtype=call.dtype("x"), quantized=Operands.XW, grad=Grad.NONE)
+    return Stated(case, {"x": x}, [] if "scales" in call.tensors else ["it quantises w too"])

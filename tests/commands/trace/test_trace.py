@@ -178,14 +178,16 @@ def test_an_mlx_program_gives_cases_with_their_gradients_and_says_what_it_could_
         mx.eval(nn.value_and_grad(layers, lambda: layers(x).square().sum())())
         mx.gather_mm(mx.ones((3, 1, 8)), mx.ones((4, 5, 8)).swapaxes(1, 2), rhs_indices=ids)
         mx.fast.scaled_dot_product_attention(*[mx.ones((1, 1, 4, 8))] * 3, scale=1)
+        mx.qqmm(mx.ones((1, 32)), *mx.quantize(mx.ones((16, 32)), mode="nvfp4"))
     """
     traced = gemmwatch("trace", "--", *script(gemmwatch, source))
     assert sorted(cases(gemmwatch)) == [
         "affine:m=2,n=32,k=64,dtype=fp32,quantized=w,bits=4,group=64,grad=x",
         "grouped_mm:m=1+0+2+0,n=5,k=8,dtype=fp32,grad=none,shuffled=1",
         "matmul:m=2,n=64,k=8,dtype=fp32,grad=w,w=transposed",
+        "nvfp4:m=1,n=16,k=32,dtype=fp32,quantized=xw,grad=none",
     ]
-    assert "97.5% of matmul FLOPs were in calls of a kind that was traced" in traced.err
+    assert "97.6% of matmul FLOPs were in calls of a kind that was traced" in traced.err
     assert gemmwatch("check", "--backend", "mlx", "--cases", "cases.txt").code == 0
 
 
