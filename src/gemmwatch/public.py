@@ -1,4 +1,4 @@
-"""The public names. docs/kernels.md describes those for a kernel, and docs/cases.md the rest."""
+"""The public names. docs/kernels.md describes those for a kernel, and docs/suite.md the rest."""
 
 # ruff: noqa: F401
 from gemmwatch.api.findings import Findings

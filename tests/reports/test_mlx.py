@@ -135,7 +135,7 @@ def test_each_report_has_a_script_and_each_script_a_report():
 
 
 def test_the_docs_give_each_report_with_its_case_and_releases():
-    lines = (ROOT / "docs" / "mlx-faults.md").read_text().splitlines()
+    lines = (ROOT / "docs" / "faults.md").read_text().partition("## Apple")[0].splitlines()
     rows = [[cell.strip(" `*") for cell in line.split("|")[1:-1]] for line in lines]
     table = {row[0]: row for row in rows if row and row[0].startswith("mlx-")}
     assert set(table) == {report.name for report in REPORTS}

@@ -52,7 +52,7 @@ def test_the_suite_imports_only_public_names_and_the_manual_lists_each():
     nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert {name for name in modules if name.startswith("gemmwatch")} == {"gemmwatch"}
-    pages = ("cases.md", "kernels.md", "auditing.md")
+    pages = ("suite.md", "kernels.md", "auditing.md")
     manual = "".join((ROOT / "docs" / page).read_text() for page in pages).replace("gemmwatch.", "")
     assert [name for name in vars(public) if name[0] != "_" and f"`{name}" not in manual] == []
 

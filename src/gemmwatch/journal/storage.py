@@ -1,4 +1,4 @@
-"""The journal: the only stored truth. docs/results.md gives its format.
+"""The journal: the only stored truth. docs/journal.md gives its format.
 
 Each run appends to a file of its own, so runs never contend and git merges never conflict.
 """

@@ -1,4 +1,4 @@
-"""The published rules by which a quantiser may choose its scales. docs/formats.md lists them.
+"""The published rules by which a quantiser may choose its scales. docs/verdicts.md lists them.
 
 A rule gets the least and the greatest value of each block, as float64. `wobble` is a factor near 1
 for the roundings in its quotient, which the judge sets to either end of what they can do.

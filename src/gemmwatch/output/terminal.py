@@ -13,7 +13,7 @@ from gemmwatch.ops.ids import last_case
 from gemmwatch.output import wording
 from gemmwatch.output.tables import aligned
 from gemmwatch.records.infra import is_infra_failure
-from gemmwatch.records.record import Cliff, Depth, Record, Role, Status
+from gemmwatch.records.record import Cliff, Depth, Record, Role, Status, Timing
 from gemmwatch.runner.outcome import Outcome, is_patch_unreached
 from gemmwatch.suite.findings import Finding, size
 from gemmwatch.words import duration
@@ -21,6 +21,11 @@ from gemmwatch.words import duration
 _INDENT = " " * 9
 _STDERR_LINES = 8
 _LISTED_CASES = 12
+_WIDE_INTERVAL = 0.05  # beyond this the two sides of an interval differ enough to mislead
+_LEGEND = (
+    "roofline: the share of this device's top speed, and what limits it; "
+    "error: a multiple of that of rounding"
+)
 _SCANNED, _UNSUPPORTED, _LEFT_OUT = "scanned", "unsupported", "left out"
 
 
@@ -70,15 +75,22 @@ def _timings(records: list[Record]) -> list[Text]:
         label = " with ".join(filter(None, (wording.label(record), record.workaround)))
         error = f"{max(record.errors.values()):.3g}" if record.errors else ""
         if timing := record.timing:
-            spread = (timing.high - timing.low) / 2 / timing.median
-            speed = [f"±{spread:.1%}", f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
+            speed = [_interval(timing), f"{timing.tflops:.3g}", f"{timing.gb_per_s:.1f}"]
             speed.append(f"{timing.roofline:.1%} {timing.bottleneck:10}" if timing.roofline else "")
             rows.append([duration(timing.median), *speed, error, label])
             styles.append("")
         elif record.failed and not is_infra_failure(record):
             rows.append([record.status.upper(), "", "", "", "", error, label])
             styles.append("red")
-    return [Text(line, style) for line, style in zip(aligned(rows, left=[6]), styles, strict=True)]
+    lines = [*aligned(rows, left=[6]), _LEGEND]
+    return [Text(line, style) for line, style in zip(lines, [*styles, "dim"], strict=True)]
+
+
+def _interval(timing: Timing) -> str:
+    farther = max(timing.median - timing.low, timing.high - timing.median) / timing.median
+    if farther > _WIDE_INTERVAL:
+        return f"{duration(timing.low)} to {duration(timing.high)}"
+    return f"±{farther:.1%}"
 
 
 def _lost(outcome: Outcome) -> list[Text]:
