@@ -52,6 +52,9 @@ def test_every_command_exists_and_takes_its_options(page):
                 assert word in [*known, "--help"], words
             elif hasattr(command, "commands"):
                 command = command.commands[word]
+        if len(words) > 2:  # a whole command, and not its name alone
+            needed = [it.opts[0] for it in command.params if it.required]
+            assert [name for name in needed if name[0] == "-" and name not in words] == [], words
 
 
 @each_page

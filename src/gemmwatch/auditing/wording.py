@@ -51,6 +51,7 @@ def next_step(finding: Finding) -> list[str]:
         return []
     python = other_python(finding)
     options = ["--backend", finding.backend, *(["--python", python] if python else [])]
+    options += ["--out", "bug"]
     return [f"next: {shlex.join(['gemmwatch', 'explain', finding.case, *options])}"]
 
 

@@ -58,7 +58,8 @@ def test_the_first_wrong_call_is_named_in_a_program_that_has_only_torch(gemmwatc
         "Its case passes alone",
     ):
         assert text in finished.err
-    assert finished.err.splitlines()[-1] == f"next: gemmwatch explain {case} --backend torch-cpu"
+    last = finished.err.splitlines()[-1]
+    assert last == f"next: gemmwatch explain {case} --backend torch-cpu --out bug"
     assert (found["coverage"], found["judged_calls"]) == (1, 4)
     assert [(it["case"], it["passes_alone"]) for it in found["findings"]] == [(case, True)]
     # Without --out, no value is stored.
