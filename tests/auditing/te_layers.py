@@ -13,6 +13,7 @@ from transformer_engine.common import recipe
 from transformer_engine.pytorch import utils
 
 import gemmwatch
+from gemmwatch.hooks import te_hooks
 
 RECIPES = {
     "plain": lambda: None,
@@ -74,4 +75,18 @@ for name in RECIPES:
             outcomes[f"{name}, {layer}, {wrong}"] = outcome(name, layer, wrong, folder)
 RECIPES["by row"] = lambda: recipe.NVFP4BlockScaling(row_scaled_activation=True)
 outcomes["by row"] = outcome("by row", "GroupedLinear", "", None)
+
+os.environ[te_on_cpu.WRONG_LAYOUT] = ""
+for copied in (0, 1 << 30):
+    te_hooks._MOST_COPIED = 1 + copied
+    with gemmwatch.audit(every_call=True) as report:
+        train("plain", "GroupedLinear")
+    outcomes[f"copying {copied}"] = report.judged_calls, report.seen.covered
+
+os.environ[te_on_cpu.WRONG_LAYOUT] = "TN"
+torch.cuda.current_device, torch.cuda.is_available = lambda: 0, lambda: False  # as each wants them
+with gemmwatch.audit() as report:
+    layer = te.ops.Sequential(te.ops.Linear(32, 16, device="cpu"))
+    torch.compile(layer, backend="eager")(torch.randn(8, 32))
+outcomes["compiled"] = [it.case for it in report.findings], [*report.seen.unseen]
 Path(sys.argv[1], "outcomes.json").write_text(json.dumps(outcomes))

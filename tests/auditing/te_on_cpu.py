@@ -44,7 +44,7 @@ def _install():
         te_general_grouped_gemm=grouped_gemm,
     )
     sys.modules[f"{name}_torch"] = extension
-    for user_of_triton in ("torch._dynamo", "torchao.prototype.mx_formats.utils"):
+    for user_of_triton in ("torch._functorch.aot_autograd", "torchao.prototype.mx_formats.utils"):
         import_module(user_of_triton)  # before there seems to be one
     for missing in _MISSING:
         sys.modules[missing] = mock.MagicMock(__version__="0")

@@ -37,3 +37,7 @@ def test_each_pass_of_each_layer_is_judged_in_each_recipe(tmp_path):
     by_row = outcomes["by row"]
     assert 0 < by_row["coverage"] < 1 and "case" not in by_row
     assert by_row["not seen"] == ["TransformerEngine's fused products and rarer formats"]
+    # Two groups have y and dx, and all three have dw. Only one dw may be copied at first.
+    flops = 3 * 2 * 192 * 160 * 288
+    assert [outcomes["copying 0"], outcomes[f"copying {1 << 30}"]] == [[5, flops], [7, flops]]
+    assert outcomes["compiled"] == [["linear:m=8,n=16,k=32,dtype=fp32,grad=none"], []]

@@ -38,7 +38,7 @@ class Auditor:
     def __init__(self, observer: Observer) -> None:
         self.observer, self.client = observer, Client(observer)
         self.schedule = Schedule(time.perf_counter())
-        self.sites = self.live_weights = self.live_elements = 0
+        self.sites = self.live_weights = self.live_elements = self.gap = 0
         self.weights: dict[Hashable, dict[int, _Weight]] = {}
         """By the op and the weight's description, and then by its address."""
         self.freed: Counter[str] = Counter()
@@ -99,6 +99,8 @@ class _SiteAuditor:
             "weight_name": self._weight_name if self._has_weight else "",
             "lasting": weight is not None and weight is observer.weight,
         }
+        if not moment["whole"]:  # other calls may begin before this one has been judged
+            observer.due = observer.calls + auditor.gap
         return partial(self._judge, given, self._library.versions(given), moment)
 
     def _find_weight(self, args: Arguments) -> None:
@@ -176,5 +178,5 @@ class _SiteAuditor:
                 auditor.schedule.skip(end - start)
             else:
                 sample = Sample(moment["number"], start, end, cpu)
-                gap = auditor.schedule.gap(sample, auditor.live_elements < _SMALL_PROGRAM)
-                auditor.observer.due = sample.call + gap
+                auditor.gap = auditor.schedule.gap(sample, auditor.live_elements < _SMALL_PROGRAM)
+                auditor.observer.due = sample.call + auditor.gap

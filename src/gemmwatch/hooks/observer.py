@@ -149,11 +149,13 @@ class Hook:
             thread.inside = False
         return result
 
-    def begin(self, args: Arguments, kwargs: Keywords, key: Hashable = None) -> Finish | None:
+    def begin(
+        self, args: Arguments, kwargs: Keywords, key: Hashable = None, only_count: bool = False
+    ) -> Finish | None:
         """Before a call. The function takes its result; there is none if it is no real product."""
         try:
             site, watch = self._site(args, kwargs), None
-            if site and site.watcher:
+            if site and site.watcher and not only_count:
                 self.observer.calls += 1
                 watch = site.watcher(args, kwargs, key)
         except Exception as error:

@@ -23,6 +23,8 @@ Function = Callable[..., Any]
 
 _PACKAGE = "transformer_engine"
 _FUSIONS = ("gelu", "ub", "quantization_params")  # with these the result is not the plain product
+# A grouped dw may add to the gradients of all experts at once, and a judged one needs a copy.
+_MOST_COPIED = 1 << 28  # bytes; the further groups of that call are only counted
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -35,10 +37,14 @@ class _Product(NamedTuple):
 
 def install(observer: Observer) -> None:
     observer.log.write(library=_PACKAGE, version=sys.modules[_PACKAGE].__version__)
-    source = import_module(EXTENSIONS)
-    for name in filter(lambda name: name.startswith(("general_", "strided_")), dir(source)):
-        original = getattr(source, name)
-        watched = (_watched if name in _PRODUCTS else _noted)(observer, name, original)
+    # ROCm's fork has a further grouped product, which only the layer's module imports.
+    sources = import_module(f"{_PACKAGE}.pytorch.module.grouped_linear"), import_module(EXTENSIONS)
+    named = {name: it for source in sources for name, it in vars(source).items()}
+    for name, original in named.items():
+        if not name.startswith(("general_", "strided_")):
+            continue
+        wrap = _watched if name in _PRODUCTS else _noted
+        watched = torch.compiler.disable(wrap(observer, name, original))
         # Each layer's module has imported it by name.
         for label, module in list(sys.modules.items()):
             if label.startswith(_PACKAGE) and getattr(module, "__dict__", {}).get(name) is original:
@@ -78,13 +84,16 @@ def _watched(observer: Observer, name: str, function: Function) -> Function:
     quantized = Hook(observer, library, Row(name, "scaled_mm", "x w b x_scales w_scales", scaled))
 
     def begin(given: dict[str, Any]) -> Finish | None:
+        only_count = library.running.copied >= _MOST_COPIED
         try:
             addend, options = _epilogue(given)
             options["layout"] = given.get("layout", "TN")
             if all(type(given[operand]) in _ORDINARY for operand in "AB"):
-                return plain.begin((*_plain(given), addend), options)
+                return plain.begin((*_plain(given), addend), options, only_count=only_count)
             x, w, scaling = _quantized(given)
-            return quantized.begin((x, w, addend), options | scaling)
+            if not (x.numel() and w.numel()):
+                return None
+            return quantized.begin((x, w, addend), options | scaling, only_count=only_count)
         except Opaque:
             return partial(_count_hidden, observer, given)
 
@@ -119,6 +128,8 @@ def _epilogue(given: dict[str, Any]) -> tuple[Tensor | None, dict[str, Any]]:
     bias = bias if bias is not None and bias.numel() else None
     accumulates = given.get("accumulate")
     if (accumulates and bias is not None) or any(given.get(name) for name in _FUSIONS):
+        raise Opaque(HIDDEN)
+    if given.get("D_dtype") is not None or type(given.get("out")) not in (*_ORDINARY, type(None)):
         raise Opaque(HIDDEN)
     if accumulates:
         return given["out"], {"in_place": True, **{it: given.get(it) for it in ("alpha", "beta")}}
@@ -157,7 +168,7 @@ def _quantized(given: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
 def _count_hidden(observer: Observer, given: dict[str, Any], y: Tensor) -> None:
     """`y` is None if another rank gets it, and then nothing is counted."""
     flops, layout = 0, given.get("layout", "TN")
-    with suppress(AttributeError, RuntimeError):
+    with suppress(Exception):  # that, or an operand of the program's own class
         of_b = given["B"].size()
         flops = 2 * math.prod(y.size()) * (math.prod(of_b[:-1]) if layout[1] == "T" else of_b[-1])
     observer.count(observer.kind(HIDDEN, hidden=True), flops)

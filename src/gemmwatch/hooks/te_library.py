@@ -1,4 +1,4 @@
-"""How a call of TransformerEngine's is saved, so that a script can make it again."""
+"""How the hooks read a call of TransformerEngine's, and save it for a script to make again."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ class _Running(threading.local):
     arguments: dict[str, Any]
     result: str
     """The source of the tensor that the product in question is written to."""
+    copied = 0
+    """The bytes of results that were copied before the call could add to them."""
 
 
 class _Source:
@@ -41,10 +43,10 @@ class _Source:
             return f"t[{name!r}]"
         if isinstance(value, (list, tuple)):
             return f"[{', '.join(self.of(it, f'{name}{at}') for at, it in enumerate(value))}]"
-        if type(value).__name__ == "DType":
-            self.imports.add("from transformer_engine_torch import DType")
-            return f"DType.{value.name}"
-        return repr(value)
+        if hasattr(type(value), "__members__"):  # one of the extension's enums
+            self.imports.add(f"from transformer_engine_torch import {type(value).__name__}")
+            return f"{type(value).__name__}.{value.name}"
+        return f"torch.{value!r}" if isinstance(value, torch.device) else repr(value)
 
     def keywords(self, values: dict[str, Any], prefix: str = "") -> str:
         return ", ".join(f"{name}={self.of(it, prefix + name)}" for name, it in values.items())
@@ -56,6 +58,10 @@ class TransformerEngine(Torch):
 
     def device(self, given: dict[str, Any]) -> str:
         return "te"
+
+    def before_call(self, given: dict[str, Any]) -> dict[str, Any]:
+        self.running.copied += given["b"].nbytes if given.get("in_place") else 0
+        return super().before_call(given)
 
     def save(self, tensors: dict[str, Tensor], path: str) -> dict[str, str]:
         running, source, kept = self.running, _Source(), {"y": tensors["y"]}
