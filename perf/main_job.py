@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import sleep
@@ -31,8 +32,10 @@ def figures() -> Iterator[Figure]:
         folder = Path(name)
         timed(*bench, folder / "first", "linear:m=1,n=8,k=8,dtype=fp32")
         for label, variables in (("", {}), (" without bf16 instructions", NO_BF16)):
-            yield Figure(f"check{label}", timed(*check, **variables).seconds, "s", at_most=45)
-            running, peak = pool.submit(timed, *bench, folder / "timed", **variables), 0
+            accept = (0, 1) if variables else (0,)  # that limit breaks _int_mm on a CPU with VNNI
+            timing = partial(timed, accept=accept, **variables)
+            yield Figure(f"check{label}", timing(*check).seconds, "s", at_most=45)
+            running, peak = pool.submit(timing, *bench, folder / f"timed{label}"), 0
             while not running.done():
                 peak = max(peak, resident_bytes())
                 sleep(0.1)

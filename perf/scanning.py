@@ -67,7 +67,7 @@ def against_float64(case: Case) -> None:
 def figures() -> Iterator[Figure]:
     np.seterr(all="ignore")
     torch.set_num_threads(1)
-    keep_heap()
+    keep_heap(1 << 40)  # never trimmed
     caller = Caller(open_backend("torch-cpu"), lambda: None)
     cases, medians = [parse_id(id) for id in CASES], {}
     for name, work, target in (

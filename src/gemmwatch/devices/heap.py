@@ -1,11 +1,13 @@
 """The state of glibc's malloc, for checking and for timing."""
 
 import ctypes
+import mmap
 import os
 import platform
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +19,11 @@ _LARGEST_REUSED = (32 << 20) - (1 << 16)
 _STIRRED_BLOCKS = 100
 _STIRRED_SIZES = [round(2 ** (step / 16)) for step in range(4 * 16, 17 * 16)]  # 16 B to 128 KiB
 _held: list[object] = [None] * (8 * _STIRRED_BLOCKS)
-_mallopt = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else None
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_mallopt = _glibc.mallopt if _glibc else None
+_LEAST_GROWTH = 384 << 20  # bytes between two trims, so that faulting them in again costs little
+_STATM = Path("/proc/self/statm")
+_resident_after_trim = 0
 
 
 @contextmanager
@@ -33,14 +39,25 @@ def poisoned_heap() -> Iterator[None]:
         _mallopt(_M_PERTURB, _USERS_FILL)
 
 
-def keep_heap() -> None:
+def keep_heap(needed: int) -> None:
     """Reuse freed memory of any size, since fresh pages cost ten times what filling them does.
 
+    A library's caches leave small blocks between the large ones, and then the heap keeps growing.
+    So its free pages go back once it has grown by more than the bytes that the next case needs.
     glibc cannot tell what was set before, so this is for a process of our own.
     """
-    if _mallopt:
-        _mallopt(_M_MMAP_MAX, 0)
-        _mallopt(_M_TRIM_THRESHOLD, -1)
+    global _resident_after_trim
+    if not _glibc:
+        return
+    _glibc.mallopt(_M_MMAP_MAX, 0)
+    _glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+    if _resident() - _resident_after_trim > _LEAST_GROWTH + needed:
+        _glibc.malloc_trim(0)
+        _resident_after_trim = _resident()
+
+
+def _resident() -> int:
+    return int(_STATM.read_bytes().split()[1]) * mmap.PAGESIZE
 
 
 def settle_heap() -> None:

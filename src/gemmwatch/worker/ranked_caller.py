@@ -35,6 +35,14 @@ def caller_for(
     return _RankedCaller(backend, beat, derives=False, group=group, patch=patch)
 
 
+def end_ranks() -> None:
+    """Each holds a framework's memory. A later case that needs them starts them anew."""
+    for size, group in list(_groups.items()):
+        if isinstance(group, RankGroup):
+            group.close()
+            del _groups[size]
+
+
 class _OnRanks(Loaded):
     def __init__(self, group: RankGroup, probe: Probe, guarded: bool) -> None:
         self.probe, self.key, self._group = probe, next(_keys), group

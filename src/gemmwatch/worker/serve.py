@@ -40,11 +40,12 @@ from gemmwatch.worker.measuring import allowance_for, measure, require, scan_cas
 from gemmwatch.worker.pairing import Sampler
 from gemmwatch.worker.patching import Patch, apply_patch
 from gemmwatch.worker.pipe import Greeting, Start, decode, encode
-from gemmwatch.worker.ranked_caller import caller_for
+from gemmwatch.worker.ranked_caller import caller_for, end_ranks
 from gemmwatch.worker.timing import Timer
 
 _BEAT_SECONDS = 0.25
 _REUSED_ELEMENTS = 1 << 23  # in fp32, the 32 MiB up to which malloc reuses memory by itself
+_BYTES_PER_ELEMENT = 12  # a scan holds about three copies of its tensors, in fp32 at most
 _HUGE_ELEMENTS = 1 << 31  # past three tensors of the largest budget
 
 
@@ -120,7 +121,7 @@ def _with_kernels(greeting: Greeting, declared: DeclaredKernels, start: Start) -
 def _prepare_heap(case: Case) -> None:
     """A huge case gives its memory back, or the next would seem not to fit under `ulimit -v`."""
     if case.elements < _HUGE_ELEMENTS:
-        keep_heap()
+        keep_heap(_BYTES_PER_ELEMENT * case.elements)
     else:
         settle_heap()
 
@@ -160,6 +161,7 @@ class RequestHandler:
 
     def scan(self, case: Case) -> tuple[Record, Scanned | None]:
         self._samplers.clear()
+        end_ranks()  # the scan comes after the sweeps, and needs the most memory
         _prepare_heap(case)
         return scan_case(self._backend, case, self._beat, self._patch)
 
