@@ -109,6 +109,24 @@ def test_a_run_packs_what_the_scan_passed_and_does_not_repeat_it(gemmwatch):
     assert verdict() is Verdict.PARTIAL
 
 
+def test_a_shape_that_failed_is_scanned_on_the_next_build_however_slow_that_is(gemmwatch):
+    with_lattice(gemmwatch, less=3)
+    host = 'backend = "mlx"\npackage = "mlx"\n[variables]\nPYTHONPATH = "planted"'
+    (gemmwatch.folder / "hosts" / "planted.toml").write_text(host)
+    run = "run", "--host", "planted", "--python", gemmwatch.python, "--results", "results"
+    gemmwatch.plant(
+        PLANT % "y[-1, -1] += m * n * k >= 1 << 25 and k > 16384" + "time.process_time = int"
+    )
+    assert gemmwatch(*run).code == 1
+    [path] = Journal(gemmwatch.folder / "results").files()
+    path.write_text(path.read_text().replace("+env.", "+env.0"))  # an earlier build's
+    gemmwatch.plant("import itertools, time; time.process_time = itertools.count().__next__")
+    slow = gemmwatch(*run)
+    assert (slow.code, "too slow here" in slow.out) == (0, True)
+    status = gemmwatch("status", "--results", "results").out
+    assert "Newly fixed" in status and "partly" not in status and "not rechecked" not in status
+
+
 @pytest.mark.parametrize("ids", [5, "not base64!", "AAAA", "eJwrSS0u"])
 def test_a_damaged_batch_is_reported_and_the_rest_is_kept(tmp_path, ids):
     [kept] = (ROOT / "tests/reliability/journals/format2-planted").rglob("*6d6cd451.jsonl")

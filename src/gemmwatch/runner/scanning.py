@@ -1,7 +1,7 @@
 """Keep the scan quick: which shapes a kernel is too slow for, and which failures to follow up."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from gemmwatch.checks.scan import Scanned
@@ -29,6 +29,8 @@ class Scanner:
     """What the scan has learnt of one build. Shapes must come roughly in order of size."""
 
     def __init__(self, scale: Scale) -> None:
+        self.failed_before: Collection[str] = ()
+        """The ids of shapes that an earlier build failed. Only a scan of them can show a fix."""
         self._budget = BUDGETS[scale]
         self._speeds: dict[str, list[tuple[float, int]]] = defaultdict(list)
         """By kernel, the seconds and multiply-adds of its telling shapes."""
@@ -50,7 +52,7 @@ class Scanner:
         kernel, level = _kernel(case), _level(case)
         longest = max(zip((case.rows, case.n, case.k), "mnk", strict=True))[1]
         sort = job.patch, kernel, level // _LEVELS_IN_A_SORT, longest
-        if job.optional and self._is_too_slow(kernel, level):
+        if job.optional and self._is_too_slow(kernel, level) and job.id not in self.failed_before:
             reach = f"from 2^{self._too_slow[kernel]} multiply-adds on"
             return _left_out(job, f"{kernel} {reach}, since its kernel is too slow here")
         if job.optional and self._confirmed[sort] >= _CONFIRMED:

@@ -115,7 +115,7 @@ class Session(AbstractContextManager["Session"]):
         return self._worker.greeting
 
     @cached_property
-    def _scanner(self) -> Scanner:
+    def scanner(self) -> Scanner:
         return Scanner(self.platform.scale)
 
     @property
@@ -162,7 +162,7 @@ class Session(AbstractContextManager["Session"]):
         target = replace(self.target, backend=self.platform.backend)
         sibling = Session(target, self.timeout, self.workaround)
         sibling._confirmed, sibling._replayed = self._confirmed, self._replayed
-        sibling._derived, sibling._scanner = self._derived, self._scanner
+        sibling._derived, sibling.scanner = self._derived, self.scanner
         sibling.reports = self.reports
         return sibling
 
@@ -207,7 +207,7 @@ class Session(AbstractContextManager["Session"]):
 
     def measure(self, job: Job) -> Record:
         """Check the case, and scan it first or time it afterwards if that is its role."""
-        return self._scanner.measure(job, partial(self.scan, job), self._check)
+        return self.scanner.measure(job, partial(self.scan, job), self._check)
 
     def scan(self, job: Job, case: Case) -> tuple[Record, Scanned | None]:
         """The scan's one call alone, which gives no verdict."""

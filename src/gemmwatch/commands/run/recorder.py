@@ -55,13 +55,12 @@ def _planned(jobs: Sequence[Job]) -> dict[str, list[str]]:
     return {op: sorted(sweeps) for op, sweeps in found.items()}
 
 
-def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict[str, str]:
-    """By id, the cases that are unsupported now, and the last earlier build that ran each."""
+def _earlier(run: Run, entries: Sequence[Entry]) -> list[Entry]:
+    """The latest runs of earlier builds in this run's series, the newest first."""
 
     def series(each: Run) -> tuple[object, ...]:
         return each.machine, each.host, each.setup.pins, kind_of(each.build, each.depth)
 
-    unsupported = {(r.id, r.workaround): r for r in records if r.status is Status.UNSUPPORTED}
     earlier = [
         entry
         for entry in entries
@@ -69,8 +68,25 @@ def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict
         and entry.run.order < run.order
         and entry.run.build != run.build
     ]
+    return sorted(earlier, key=lambda entry: entry.run.order)[: -_LOOKED_BACK - 1 : -1]
+
+
+def _failed_before(run: Run, entries: Sequence[Entry]) -> set[str]:
+    """The ids that the last build that ran sweeps failed, or any build since."""
+    failed: set[str] = set()
+    for _, of_build in groupby(_earlier(run, entries), lambda entry: entry.run.build):
+        runs = list(of_build)
+        failed |= {record.id for entry in runs for record in entry.records if record.failed}
+        if any(entry.run.planned for entry in runs):
+            break
+    return failed
+
+
+def _lost(records: Sequence[Record], run: Run, entries: Sequence[Entry]) -> dict[str, str]:
+    """By id, the cases that are unsupported now, and the last earlier build that ran each."""
+    unsupported = {(r.id, r.workaround): r for r in records if r.status is Status.UNSUPPORTED}
     lost = {}
-    for entry in sorted(earlier, key=lambda entry: entry.run.order)[: -_LOOKED_BACK - 1 : -1]:
+    for entry in _earlier(run, entries):
         for before in reversed(entry.records if unsupported else ()):
             now = None if before.infra else unsupported.pop((before.id, before.workaround), None)
             if now and is_lost(before, now):
@@ -146,6 +162,7 @@ class Recorder:
             progress.say(f"Measuring {run.build} anew: {changed}")
         if missing:
             self.journal.require_writable()
+            session.scanner.failed_before = _failed_before(run, history)
             session.restart()  # so that what precedes a case is the same on every run
         keep = self.journal.writer(replace(run, supersedes=reuse.changed, planned=_planned(jobs)))
         timer = TimingRunner(session, run, [] if self.again else history, keep)
