@@ -111,6 +111,23 @@ def test_a_patch_that_no_case_reaches_is_not_said_to_be_useless(gemmwatch):
     assert found["verdict"] == "not needed"
 
 
+def test_a_known_fault_counts_against_a_user_s_patch_only_if_its_case_is_named(gemmwatch):
+    gemmwatch.clone_suite()
+    for file in [*gemmwatch.folder.glob("[bc]*/**/*.py")]:
+        if file.stem != "mlx_addmm_rejects_empty_k":
+            file.unlink()
+    sweep = "def cases(scale): return ['linear:m=4,n=8,k=8,dtype=fp32']"
+    (gemmwatch.folder / "correctness" / "linear.py").write_text(sweep)
+    patch = "import mlx.core as mx\nmx.matmul = lambda x, w: x @ w"
+    (gemmwatch.folder / "patch.py").write_text(patch)
+    options = "--backend", "mlx", "--workaround", "patch.py"
+    out, found = judged(gemmwatch, *options)
+    assert (found["verdict"], found["unhelped"]) == ("not needed", [])
+    assert "with it and without it: mlx-addmm-rejects-empty-k" in out
+    cases = "linear:m=2x3,n=4,k=0,dtype=fp32,bias=1", "linear:m=4,n=8,k=8,dtype=fp32"
+    assert judged(gemmwatch, *cases, *options)[1]["verdict"] == "does not help"
+
+
 @pytest.mark.parametrize(
     ("name", "source", "said"),
     [

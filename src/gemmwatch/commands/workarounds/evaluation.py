@@ -17,6 +17,7 @@ from gemmwatch.runner.lanes import measure_all
 from gemmwatch.runner.paired import PairedTimes, time_paired
 from gemmwatch.runner.session import Session
 from gemmwatch.stats.ratios import ALPHA, Ratio
+from gemmwatch.suite.findings import fold
 from gemmwatch.suite.jobs import Job
 from gemmwatch.suite.loading import Suite
 from gemmwatch.suite.reports import Report
@@ -47,6 +48,8 @@ class Evaluation:
     """Why it could not be tried."""
     retired: Retirement | None = None
     """Since when it has not been needed, if it once was."""
+    other_faults: Sequence[Report] = ()
+    """Known faults that show with it and without it, and that it is not taken to be for."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,26 @@ class WorkaroundEvaluator:
         for job, crash in found.crashes.items():
             trials[job.id] = Trial(*crash.amend(trials[job.id].stock, trials[job.id].patched))
         asked = {job.id for job in self.suite.jobs(self.given)}
-        return Evaluation(workaround, reports, judge(trials.values(), reports, asked), costs)
+        evaluation = Evaluation(workaround, reports, judge(trials.values(), reports, asked), costs)
+        return evaluation if reports or self.given else self._without_other_faults(evaluation)
+
+    def _without_other_faults(self, evaluation: Evaluation) -> Evaluation:
+        """A user's file does not say what it is for, and every build has some known faults.
+
+        Of those, it is taken to be for the ones that the suite has a workaround for too.
+        """
+        result = evaluation.result
+        failures = [trial.patched for trial in result.unhelped]
+        others = [
+            finding
+            for finding in fold(failures, self.suite.reports, self.stock.platform)
+            if finding.known and not any(report.workarounds for report in finding.known)
+        ]
+        ids = {record.id for finding in others for record in finding.records}
+        unhelped = tuple(trial for trial in result.unhelped if trial.patched.id not in ids)
+        faults = {report.name: report for finding in others for report in finding.known}
+        result = replace(result, unhelped=unhelped)
+        return replace(evaluation, result=result, other_faults=[*faults.values()])
 
     def _jobs(self, reports: list[Report]) -> tuple[list[Job], list[tuple[Job, ...]]]:
         """The jobs to time and the batches to check. Where a case is in two, the later counts."""

@@ -43,6 +43,7 @@ def as_json(platform: Platform, evaluations: Sequence[Evaluation]) -> dict[str, 
                 "since": each.retired and each.retired.first_good,
                 "last_needed": (each.retired and each.retired.last_bad) or None,
                 "problem": each.problem,
+                "other_faults": [report.name for report in each.other_faults],
                 "tried": len(each.result.tried),
                 **{
                     name: [entry(trial) for trial in getattr(each.result, name)]
@@ -90,6 +91,9 @@ def _details(evaluation: Evaluation) -> list[str]:
         lines += [f"  {line}" for line in wording.failure_lines(broken, 0)[:1] or [broken.reason]]
     if result.verdict is WorkaroundVerdict.NOT_NEEDED:
         lines.append(f"it fixes none of {tried}, and none fails in the way that it is for")
+    if names := [report.name for report in evaluation.other_faults]:
+        lines.append(f"known faults that show with it and without it: {', '.join(names)}")
+        lines.append("  if it is for one of those, give a case of that fault")
     return [*lines, *_costs(evaluation.costs)]
 
 
