@@ -178,11 +178,13 @@ def test_garbage_is_named_first_and_a_crash_on_an_empty_tensor_last(journal):
     empty = crashed("linear:m=0,n=8,k=8,dtype=fp32", "empty")
     add(journal, "1.0", machine="a")
     add(journal, "1.0", empty, machine="b")
-    add(journal, "1.0", empty, crashed(A, "full"), wrong(B, kind=Kind.PRECISION), wrong(C))
+    no_terms = [wrong(f"linear:m={m},n=8,k=0,dtype=fp32", output="dw") for m in (1, 2)]
+    failures = crashed(A, "full"), wrong(B, kind=Kind.PRECISION), wrong(C)
+    add(journal, "1.0", empty, *no_terms, *failures)
     summaries = [summarise(series, FindingIndex(())) for series in series_of(journal.entries())]
     worst, *_ = ranked = main_summaries(summaries)
     assert [summary.series.machine for summary in ranked] == ["test", "b", "a"]
-    assert [each.ids for each in worst.shown] == [(C,), (A,), (B,), (empty.id,)]
+    assert [each.ids[0] for each in worst.shown] == [C, no_terms[0].id, A, B, empty.id]
     assert worst.cells["linear"].verdict == "wrong"
 
 

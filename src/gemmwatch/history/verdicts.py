@@ -37,9 +37,9 @@ def of_case(record: Record) -> Verdict:
 def urgency(record: Record) -> int:
     """Which failure to name first. Garbage goes unnoticed, and an empty tensor is seldom met."""
     verdict = of_case(record)
-    if verdict is Verdict.CRASHED and is_empty(record.id):
-        return 1
-    return {Verdict.WRONG: 4, Verdict.CRASHED: 3, Verdict.IMPRECISE: 2}.get(verdict, 0)
+    if verdict in (Verdict.WRONG, Verdict.CRASHED) and is_empty(record.id):
+        return 4 if verdict is Verdict.WRONG else 1
+    return {Verdict.WRONG: 5, Verdict.CRASHED: 3, Verdict.IMPRECISE: 2}.get(verdict, 0)
 
 
 def of_failures(failed: Iterable[Record]) -> Verdict:

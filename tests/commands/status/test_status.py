@@ -1,5 +1,7 @@
+import pytest
 from markdown_it import MarkdownIt
 
+from gemmwatch import parse_id
 from gemmwatch.records.record import Crash, Record, Status
 from history.histories import A, B, add, night, right, timed, wrong
 
@@ -71,3 +73,19 @@ def test_fail_on_new_passes_a_known_fault_and_an_unsure_slowdown(gemmwatch, jour
     assert gemmwatch("status", "--fail-on", "any").code == 1
     add(journal, "0.32.5", wrong(A))
     assert (gemmwatch("status", "--fail-on", "new").code, gemmwatch("status").code) == (1, 0)
+
+
+@pytest.mark.slow
+def test_the_real_history_of_mlx_s_nvfp4_is_told_as_it_happened(gemmwatch):
+    gemmwatch("run", "--host", "mlx", "--op", "nvfp4", "--builds", "0.30.1..0.30.4")
+    finished, found = gemmwatch.json("status")
+    first = {it["known"]: it for it in found["changes"] if it["after"] == "0.30.3"}
+    assert {name: change["direction"] for name, change in first.items()} == {
+        "mlx-nvfp4-decoded-as-mxfp4": "fixed",
+        "mlx-nvfp4-overruns-odd-blocks": "fixed",
+        "mlx-nvfp4-sums-in-half": "broken",
+    }
+    # The case to bisect must not have the overrun too.
+    assert parse_id(first["mlx-nvfp4-decoded-as-mxfp4"]["next"].split()[4]).k % 32 == 0
+    for doubt in ("partly", "not rechecked", "intermittent"):
+        assert doubt not in finished.out.lower()
