@@ -1,6 +1,7 @@
 """Which calls are judged."""
 
 import random
+import sys
 
 import pytest
 import torch
@@ -69,6 +70,30 @@ def test_without_any_samples_each_weight_is_covered_at_each_of_its_first_shapes(
     assert [(it.place.layer, it.place.step) for it in report.findings] == [("4 (Linear)", 6)]
     # Every shape once, and for the other five weights eight shapes and then 16, 32 and 64 rows.
     assert report.judged_calls == 69 + 5 * (8 + 3) + 1  # and the first of the later calls
+
+
+def test_a_new_weight_at_the_address_of_a_freed_one_is_covered_too(plant, monkeypatch):
+    monkeypatch.setattr(Schedule, "gap", lambda *given: 1 << 60)
+    memory, x, calls = bytearray(randn(64, 64).numpy().tobytes()), randn(4, 64), []
+    plant("mm", lambda y, *operands: calls.append(None) or y[3, 9].add_(len(calls) == 6))
+    with gemmwatch.audit() as report, torch.no_grad():
+        for _ in range(2):
+            w = nn.Parameter(torch.frombuffer(memory, dtype=torch.float32).view(64, 64))
+            for _ in range(5):
+                x @ w
+            del w
+    assert [finding.place.call for finding in report.findings] == [6]
+
+
+def test_freeing_a_weight_runs_no_python_that_could_swallow_a_ctrl_c():
+    events = []
+    with gemmwatch.audit():
+        w = randn(8, 8)
+        randn(2, 8) @ w
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        del w
+        sys.setprofile(None)
+    assert "call" not in events
 
 
 def test_the_gradients_of_every_layer_are_covered_in_the_first_step_only(monkeypatch):

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,8 +27,10 @@ _SMALL_PROGRAM = 1 << 24  # elements of all its live weights; a fifth of distilg
 
 
 class _Weight:
-    def __init__(self, is_parameter: bool, finalizer: weakref.finalize[Any, Any]) -> None:
-        self.calls, self.is_parameter, self.finalizer = 0, is_parameter, finalizer
+    def __init__(self, site: _SiteAuditor, address: int, elements: int, is_parameter: bool) -> None:
+        self.site, self.address, self.elements = site, address, elements
+        self.calls, self.is_parameter = 0, is_parameter
+        self.memory: weakref.ref[Any] | None = None
         self.sites: set[_SiteAuditor] = set()
         """Those whose first call with it has been judged."""
         self.octaves: set[int] = set()
@@ -43,7 +46,6 @@ class Auditor:
         """By the op and the weight's description, and then by its address."""
         self.freed: Counter[str] = Counter()
         after_fork(self._start_anew)
-        observer.watch.undo.callback(self._let_go)
 
     def watcher_of(self, site: Site) -> Watcher:
         if not self.sites:  # the time before the first product buys no samples
@@ -51,11 +53,11 @@ class Auditor:
         self.sites += 1
         return _SiteAuditor(self, site).watch
 
-    def _let_go(self) -> None:
-        """The weights outlive a block, and must not keep its audit alive."""
-        for weights in list(self.weights.values()):
-            for weight in list(weights.values()):
-                weight.finalizer.detach()
+    def forget_dead(self) -> None:
+        with suppress(KeyError):  # another thread took the last
+            while self.observer.dead:
+                weight, _ = self.observer.dead.popitem()
+                weight.site.forget(weight)
 
     def _start_anew(self) -> None:
         self.schedule = Schedule(time.perf_counter())
@@ -75,6 +77,8 @@ class _SiteAuditor:
         whole, self._is_new, address, weight = self._is_new, False, 0, None
         if self._refused:
             return None
+        if observer.dead:
+            auditor.forget_dead()
         if not self._weight_name:
             self._find_weight(args)
         if self._has_weight:
@@ -124,9 +128,9 @@ class _SiteAuditor:
         elements = math.prod(tensor.shape)
         auditor.live_weights += 1
         auditor.live_elements += elements
-        forget = weakref.finalize(self._library.owner(tensor), self._forget, address, elements)
-        forget.atexit = False
-        self._weights[address] = weight = _Weight(is_parameter, forget)
+        self._weights[address] = weight = _Weight(self, address, elements, is_parameter)
+        note_death = partial(auditor.observer.dead.__setitem__, weight)
+        weight.memory = weakref.ref(self._library.owner(tensor), note_death)
         return weight
 
     def _is_early(self) -> bool:
@@ -137,13 +141,14 @@ class _SiteAuditor:
         # Each layer's dw has new activations at every step, and the first step has covered it.
         return not (last and last.calls > 1 and self._library.in_backward())
 
-    def _forget(self, address: int, elements: int) -> None:
-        auditor, weight = self._auditor, self._weights.pop(address, None)
-        for shortcuts, key in weight.shortcuts if weight else ():
+    def forget(self, weight: _Weight) -> None:
+        auditor = self._auditor
+        self._weights.pop(weight.address, None)
+        for shortcuts, key in weight.shortcuts:
             shortcuts.pop(key, None)
         auditor.freed[self._site.call["op"]] += 1
         auditor.live_weights -= 1
-        auditor.live_elements -= elements
+        auditor.live_elements -= weight.elements
 
     def _is_first(self, weight: _Weight) -> bool:
         """A weight's first few shapes count, and then one in each power of two."""

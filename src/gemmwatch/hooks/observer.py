@@ -59,6 +59,9 @@ class Observer:
         """The products so far, and the number of the last that may take a shortcut."""
         self.weight: Any = None
         """The last lasting weight that was used. Its count of `calls` is the program's step."""
+        self.dead: dict[Any, object] = {}
+        """Weights that were freed since the last call. No Python runs at that moment, since it
+        would swallow the exception of a signal handler, such as that of Ctrl-C."""
         self.after_call: Callable[[], None] = lambda: None
         self._kinds: dict[str, Kind] = {}
         self._process = os.urandom(8).hex()

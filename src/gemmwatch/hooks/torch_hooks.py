@@ -137,7 +137,7 @@ def _watching(hook: Hook, redispatch: Function) -> Function:
             except RuntimeError:  # it is sparse or nested
                 pass
         shortcut = shortcuts.get(key)
-        if shortcut is None or observer.calls >= observer.due:
+        if shortcut is None or observer.calls >= observer.due or observer.dead:
             return shielded(hook.observe, partial(redispatch, keys & _BELOW), args, kwargs, key)
         kind, flops, observer.weight = shortcut
         observer.calls += 1

@@ -123,7 +123,6 @@ def test_an_interrupt_in_the_middle_of_judging_ends_the_program_and_keeps_the_fi
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         until((gemmwatch.folder / "started").exists)
         os.killpg(process.pid, signal.SIGINT)

@@ -141,7 +141,6 @@ def test_what_was_seen_survives_a_signal(gemmwatch, number, send):
         env=gemmwatch.variables | {"TMPDIR": str(gemmwatch.folder)},
         stderr=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         until((gemmwatch.folder / "cases.txt").exists)
         send(process.pid, number)
