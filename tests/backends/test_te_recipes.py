@@ -52,11 +52,13 @@ def test_the_reference_raises_no_alarm(check, id, gpu):
 @pytest.mark.slow
 @pytest.mark.parametrize("gpu", [B200, MI300], ids=["scales to 448", "scales to 240"])
 def test_the_reference_passes_the_sweeps(check, gpu):
+    """`nvfp4_tiles` also has torch's cases: groups, fp16, and rows that fill no block."""
     for name in ("linear_recipes", "nvfp4_tiles"):
         for case in runpy.run_path(ROOT / "correctness" / f"{name}.py")["cases"](Scale.SERVER):
             if case.elements < 1 << 16 and not case.calls and (gpu is B200 or case.op == "linear"):
-                record = check(format_id(case), gpu=gpu)
-                assert record.status is Status.OK, record
+                record = check(id := format_id(case), gpu=gpu)
+                torchs = case.op == "nvfp4" and (case.grouped or "fp16" in id or case.rows % 16)
+                assert record.status is (Status.UNSUPPORTED if torchs else Status.OK), record
 
 
 class ForwardAfterBackward(Double):

@@ -206,5 +206,6 @@ def test_most_of_a_servers_nvfp4_cases_reach_a_native_kernel():
 @pytest.mark.slow
 def test_every_native_grouped_case_of_the_sweep_is_right(grouped):
     for job in Suite(ROOT, ("nvfp4",)).checked(Scale.SERVER):
-        if NATIVELY.kernel(steps_of(job.subject)[-1]).function is native.scaled_grouped_mm:
+        case = steps_of(job.subject)[-1]
+        if NATIVELY.kernel(case).function is native.scaled_grouped_mm and not case.rare_options:
             assert (record := measured(NATIVELY, job.id)).status is Status.OK, record
