@@ -106,12 +106,10 @@ def test_an_environment_that_prints_as_it_starts_and_ends_is_used(gemmwatch, ind
 
 @pytest.mark.slow
 def test_kills_during_the_last_trials_do_not_clear_the_bad_build(gemmwatch, index, refused):
-    """The good build is known from the journal, and is started only to make sure of a crash."""
+    """The trouble begins with the crash, after the good build has been measured once."""
     flag = gemmwatch.folder / "trouble"
     good = index.add_nightly(0, while_there(flag, KILL, when="True"))
-    bad = index.add_nightly(1, planted.CRASHES)
+    bad = index.add_nightly(1, planted.matmul(f"open({str(flag)!r}, 'w').close(); os.abort()"))
     flag.unlink()
-    assert gemmwatch("bisect", good, index.add_nightly(2), CASE, "--host", "night").code == 0
-    flag.touch()
     finished = gemmwatch("bisect", good, bad, CASE, "--host", "night")
     assert f"cannot make sure of {CASE} on {good}: killed by SIGKILL" in refused(finished)

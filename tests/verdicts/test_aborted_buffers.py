@@ -17,7 +17,8 @@ DIES = "os.write(2, b'libc++abi: [METAL] Command buffer execution failed: {}\\n'
 # torch on the CPU, of which nothing is written once the abort has come in the first process.
 SILENT = """
 import os, torch
-from gemmwatch.backends.torch_mps import TorchMps, metal
+from gemmwatch.backends.torch_mps import TorchMps
+from gemmwatch.devices import metal
 TorchMps.type, torch.mps.synchronize = "cpu", lambda: None
 torch.backends.mps.is_available, torch.backends.mps.get_name = lambda: True, lambda: "Apple M2"
 metal.supports_apple_family = lambda family: family <= 8

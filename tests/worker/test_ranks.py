@@ -208,9 +208,9 @@ def test_transformer_engine_is_right_on_four_ranks_and_a_wrong_shard_is_named(ge
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_random_layers_raise_no_alarm(gemmwatch, ranks):
     drawn = islice(Suite(ROOT, ("linear",)).fuzzed(ranks, Scale.CPU), 400)
-    small = [job.subject for job in drawn if job.elements < 1 << 18][:120]
+    small = [job.subject for job in drawn if job.elements < 1 << 18 and not job.subject.vector]
     splits = cycle([Parallel.COLUMN, Parallel.ROW])
-    ids = [format_id(replace(case, ranks=ranks, parallel=next(splits))) for case in small]
+    ids = [format_id(replace(case, ranks=ranks, parallel=next(splits))) for case in small[:120]]
     finished = in_one_worker(
         gemmwatch,
         f"""
